@@ -1,0 +1,51 @@
+//! Real Kubernetes clusters and operator processes, for the black-box tests and the demo.
+//!
+//! Objects are plain JSON values, so a test knows no operator's types. Whatever the harness starts ends with
+//! the process that started it, however that process ends.
+//!
+//! ```no_run
+//! use harness::{Cluster, Operator};
+//! use serde_json::json;
+//!
+//! # async fn test() -> anyhow::Result<()> {
+//! let ns = Cluster::shared().await?.namespace().await?;
+//! let operator = Operator::new("entangle-operator").arg("--resync-period=1s").start(&ns).await?;
+//!
+//! ns.apply_file("deploy/examples/entangle-operator/entanglement.yaml").await?;
+//! ns.wait_condition("Entanglement", "web", "Ready", "False", "WaitingForPods").await?;
+//!
+//! ns.patch("Entanglement", "web", json!({"spec": {"port": "81"}})).await?;
+//! ns.wait_for("Service", "web", "the new port", |it| it["spec"]["ports"][0]["port"] == 81).await?;
+//!
+//! operator.wait_at_rest("entanglement").await?;
+//! # Ok(())
+//! # }
+//! ```
+
+#![deny(missing_docs)]
+
+mod api;
+mod audit;
+mod cluster;
+mod control_plane;
+mod credentials;
+pub mod env;
+mod namespace;
+mod operator;
+mod port;
+mod programs;
+mod sandbox;
+mod skip;
+mod status;
+mod wait;
+pub mod workspace;
+
+pub use audit::Write;
+pub use cluster::Cluster;
+pub use namespace::Namespace;
+pub use nix::sys::signal::Signal;
+pub use operator::{Operator, RunningOperator, print_crds};
+pub use programs::{Program, cached};
+pub use skip::skip;
+pub use status::{check_kstatus, condition};
+pub use wait::{Outcome, eventually};

@@ -1,0 +1,132 @@
+//! The ways for a test to get a cluster.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use tokio::sync::OnceCell;
+
+use crate::{
+    api::{Api, crd_path},
+    control_plane::{AUDIT_LOG, ControlPlane, Site},
+    env,
+    namespace::Namespace,
+    port::Port,
+    sandbox::Sandbox,
+    workspace,
+};
+
+/// A test's handle on a real Kubernetes cluster. Clones are cheap, and must stay in that test's runtime.
+#[derive(Clone)]
+pub struct Cluster {
+    pub(crate) api: Api,
+    servers: Arc<Servers>,
+}
+
+/// The part of a cluster that belongs to no runtime, and so can be shared between tests.
+struct Servers {
+    kubeconfig: PathBuf,
+    origin: Origin,
+    sandbox: Sandbox,
+}
+
+enum Origin {
+    Named,
+    Nodeless { _control_plane: ControlPlane, _port: Port },
+}
+
+/// A failure is kept too, so that every test reports it at once.
+type Shared = OnceCell<Result<Arc<Servers>, String>>;
+
+impl Cluster {
+    /// The control plane that all tests of this process share, or the cluster in [`env::KUBECONFIG`].
+    ///
+    /// It has the CRDs in `deploy/crds/*` and `deploy/examples/*/crds`. It has no node, so pods stay pending.
+    pub async fn shared() -> Result<Self> {
+        static SHARED: Shared = OnceCell::const_new();
+        Self::share(&SHARED, async {
+            match env::path(env::KUBECONFIG) {
+                Some(kubeconfig) => Servers::named(&kubeconfig).await,
+                None => Servers::nodeless(&workspace::crd_files()?).await,
+            }
+        })
+        .await
+    }
+
+    /// A control plane for one test, with no CRDs and no node. It stops when its last handle is dropped.
+    ///
+    /// The garbage collector takes up to 30 seconds to learn of a CRD that is installed later.
+    pub async fn private() -> Result<Self> {
+        Self::connect(Arc::new(Servers::nodeless(&[]).await?)).await
+    }
+
+    /// Creates a namespace of a unique name, and waits for its default ServiceAccount.
+    pub async fn namespace(&self) -> Result<Namespace> {
+        Namespace::create(self.clone()).await
+    }
+
+    /// Applies the CRDs in a YAML text, and waits until their kinds are served.
+    pub async fn install_crds(&self, yaml: &str) -> Result<()> {
+        self.api.install_crds(&workspace::parse_yaml(yaml)?).await
+    }
+
+    /// The administrator's kubeconfig, for `kubectl` and `helm`.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.servers.kubeconfig
+    }
+
+    pub(crate) fn sandbox(&self) -> &Sandbox {
+        &self.servers.sandbox
+    }
+
+    pub(crate) fn audit_log(&self) -> Option<PathBuf> {
+        (!matches!(self.servers.origin, Origin::Named)).then(|| self.sandbox().dir().join(AUDIT_LOG))
+    }
+
+    async fn share(cell: &Shared, start: impl Future<Output = Result<Servers>>) -> Result<Self> {
+        let start = || async { start.await.map(Arc::new).map_err(|error| format!("{error:#}")) };
+        Self::connect(cell.get_or_init(start).await.clone().map_err(anyhow::Error::msg)?).await
+    }
+
+    async fn connect(servers: Arc<Servers>) -> Result<Self> {
+        Ok(Self { api: Api::connect(&servers.kubeconfig).await?, servers })
+    }
+}
+
+impl Servers {
+    async fn nodeless(crd_files: &[PathBuf]) -> Result<Self> {
+        let (sandbox, port) = (Sandbox::new()?, Port::reserve()?);
+        let site = Site {
+            sandbox: &sandbox,
+            command: &|program| sandbox.command(program),
+            port: port.number,
+            outer_port: port.number,
+            node_address: None,
+        };
+        let control_plane = ControlPlane::start(&site, crd_files).await?;
+        let kubeconfig = control_plane.kubeconfig.clone();
+        Ok(Self {
+            kubeconfig,
+            origin: Origin::Nodeless { _control_plane: control_plane, _port: port },
+            sandbox,
+        })
+    }
+
+    async fn named(kubeconfig: &Path) -> Result<Self> {
+        let api = Api::connect(kubeconfig).await?;
+        api.get("/version")
+            .await
+            .with_context(|| format!("cannot reach the cluster in {}", kubeconfig.display()))?;
+        // Someone's real cluster may hold the originals of these CRDs, which are never overwritten.
+        for file in workspace::crd_files()? {
+            for crd in workspace::parse_yaml(&std::fs::read_to_string(file)?)? {
+                if api.try_get(&crd_path(&crd)?).await?.is_none() {
+                    api.install_crds(&[crd]).await?;
+                }
+            }
+        }
+        Ok(Self { kubeconfig: kubeconfig.to_owned(), origin: Origin::Named, sandbox: Sandbox::new()? })
+    }
+}

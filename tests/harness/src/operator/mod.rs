@@ -1,0 +1,110 @@
+//! Starting an operator's real binary.
+
+mod identity;
+mod metrics;
+mod running;
+
+use std::{path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::running::RunningOperator;
+use crate::{namespace::Namespace, workspace};
+
+/// How to run an operator. By default it installs its CRDs and watches only the test's namespace.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Operator {
+    name: String,
+    is_example: bool,
+    args: Vec<String>,
+    env: Vec<(String, String)>,
+    all_namespaces: bool,
+    /// The arguments after `crds`, or nothing when no CRD is to be installed.
+    crds_args: Option<Vec<String>>,
+}
+
+impl Operator {
+    /// A binary of this workspace, such as `entangle-operator`.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            is_example: false,
+            args: Vec::new(),
+            env: Vec::new(),
+            all_namespaces: false,
+            crds_args: Some(Vec::new()),
+        }
+    }
+
+    /// An example program of this workspace, as `cargo build --example` names it.
+    pub fn example(name: &str) -> Self {
+        Self { is_example: true, ..Self::new(name) }
+    }
+
+    /// Adds an argument. `--log-format=…` and `--namespace=…` replace the harness's own.
+    pub fn arg(mut self, arg: impl Into<String>) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    /// Sets a variable in the operator's environment, which is otherwise empty.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Leaves out `--namespace`. On a shared cluster, keep other tests' objects away with a label selector.
+    pub fn all_namespaces(mut self) -> Self {
+        self.all_namespaces = true;
+        self
+    }
+
+    /// Adds an argument to the `crds` command whose output is installed.
+    pub fn crds_arg(mut self, arg: impl Into<String>) -> Self {
+        self.crds_args.get_or_insert_default().push(arg.into());
+        self
+    }
+
+    /// Installs no CRD.
+    pub fn without_crds(mut self) -> Self {
+        self.crds_args = None;
+        self
+    }
+
+    /// Starts the operator under an identity of its own, and waits until it is ready.
+    pub async fn start(self, namespace: &Namespace) -> Result<RunningOperator> {
+        let operator = self.spawn(namespace).await?;
+        operator.wait_ready().await?;
+        Ok(operator)
+    }
+
+    /// Like [`start`](Self::start) without the wait, for an operator that is not expected to become ready.
+    pub async fn spawn(self, namespace: &Namespace) -> Result<RunningOperator> {
+        let find = if self.is_example { workspace::example } else { workspace::binary };
+        let name = self.name.clone();
+        let binary = tokio::task::spawn_blocking(move || find(&name)).await??;
+        if let Some(args) = &self.crds_args {
+            let crds = print_crds(&binary, args)?;
+            let installed = namespace.cluster().install_crds(&crds).await;
+            installed.with_context(|| format!("cannot install the CRDs of {}", self.name))?;
+        }
+        RunningOperator::spawn(self, &binary, namespace).await
+    }
+
+    /// The test's arguments, after the default flags that they do not set themselves.
+    fn args_with(&self, defaults: &[(&str, String)]) -> Vec<String> {
+        let is_set = |flag: &str| self.args.iter().any(|arg| arg.split('=').next() == Some(flag));
+        let defaults = defaults.iter().filter(|(flag, _)| !is_set(flag));
+        defaults.map(|(flag, value)| format!("{flag}={value}")).chain(self.args.iter().cloned()).collect()
+    }
+}
+
+/// What an operator's binary prints for `crds`.
+pub fn print_crds(binary: &Path, args: &[String]) -> Result<String> {
+    let output = Command::new(binary).arg("crds").args(args).env_clear().output();
+    let output = output.with_context(|| format!("cannot run {}", binary.display()))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{} crds` failed: {complaint}", binary.display());
+    Ok(String::from_utf8(output.stdout)?)
+}

@@ -1,0 +1,24 @@
+//! Tests that this machine cannot run.
+
+use std::{fs::OpenOptions, io::Write};
+
+use crate::env;
+
+/// Records that `test` cannot run here and why, so that `cargo xtask test` names it. The test then returns.
+///
+/// # Panics
+///
+/// Under `CI=true`, where a skipped test is a failure, and when the skip cannot be recorded.
+pub fn skip(test: &str, why: &str) {
+    let line = format!("{test}: {}\n", why.replace('\n', " "));
+    assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "CI=true allows no skipped test. {line}");
+
+    // Writing to the stream itself gets past the test runner, which hides what a passing test prints.
+    let _ = write!(std::io::stderr(), "skipped {line}");
+    if let Some(log) = env::path(env::SKIP_LOG) {
+        let file = OpenOptions::new().create(true).append(true).open(&log);
+        if let Err(error) = file.and_then(|mut file| file.write_all(line.as_bytes())) {
+            panic!("cannot record a skipped test in {}: {error}", log.display());
+        }
+    }
+}
