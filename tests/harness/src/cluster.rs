@@ -13,8 +13,10 @@ use crate::{
     control_plane::{AUDIT_LOG, ControlPlane, Site},
     env,
     namespace::Namespace,
+    node::Node,
     port::Port,
     sandbox::Sandbox,
+    skip::skip,
     workspace,
 };
 
@@ -35,6 +37,7 @@ struct Servers {
 enum Origin {
     Named,
     Nodeless { _control_plane: ControlPlane, _port: Port },
+    Sealed { _control_plane: ControlPlane, node: Node },
 }
 
 /// A failure is kept too, so that every test reports it at once.
@@ -60,6 +63,37 @@ impl Cluster {
     /// The garbage collector takes up to 30 seconds to learn of a CRD that is installed later.
     pub async fn private() -> Result<Self> {
         Self::connect(Arc::new(Servers::nodeless(&[]).await?)).await
+    }
+
+    /// The cluster with a [`Node`] that all tests of this process share, or the cluster in [`env::KUBECONFIG`].
+    ///
+    /// Where the machine allows no node, it [skips](skip) the calling test and returns `None`:
+    ///
+    /// ```no_run
+    /// # async fn test() -> anyhow::Result<()> {
+    /// let Some(cluster) = harness::Cluster::with_node().await? else { return Ok(()) };
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn with_node() -> Result<Option<Self>> {
+        static SHARED: Shared = OnceCell::const_new();
+        if env::path(env::KUBECONFIG).is_some() {
+            return Self::shared().await.map(Some);
+        }
+        if let Some(obstacle) = Node::obstacle().await {
+            // The test runner names each thread after its test.
+            skip(std::thread::current().name().unwrap_or("a test"), &obstacle);
+            return Ok(None);
+        }
+        Self::share(&SHARED, Servers::sealed()).await.map(Some)
+    }
+
+    /// The node, if the harness started one in this cluster.
+    pub fn node(&self) -> Option<&Node> {
+        match &self.servers.origin {
+            Origin::Sealed { node, .. } => Some(node),
+            Origin::Named | Origin::Nodeless { .. } => None,
+        }
     }
 
     /// Creates a namespace of a unique name, and waits for its default ServiceAccount.
@@ -114,12 +148,19 @@ impl Servers {
         })
     }
 
+    async fn sealed() -> Result<Self> {
+        let sandbox = Sandbox::new()?;
+        let (node, control_plane) = Node::start(&sandbox).await?;
+        let kubeconfig = control_plane.kubeconfig.clone();
+        Ok(Self { kubeconfig, origin: Origin::Sealed { _control_plane: control_plane, node }, sandbox })
+    }
+
     async fn named(kubeconfig: &Path) -> Result<Self> {
         let api = Api::connect(kubeconfig).await?;
         api.get("/version")
             .await
             .with_context(|| format!("cannot reach the cluster in {}", kubeconfig.display()))?;
-        // Someone's real cluster may hold the originals of these CRDs, which are never overwritten.
+        // The cluster may hold the originals of the CRDs that only stand in for another project's.
         for file in workspace::crd_files()? {
             for crd in workspace::parse_yaml(&std::fs::read_to_string(file)?)? {
                 if api.try_get(&crd_path(&crd)?).await?.is_none() {

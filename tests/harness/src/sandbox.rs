@@ -69,12 +69,18 @@ impl Sandbox {
         Ok(path)
     }
 
-    /// A command that runs in the state folder and the process group, with an empty environment.
+    /// Has these cgroups removed along with the state folder.
+    pub fn remove_cgroups_later(&self, groups: &[PathBuf]) -> Result<()> {
+        let lines: Vec<_> = groups.iter().map(|group| format!("{}\n", group.display())).collect();
+        self.write("cgroups", lines.concat()).map(drop)
+    }
+
+    pub fn launcher(&self) -> Launcher {
+        Launcher { dir: self.dir.clone(), group: self.warden.id().cast_signed() }
+    }
+
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().current_dir(&self.dir).process_group(self.warden.id().cast_signed());
-        command.stdin(Stdio::null());
-        command
+        self.launcher().command(program)
     }
 
     /// Starts a command made by [`Self::command`], with its output appended to `<name>.log`.
@@ -92,6 +98,25 @@ impl Drop for Sandbox {
         // Waiting closes the warden's input first.
         let _ = self.warden.wait();
         let _ = self.sweeper.wait();
+    }
+}
+
+/// Makes commands for a sandbox without owning it.
+pub(crate) struct Launcher {
+    dir: PathBuf,
+    group: i32,
+}
+
+impl Launcher {
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// A command that runs in the state folder and the process group, with an empty environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(&self.dir).process_group(self.group).stdin(Stdio::null());
+        command
     }
 }
 

@@ -6,10 +6,10 @@ mod running;
 
 use std::{path::Path, process::Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 pub use self::running::RunningOperator;
-use crate::{namespace::Namespace, workspace};
+use crate::{namespace::Namespace, programs::run, workspace};
 
 /// How to run an operator. By default it installs its CRDs and watches only the test's namespace.
 #[derive(Clone, Debug)]
@@ -102,9 +102,5 @@ impl Operator {
 
 /// What an operator's binary prints for `crds`.
 pub fn print_crds(binary: &Path, args: &[String]) -> Result<String> {
-    let output = Command::new(binary).arg("crds").args(args).env_clear().output();
-    let output = output.with_context(|| format!("cannot run {}", binary.display()))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`{} crds` failed: {complaint}", binary.display());
-    Ok(String::from_utf8(output.stdout)?)
+    run(Command::new(binary).arg("crds").args(args).env_clear())
 }

@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use self::packages::Package;
+pub(crate) use self::{download::sha256, packages::platform};
 use crate::env;
 
 /// A program that is taken from `PATH`, or else installed into a cache at a pinned version.
@@ -33,6 +34,14 @@ impl Program {
     pub(crate) const ETCD: Self = Self { name: "etcd", package: &packages::ETCD };
     pub(crate) const API_SERVER: Self = Self { name: "kube-apiserver", ..Self::KUBECTL };
     pub(crate) const CONTROLLER_MANAGER: Self = Self { name: "kube-controller-manager", ..Self::KUBECTL };
+    pub(crate) const SCHEDULER: Self = Self { name: "kube-scheduler", ..Self::KUBECTL };
+    pub(crate) const KUBELET: Self = Self { name: "kubelet", ..Self::KUBECTL };
+    pub(crate) const PROXY: Self = Self { name: "kube-proxy", ..Self::KUBECTL };
+    pub(crate) const DNS: Self = Self { name: "coredns", package: &packages::COREDNS };
+    pub(crate) const CNI_BRIDGE: Self = Self { name: "bridge", package: &packages::CNI_PLUGINS };
+
+    /// The programs that a node adds.
+    pub const NODE: [Self; 5] = [Self::SCHEDULER, Self::KUBELET, Self::PROXY, Self::DNS, Self::CNI_BRIDGE];
 
     /// The programs of a cluster without a node.
     pub const CONTROL_PLANE: [Self; 3] = [Self::ETCD, Self::API_SERVER, Self::CONTROLLER_MANAGER];
@@ -59,7 +68,7 @@ impl Program {
             })?;
             return Ok(dir.join(conda_dir).join(self.name));
         }
-        let (os, arch) = packages::platform()?;
+        let (os, arch) = platform()?;
         let release = release(self.name, version, os, arch);
         let dir = cached(&format!("{}-{version}", self.name), |dir| download::install(&release, dir))?;
         Ok(dir.join(self.name))
@@ -100,9 +109,16 @@ fn fill_once(cache: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -
 fn install_from_conda(micromamba: &Path, packages: &[&str], dir: &Path) -> Result<()> {
     let mut command = Command::new(micromamba);
     command.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
-    let output = command.arg(dir).args(packages).output().context("cannot run micromamba")?;
-    ensure!(output.status.success(), "micromamba failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
+    run(command.arg(dir).args(packages)).map(drop)
+}
+
+/// Runs a command to its end, and returns what it printed. If it fails, the error holds its complaint.
+pub fn run(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{program} failed ({}): {}", output.status, complaint.trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {

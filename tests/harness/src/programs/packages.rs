@@ -50,6 +50,29 @@ pub(super) const HELM: Package = Package {
     },
 };
 
+pub(super) const COREDNS: Package = Package {
+    from_path: true,
+    conda: &["coredns=1.8.4"],
+    conda_dir: "bin",
+    version: "1.12.1",
+    release: |_, version, os, arch| {
+        let dir = format!("https://github.com/coredns/coredns/releases/download/v{version}");
+        Release::beside(format!("{dir}/coredns_{version}_{os}_{arch}.tgz"), "sha256")
+    },
+};
+
+pub(super) const CNI_PLUGINS: Package = Package {
+    // The `bridge` in `PATH` is iproute2's.
+    from_path: false,
+    conda: &["cni-plugins=1.3.0"],
+    conda_dir: "lib/cni",
+    version: "1.3.0",
+    release: |_, version, os, arch| {
+        let dir = format!("https://github.com/containernetworking/plugins/releases/download/v{version}");
+        Release::beside(format!("{dir}/cni-plugins-{os}-{arch}-v{version}.tgz"), "sha256")
+    },
+};
+
 /// This machine's system and processor, as Go names them.
 pub(crate) fn platform() -> Result<(&'static str, &'static str)> {
     match (std::env::consts::OS, std::env::consts::ARCH) {
