@@ -1,0 +1,128 @@
+//! The reconciled objects, kept as JSON text, which is several times smaller than any decoded form.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+
+use serde_json::Value;
+
+use super::Key;
+use crate::kubernetes::meta;
+use crate::lock;
+
+#[derive(Default)]
+pub(super) struct Cache(Mutex<HashMap<Key, Entry>>);
+
+struct Entry {
+    uid: Box<str>,
+    version: Box<str>,
+    json: Box<str>,
+}
+
+pub(super) fn key_of(object: &Value) -> Key {
+    match meta(object, "namespace") {
+        "" => meta(object, "name").into(),
+        namespace => format!("{namespace}/{}", meta(object, "name")).into(),
+    }
+}
+
+impl Cache {
+    pub fn get(&self, key: &Key) -> Option<Value> {
+        serde_json::from_str(&lock(&self.0).get(key)?.json).ok()
+    }
+
+    /// Whether the cache holds exactly this version of the object.
+    pub fn holds(&self, key: &Key, object: &Value) -> bool {
+        lock(&self.0).get(key).is_some_and(|entry| *entry.version == *meta(object, "resourceVersion"))
+    }
+
+    /// Stores what a watch saw, and says whether it was news. The echo of our own write is not.
+    pub fn observe(&self, key: &Key, object: Value) -> bool {
+        let mut entries = lock(&self.0);
+        let news = entries.get(key).is_none_or(|entry| entry.precedes(&object));
+        if news {
+            entries.insert(key.clone(), Entry::new(object));
+        }
+        news
+    }
+
+    /// Stores what a list saw, even if it seems older: versions go back when etcd is restored.
+    pub fn replace(&self, key: &Key, object: Value) -> bool {
+        let news = !self.holds(key, &object);
+        lock(&self.0).insert(key.clone(), Entry::new(object));
+        news
+    }
+
+    /// Stores what our own write returned, so that the next pass cannot see the object from before it.
+    pub fn write_through(&self, key: &Key, object: &Value) {
+        if let Some(entry) = lock(&self.0).get_mut(key)
+            && *entry.uid == *meta(object, "uid")
+            && entry.precedes(object)
+        {
+            *entry = Entry::new(object.clone());
+        }
+    }
+
+    pub fn remove(&self, key: &Key) {
+        lock(&self.0).remove(key);
+    }
+
+    /// Drops, and returns, the objects that a complete list did not have.
+    pub fn retain(&self, listed: &HashSet<Key>) -> Vec<Key> {
+        lock(&self.0).extract_if(|key, _| !listed.contains(key)).map(|(key, _)| key).collect()
+    }
+}
+
+impl Entry {
+    fn new(mut object: Value) -> Self {
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.remove("managedFields");
+            if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+                annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+            }
+        }
+        let text = |field| meta(&object, field).into();
+        Self { uid: text("uid"), version: text("resourceVersion"), json: object.to_string().into() }
+    }
+
+    fn precedes(&self, object: &Value) -> bool {
+        let version = meta(object, "resourceVersion");
+        match (self.version.parse::<u64>(), version.parse()) {
+            (Ok(cached), Ok(offered)) => cached < offered,
+            _ => *self.version != *version,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(uid: &str, version: u32) -> Value {
+        json!({"metadata": {"name": "a", "uid": uid, "resourceVersion": version.to_string()}})
+    }
+
+    #[test]
+    fn a_late_watch_cannot_undo_our_write() {
+        let (cache, key) = (Cache::default(), Key::from("a"));
+        assert!(cache.observe(&key, object("1", 8)));
+        cache.write_through(&key, &object("1", 10));
+        assert!(!cache.observe(&key, object("1", 9)));
+        assert!(!cache.observe(&key, object("1", 10)));
+        assert_eq!(cache.get(&key), Some(object("1", 10)));
+        assert!(cache.replace(&key, object("1", 3)));
+        assert_eq!(cache.get(&key), Some(object("1", 3)));
+    }
+
+    #[test]
+    fn a_late_write_cannot_bring_an_object_back() {
+        let (cache, key) = (Cache::default(), Key::from("a"));
+        cache.write_through(&key, &object("1", 5));
+        assert_eq!(cache.get(&key), None);
+        cache.observe(&key, object("2", 4));
+        cache.write_through(&key, &object("1", 5));
+        assert_eq!(cache.get(&key), Some(object("2", 4)));
+        assert_eq!(cache.retain(&HashSet::new()), [key]);
+    }
+}

@@ -1,0 +1,211 @@
+//! Wakes an object when something that its last pass read changes.
+//!
+//! The index holds only hashes of what was asked for. A watch on a kind's metadata starts with the first read of
+//! that kind; it never lists the kind and keeps nothing, so memory does not grow with the rest of the cluster.
+
+use std::collections::{BTreeSet, HashMap};
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures::TryStreamExt;
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, WatchEvent, WatchParams};
+use kube::core::PartialObjectMeta;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::memo::fingerprint;
+use super::{Context, Key, backoff};
+use crate::lock;
+use crate::outcome::describe;
+
+/// The server ends a watch after 290 s, so a longer one has lost its connection.
+const LONGEST_WATCH: Duration = Duration::from_secs(300);
+
+/// Something that can change. Two that collide cause a needless pass, no more.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Topic {
+    source: u64,
+    item: u64,
+}
+
+impl Topic {
+    pub fn outside(name: &str) -> Self {
+        Self { source: 0, item: fingerprint(name) }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Triggers {
+    index: Mutex<Index>,
+    /// By source; each says whether its watch has made its first attempt.
+    watches: Mutex<HashMap<u64, watch::Receiver<bool>>>,
+}
+
+#[derive(Default)]
+struct Index {
+    followers: BTreeSet<(Topic, Key)>,
+    topics: HashMap<Key, Vec<Topic>>,
+}
+
+impl Triggers {
+    pub fn add(&self, key: &Key, topic: Topic) {
+        let mut index = lock(&self.index);
+        if index.followers.insert((topic, key.clone())) {
+            index.topics.entry(key.clone()).or_default().push(topic);
+        }
+    }
+
+    /// Drops the object's other topics.
+    pub fn keep_only(&self, key: &Key, wanted: &[Topic]) {
+        let Index { followers, topics } = &mut *lock(&self.index);
+        let Some(followed) = topics.get_mut(key) else { return };
+        for topic in followed.extract_if(.., |topic| !wanted.contains(topic)) {
+            followers.remove(&(topic, key.clone()));
+        }
+        if followed.is_empty() {
+            topics.remove(key);
+        }
+    }
+
+    fn followers(&self, first: Topic, last: Topic) -> Vec<Key> {
+        let index = lock(&self.index);
+        let from_first = index.followers.range((first, Key::default())..);
+        from_first.take_while(|(topic, _)| *topic <= last).map(|(_, key)| key.clone()).collect()
+    }
+}
+
+impl Context {
+    pub(super) fn announce(&self, topic: Topic) {
+        self.triggers.followers(topic, topic).iter().for_each(|key| self.queue.wake(key));
+    }
+
+    fn announce_all(&self, source: u64) {
+        let followers = self.triggers.followers(Topic { source, item: 0 }, Topic { source, item: u64::MAX });
+        followers.iter().for_each(|key| self.queue.wake(key));
+    }
+}
+
+/// A kind whose objects are followed by name, or by the value of one label.
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub resource: ApiResource,
+    pub namespaced: bool,
+    pub label: Option<&'static str>,
+}
+
+type MetadataApi = Api<PartialObjectMeta<DynamicObject>>;
+
+impl Source {
+    pub fn topic(&self, namespace: &str, item: &str) -> Topic {
+        Topic { source: self.id(), item: fingerprint((namespace, item)) }
+    }
+
+    /// Returns once changes are being watched for, or once that has failed and is being retried.
+    pub async fn ensure_watched(self, context: &Arc<Context>) {
+        let mut attempted = lock(&context.triggers.watches)
+            .entry(self.id())
+            .or_insert_with(|| {
+                let (sender, receiver) = watch::channel(false);
+                tokio::spawn(self.follow(context.clone(), sender));
+                receiver
+            })
+            .clone();
+        let _ = attempted.wait_for(|attempted| *attempted).await;
+    }
+
+    fn id(&self) -> u64 {
+        fingerprint((&self.resource.api_version, &self.resource.plural, self.label))
+    }
+
+    async fn follow(self, context: Arc<Context>, attempted: watch::Sender<bool>) {
+        let client = context.server.client.clone();
+        let api: MetadataApi = match context.settings.namespace.as_ref().filter(|_| self.namespaced) {
+            Some(namespace) => Api::namespaced_with(client, namespace, &self.resource),
+            None => Api::all_with(client, &self.resource),
+        };
+        let mut failures = 0;
+        loop {
+            let Err(error) = self.follow_until_broken(&context, &api, &attempted, &mut failures).await;
+            attempted.send_replace(true);
+            failures += 1;
+            tracing::warn!(
+                "Watching {} failed and will be retried: {}",
+                self.resource.plural,
+                describe(&error)
+            );
+            sleep(backoff(failures, Duration::from_secs(1), Duration::from_secs(30))).await;
+        }
+    }
+
+    async fn follow_until_broken(
+        &self,
+        context: &Context,
+        api: &MetadataApi,
+        attempted: &watch::Sender<bool>,
+        failures: &mut u32,
+    ) -> Result<std::convert::Infallible> {
+        // A list of one item is the cheapest way to learn the present version.
+        let list = timeout(LONGEST_WATCH, api.list(&ListParams::default().limit(1))).await??;
+        let mut version = list.metadata.resource_version.unwrap_or_default();
+        let mut after_gap = attempted.send_replace(true);
+        let params = WatchParams { label_selector: self.label.map(str::to_owned), ..WatchParams::default() };
+        loop {
+            let mut events = pin!(api.watch(&params, &version).await?);
+            if std::mem::take(&mut after_gap) {
+                context.announce_all(self.id());
+            }
+            let mut seen = None;
+            while let Some(event) = timeout(LONGEST_WATCH, events.try_next()).await?? {
+                seen = match event {
+                    WatchEvent::Added(object)
+                    | WatchEvent::Modified(object)
+                    | WatchEvent::Deleted(object) => {
+                        context.announce(self.topic_of(&object.metadata));
+                        object.metadata.resource_version
+                    }
+                    WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
+                    WatchEvent::Error(status) => bail!(kube::Error::Api(status)),
+                };
+                *failures = 0;
+            }
+            match seen {
+                Some(seen) => version = seen,
+                // Something that ends every watch at once must not make this a busy loop.
+                None => sleep(Duration::from_secs(1)).await,
+            }
+        }
+    }
+
+    fn topic_of(&self, object: &ObjectMeta) -> Topic {
+        let item = match self.label {
+            Some(label) => object.labels.as_ref().and_then(|labels| labels.get(label)),
+            None => object.name.as_ref(),
+        };
+        self.topic(object.namespace.as_deref().unwrap_or_default(), item.map_or("", String::as_str))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_follows_only_what_it_last_read() {
+        let (triggers, a, b) = (Triggers::default(), Key::from("a"), Key::from("b"));
+        let (old, new) = (Topic::outside("old"), Topic::outside("new"));
+        for (key, topic) in [(&a, old), (&b, old), (&a, new), (&a, new)] {
+            triggers.add(key, topic);
+        }
+        assert_eq!(triggers.followers(old, old), [a.clone(), b.clone()]);
+        triggers.keep_only(&a, &[new]);
+        assert_eq!(triggers.followers(old, old), std::slice::from_ref(&b));
+        assert_eq!(triggers.followers(new, new), std::slice::from_ref(&a));
+        triggers.keep_only(&a, &[]);
+        triggers.keep_only(&b, &[]);
+        let index = lock(&triggers.index);
+        assert!(index.followers.is_empty() && index.topics.is_empty());
+    }
+}

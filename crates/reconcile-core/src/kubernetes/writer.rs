@@ -1,0 +1,175 @@
+//! Writes to the reconciled object.
+//!
+//! Every write carries the resource version that it was made against, so it can neither land on a recreated
+//! namesake nor hide someone else's change. After a conflict it is replayed on the live object, if that is still
+//! the same object and nobody touched the same fields.
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use super::diff::{collides, diff};
+use super::{Address, Server, meta};
+
+const ATTEMPTS: usize = 4;
+
+/// The object changed or went away during the pass. The pass ends quietly and another begins.
+#[derive(Debug, thiserror::Error)]
+#[error("the object changed during the pass")]
+pub(crate) struct Superseded;
+
+pub(crate) struct Writer {
+    server: Server,
+    address: Address,
+    /// The object as the server last showed it.
+    stored: Value,
+    /// What we wrote to status and an older CRD pruned. It counts as stored, or each pass would write it again.
+    pruned: Option<Value>,
+    /// The generation that this pass acts on.
+    generation: i64,
+    superseded: bool,
+}
+
+impl Writer {
+    pub fn new(server: Server, address: Address, stored: Value, pruned: Option<Value>) -> Self {
+        let generation = generation(&stored);
+        Self { server, address, stored, pruned, generation, superseded: false }
+    }
+
+    pub fn stored(&self) -> &Value {
+        &self.stored
+    }
+
+    pub fn pruned(&self) -> Option<&Value> {
+        self.pruned.as_ref()
+    }
+
+    /// The status as we wrote it.
+    pub fn status(&self) -> Value {
+        let mut status = self.stored["status"].clone();
+        if let Some(pruned) = &self.pruned {
+            json_patch::merge(&mut status, pruned);
+        }
+        status
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.generation
+    }
+
+    /// Whether someone else has changed the object since the pass began.
+    pub fn is_superseded(&self) -> bool {
+        self.superseded
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        finalizers(&self.stored).any(|finalizer| finalizer == name)
+    }
+
+    /// Reads the live object, to learn whether the pass is superseded.
+    pub async fn refresh(&mut self) -> Result<()> {
+        let live = self.server.get(&self.address).await.context("Reading the object again")?;
+        let Some(live) = live.filter(|live| meta(live, "uid") == meta(&self.stored, "uid")) else {
+            self.superseded = true;
+            bail!(Superseded);
+        };
+        self.superseded |= meta(&live, "resourceVersion") != meta(&self.stored, "resourceVersion");
+        self.stored = live;
+        Ok(())
+    }
+
+    /// Writes a merge patch of metadata and spec.
+    pub async fn write_object(&mut self, patch: &Value) -> Result<()> {
+        let (base, seen) = (self.stored.clone(), self.generation);
+        let edits_spec = !patch["spec"].is_null();
+        self.write(None, |live| {
+            if collides(patch, &base, live) || (edits_spec && generation(live) != seen) {
+                bail!(Superseded);
+            }
+            Ok(Some(patch.clone()))
+        })
+        .await
+        .context("Updating the object")?;
+        if edits_spec {
+            self.generation = generation(&self.stored);
+        }
+        Ok(())
+    }
+
+    /// Writes a merge patch of status, unless it would change nothing.
+    pub async fn write_status(&mut self, patch: &Value) -> Result<()> {
+        let before = self.status();
+        let mut intended = before.clone();
+        json_patch::merge(&mut intended, patch);
+        let Some(changes) = diff(&before, &intended) else { return Ok(()) };
+        let (patch, base) = (json!({"status": changes}), self.stored.clone());
+        self.write(Some("status"), |live| {
+            if collides(&patch, &base, live) {
+                bail!(Superseded);
+            }
+            Ok(Some(patch.clone()))
+        })
+        .await
+        .context("Updating status")?;
+        self.pruned = diff(&self.stored["status"], &intended).filter(|_| !self.superseded);
+        Ok(())
+    }
+
+    pub async fn add_finalizer(&mut self, name: &str) -> Result<()> {
+        self.write(None, |live| {
+            if super::is_deleting(live) {
+                bail!(Superseded);
+            }
+            let absent = finalizers(live).all(|other| other != name);
+            Ok(absent.then(|| finalizer_patch(finalizers(live).chain([name]))))
+        })
+        .await
+        .with_context(|| format!("Adding the finalizer {name}"))
+    }
+
+    pub async fn remove_finalizer(&mut self, name: &str) -> Result<()> {
+        self.write(None, |live| {
+            let present = finalizers(live).any(|other| other == name);
+            Ok(present.then(|| finalizer_patch(finalizers(live).filter(|&other| other != name))))
+        })
+        .await
+        .with_context(|| format!("Removing the finalizer {name}"))
+    }
+
+    async fn write(
+        &mut self,
+        subresource: Option<&str>,
+        patch: impl Fn(&Value) -> Result<Option<Value>>,
+    ) -> Result<()> {
+        let mut attempt = 1;
+        loop {
+            let Some(mut patch) = patch(&self.stored)? else { return Ok(()) };
+            patch["metadata"]["resourceVersion"] = meta(&self.stored, "resourceVersion").into();
+            let error = match self.server.merge(&self.address, subresource, &patch).await {
+                Ok(written) => {
+                    self.stored = written;
+                    return Ok(());
+                }
+                Err(error) => error,
+            };
+            if !matches!(&error, kube::Error::Api(status) if matches!(status.code, 404 | 409))
+                || attempt == ATTEMPTS
+            {
+                return Err(error.into());
+            }
+            self.refresh().await?;
+            attempt += 1;
+        }
+    }
+}
+
+fn generation(object: &Value) -> i64 {
+    object["metadata"]["generation"].as_i64().unwrap_or_default()
+}
+
+fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
+    object["metadata"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+fn finalizer_patch<'a>(names: impl Iterator<Item = &'a str>) -> Value {
+    json!({"metadata": {"finalizers": names.collect::<Vec<_>>()}})
+}

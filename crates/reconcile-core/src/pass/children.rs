@@ -1,0 +1,229 @@
+//! Objects that the reconciled object controls.
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::NamespaceResourceScope;
+use kube::Resource;
+use kube::api::{ApiResource, DeleteParams, Patch, PatchParams, Preconditions};
+use serde_json::{Value, json};
+
+use super::reads::typed;
+use super::{Pass, Record};
+use crate::kubernetes::{Address, is_deleting, is_plain, managed_fields, meta};
+use crate::{Object, Outcome, digest};
+
+/// Holds a digest of what was last applied, which shows whether we now want something else.
+const APPLIED: &str = "reconcile-core/applied";
+
+impl<K: Object> Pass<K> {
+    /// Makes a child as `desired` says, and returns it as stored. Its namespace defaults to this object's.
+    ///
+    /// Fields that `desired` leaves out belong to others and stay, unless we set them before. Nothing is sent if
+    /// nothing differs. A child that another program made for this object is taken over in place. A dry run gets
+    /// the child as it is, or `desired` if there is none.
+    ///
+    /// # Errors
+    ///
+    /// An [`Outcome`] if the name is taken by something that this object does not control (`ChildConflict`), if
+    /// the old child is still going away (`ChildTerminating`) or if the server finds the child invalid
+    /// (`InvalidChild`). Otherwise, the request failed.
+    pub async fn apply<T: Object<Scope = NamespaceResourceScope>>(&mut self, desired: T) -> Result<T> {
+        let resource = ApiResource::erase::<T>(&());
+        let child = self.record.child(&resource, serde_json::to_value(desired)?)?;
+        typed(&resource, self.record.apply(child).await?)
+    }
+
+    /// Like [`apply`](Self::apply), but never changes a child that exists. For kinds such as Job.
+    pub async fn create<T: Object<Scope = NamespaceResourceScope>>(&mut self, desired: T) -> Result<T> {
+        let resource = ApiResource::erase::<T>(&());
+        let child = self.record.child(&resource, serde_json::to_value(desired)?)?;
+        typed(&resource, self.record.create(child).await?)
+    }
+
+    /// Deletes the child of this name, if there is one. A namesake that this object does not control stays.
+    pub async fn prune<T: Object<Scope = NamespaceResourceScope>>(&mut self, name: &str) -> Result<()> {
+        self.record.prune(&ApiResource::erase::<T>(&()), name).await
+    }
+
+    /// Whether this very object, and not an earlier namesake, is the controller of `other`.
+    pub fn controls(&self, other: &impl Resource) -> bool {
+        let mut owners = other.meta().owner_references.iter().flatten();
+        owners.any(|owner| {
+            owner.controller == Some(true) && Some(&owner.uid) == self.object.meta().uid.as_ref()
+        })
+    }
+}
+
+struct Child<'a> {
+    resource: &'a ApiResource,
+    namespace: String,
+    address: Address,
+    /// Kind and name, for messages.
+    title: String,
+    desired: Value,
+}
+
+impl Record {
+    fn child<'a>(&self, resource: &'a ApiResource, mut desired: Value) -> Result<Child<'a>> {
+        let name = meta(&desired, "name").to_owned();
+        if !is_plain(&name) {
+            bail!(Outcome::stalled(
+                "InvalidChild",
+                format!("{name:?} cannot be the name of a {}", resource.kind)
+            ));
+        }
+        let namespace = match meta(&desired, "namespace") {
+            "" => self.namespace()?,
+            named => named.to_owned(),
+        };
+        let owner = self.writer.stored();
+        desired["metadata"]["namespace"] = namespace.as_str().into();
+        desired["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": owner["apiVersion"],
+            "kind": owner["kind"],
+            "name": meta(owner, "name"),
+            "uid": meta(owner, "uid"),
+            "controller": true,
+            "blockOwnerDeletion": true,
+        }]);
+        let address = Address::new(resource, Some(&namespace), &name);
+        Ok(Child { resource, namespace, address, title: format!("{} {name}", resource.kind), desired })
+    }
+
+    /// The live child, if it is ours to change.
+    async fn existing(&mut self, child: &Child<'_>) -> Result<Option<Value>> {
+        let live = self.read(child.resource, Some(&child.namespace), &child.address.name).await?;
+        if let Some(live) = &live {
+            check_control(self.writer.stored(), live, &child.title)?;
+        }
+        Ok(live)
+    }
+
+    async fn apply(&mut self, mut child: Child<'_>) -> Result<Value> {
+        let server = self.context.server.clone();
+        let intent = digest(child.desired.to_string());
+        child.desired["metadata"]["annotations"][APPLIED] = intent.as_str().into();
+        let mut params = PatchParams::apply(server.manager);
+        match self.existing(&child).await? {
+            Some(live) => {
+                let current = live["metadata"]["annotations"][APPLIED] == intent
+                    && managed_fields::is_intact(&live, server.manager, &child.desired);
+                if current || !self.begin(format!("update {}", child.title))? {
+                    return Ok(live);
+                }
+                self.take_over(&child, &live).await?;
+                // With a UID, the apply fails if the child was deleted or replaced since it was checked.
+                child.desired["metadata"]["uid"] = meta(&live, "uid").into();
+                params = params.force();
+            }
+            None if !self.begin(format!("create {}", child.title))? => return Ok(child.desired),
+            None => {}
+        }
+        let request =
+            child.address.collection.patch(&child.address.name, &params, &Patch::Apply(&child.desired));
+        server.send(request).await.map_err(|error| refusal(&child.title, error))
+    }
+
+    async fn take_over(&self, child: &Child<'_>, live: &Value) -> Result<()> {
+        let server = &self.context.server;
+        if let Some(record) =
+            managed_fields::taken_over(live, server.manager, meta(self.writer.stored(), "uid"))
+        {
+            let patch = json!({"metadata": {"managedFields": record, "resourceVersion": meta(live, "resourceVersion")}});
+            server
+                .merge(&child.address, None, &patch)
+                .await
+                .with_context(|| format!("Taking over {}", child.title))?;
+        }
+        Ok(())
+    }
+
+    async fn create(&mut self, child: Child<'_>) -> Result<Value> {
+        if let Some(live) = self.existing(&child).await? {
+            return Ok(live);
+        }
+        if !self.begin(format!("create {}", child.title))? {
+            return Ok(child.desired);
+        }
+        let created = self.context.server.create(&child.address.collection, &child.desired).await;
+        created.map_err(|error| refusal(&child.title, error))
+    }
+
+    async fn prune(&mut self, resource: &ApiResource, name: &str) -> Result<()> {
+        let namespace = self.namespace()?;
+        let title = format!("{} {name}", resource.kind);
+        let Some(live) = self.read(resource, Some(&namespace), name).await? else { return Ok(()) };
+        if check_control(self.writer.stored(), &live, &title).is_err()
+            || !self.begin(format!("delete {title}"))?
+        {
+            return Ok(());
+        }
+        let same_object = Preconditions { uid: Some(meta(&live, "uid").to_owned()), resource_version: None };
+        let params = DeleteParams::background().preconditions(same_object);
+        let request = Address::new(resource, Some(&namespace), name).collection.delete(name, &params);
+        match self.context.server.send(request).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            result => result.map(drop).with_context(|| format!("Deleting {title}")),
+        }
+    }
+}
+
+fn check_control(owner: &Value, child: &Value, title: &str) -> Result<(), Outcome> {
+    let mut references = child["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    let terminating =
+        || Outcome::waiting("ChildTerminating", format!("Waiting for the old {title} to go away"));
+    let conflict = |why: String| {
+        Outcome::stalled(
+            "ChildConflict",
+            format!("{title} already exists and {why}; delete it or use another name"),
+        )
+    };
+    match references.find(|reference| reference["controller"] == true) {
+        _ if is_deleting(child) => Err(terminating()),
+        Some(controller) if controller["uid"] == meta(owner, "uid") => Ok(()),
+        // The garbage collector is about to remove what an earlier namesake left.
+        Some(controller)
+            if controller["kind"] == owner["kind"] && controller["name"] == meta(owner, "name") =>
+        {
+            Err(terminating())
+        }
+        Some(controller) => {
+            let text = |field: &str| controller[field].as_str().unwrap_or_default();
+            Err(conflict(format!("belongs to {} {}", text("kind"), text("name"))))
+        }
+        None => Err(conflict("was not made for this object".to_owned())),
+    }
+}
+
+fn refusal(title: &str, error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) if status.is_invalid() => {
+            Outcome::stalled("InvalidChild", status.message).into()
+        }
+        error => anyhow::Error::from(error).context(format!("Writing {title}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_live_child_of_this_very_object_may_be_changed() {
+        let owner = json!({"kind": "Thing", "metadata": {"name": "a", "uid": "1"}});
+        let by = |name, uid, controller| json!([{"kind": "Thing", "name": name, "uid": uid, "controller": controller}]);
+        for (metadata, expected) in [
+            (json!({"ownerReferences": by("a", "1", true)}), None),
+            (
+                json!({"ownerReferences": by("a", "1", true), "deletionTimestamp": "t"}),
+                Some("ChildTerminating"),
+            ),
+            (json!({"ownerReferences": by("a", "0", true)}), Some("ChildTerminating")),
+            (json!({"ownerReferences": by("b", "2", true)}), Some("ChildConflict")),
+            (json!({"ownerReferences": by("a", "1", false)}), Some("ChildConflict")),
+            (json!({}), Some("ChildConflict")),
+        ] {
+            let verdict = check_control(&owner, &json!({"metadata": metadata}), "Job a");
+            assert_eq!(verdict.err().map(|outcome| outcome.reason), expected, "{metadata}");
+        }
+    }
+}

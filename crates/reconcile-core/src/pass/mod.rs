@@ -1,0 +1,278 @@
+//! What a reconciler can do during one pass.
+
+mod children;
+mod reads;
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use kube::Client;
+use serde_json::{Map, Value};
+
+use crate::Object;
+use crate::conditions::Condition;
+use crate::controller::triggers::Topic;
+use crate::controller::{Context, Key};
+use crate::kubernetes::diff::diff;
+use crate::kubernetes::events::Event;
+use crate::kubernetes::writer::{Superseded, Writer};
+use crate::process::fence;
+
+/// One look at one object.
+///
+/// Edit the object through [`object_mut`](Self::object_mut); the runtime writes what changed, however the pass
+/// ends. Read other objects with [`get`](Self::get) and its siblings, write children with
+/// [`apply`](Self::apply), and wrap every other effect in [`act`](Self::act), so that a dry run can leave it out.
+pub struct Pass<K> {
+    object: K,
+    /// The object at the last save, as its type sees it.
+    saved: Value,
+    unreadable: Vec<String>,
+    record: Record,
+}
+
+/// All of a pass that does not depend on the kind.
+pub(crate) struct Record {
+    pub context: Arc<Context>,
+    pub key: Key,
+    pub writer: Writer,
+    /// Whether the object was being deleted when the pass began.
+    pub deleting: bool,
+    pub dry_run: bool,
+    /// What a dry run left out.
+    pub planned: Vec<String>,
+    pub conditions: Vec<Condition>,
+    pub events: Vec<Event>,
+    pub topics: Vec<Topic>,
+    /// Merge patches that are still to be written.
+    pub object_changes: Option<Value>,
+    pub status_changes: Option<Value>,
+}
+
+impl<K: Object> Pass<K> {
+    pub(crate) fn new(object: K, unreadable: Vec<String>, record: Record) -> Self {
+        Self { saved: serde_json::to_value(&object).unwrap_or_default(), object, unreadable, record }
+    }
+
+    pub(crate) fn finish(mut self) -> Record {
+        self.collect_changes();
+        self.record
+    }
+
+    /// The object, with this pass's edits.
+    pub fn object(&self) -> &K {
+        &self.object
+    }
+
+    /// The object, for editing its status, annotations, labels or spec. A dry run writes only the status.
+    pub fn object_mut(&mut self) -> &mut K {
+        &mut self.object
+    }
+
+    /// Paths such as `spec.disks[0].size` that could not be decoded and are missing from the object. Only a
+    /// clean-up runs with any. It should stop if one of them could have forbidden what it is about to do.
+    pub fn unreadable_fields(&self) -> &[String] {
+        &self.unreadable
+    }
+
+    /// Whether effects are being left out.
+    pub fn is_dry_run(&self) -> bool {
+        self.record.dry_run
+    }
+
+    /// The API client, for what the methods here do not cover. Its reads set no trigger, and its writes belong
+    /// inside [`act`](Self::act).
+    pub fn client(&self) -> Client {
+        self.record.context.server.client.clone()
+    }
+
+    /// Runs one effect. A dry run reports `action` instead, and gets `None`.
+    ///
+    /// `action` completes "Would ...", as in `start container 101`.
+    ///
+    /// # Errors
+    ///
+    /// The effect failed, or this process no longer leads.
+    pub async fn act<T>(
+        &mut self,
+        action: impl Into<String>,
+        effect: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
+        if self.record.begin(action.into())? { effect.await.map(Some) } else { Ok(None) }
+    }
+
+    /// Stores the edits so far, so that an intent is on record before it is acted on.
+    ///
+    /// # Errors
+    ///
+    /// The write failed, or someone else changed the object. Pass the error on: in the second case the runtime
+    /// reports nothing and starts again from the new object.
+    pub async fn checkpoint(&mut self) -> Result<()> {
+        self.collect_changes();
+        self.record.save_object().await?;
+        if let Some(changes) = &self.record.status_changes {
+            self.record.writer.write_status(changes).await?;
+            self.record.status_changes = None;
+        }
+        self.record.ensure_current()
+    }
+
+    /// Checks that the pass is working from the live object. Call it just before anything irreversible.
+    ///
+    /// # Errors
+    ///
+    /// As for [`checkpoint`](Self::checkpoint).
+    pub async fn confirm(&mut self) -> Result<()> {
+        self.record.writer.refresh().await?;
+        self.record.ensure_current()
+    }
+
+    /// Stores the controller's finalizer if it is missing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`checkpoint`](Self::checkpoint), or the controller has no finalizer.
+    pub async fn add_finalizer(&mut self) -> Result<()> {
+        let name = self.record.context.options.finalizer.context("The controller has no finalizer")?;
+        if !self.record.writer.has_finalizer(name)
+            && self.record.begin(format!("add the finalizer {name}"))?
+        {
+            self.record.writer.add_finalizer(name).await?;
+        }
+        self.record.ensure_current()
+    }
+
+    /// Reports a condition beside those of the outcome; a `status` of `None` is `Unknown`. It lasts for this
+    /// pass only, so it can never be stale.
+    pub fn set_condition(
+        &mut self,
+        kind: &'static str,
+        status: impl Into<Option<bool>>,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) {
+        self.record.conditions.push(Condition {
+            kind,
+            status: status.into(),
+            reason,
+            message: message.into(),
+        });
+    }
+
+    /// Records a Normal event about something that happened. It is dropped if the previous pass said the same,
+    /// and in a dry run.
+    pub fn event(&mut self, reason: &'static str, message: impl Into<String>) {
+        if !self.record.dry_run {
+            self.record.events.push(Event { warning: false, reason, message: message.into() });
+        }
+    }
+
+    /// Records a Warning event. It is dropped if the previous pass said the same.
+    pub fn warn(&mut self, reason: &'static str, message: impl Into<String>) {
+        self.record.events.push(Event { warning: true, reason, message: message.into() });
+    }
+
+    /// Asks for another pass when [`Reconciler::poll`](crate::Reconciler::poll) reports `topic`.
+    pub fn subscribe(&mut self, topic: &str) {
+        self.record.follow(Topic::outside(topic));
+    }
+
+    fn collect_changes(&mut self) {
+        let Ok(current) = serde_json::to_value(&self.object) else { return };
+        let changed = |pointer: &str| {
+            diff(
+                self.saved.pointer(pointer).unwrap_or(&Value::Null),
+                current.pointer(pointer).unwrap_or(&Value::Null),
+            )
+        };
+        let fields = |pairs: [(&str, Option<Value>); 2]| {
+            let map: Map<_, _> =
+                pairs.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+            (!map.is_empty()).then_some(Value::Object(map))
+        };
+        let metadata = fields([
+            ("annotations", changed("/metadata/annotations")),
+            ("labels", changed("/metadata/labels")),
+        ]);
+        append(&mut self.record.object_changes, fields([("metadata", metadata), ("spec", changed("/spec"))]));
+        append(&mut self.record.status_changes, changed("/status"));
+        self.saved = current;
+    }
+}
+
+impl Record {
+    pub fn new(context: Arc<Context>, key: Key, writer: Writer) -> Self {
+        Self {
+            context,
+            key,
+            deleting: crate::kubernetes::is_deleting(writer.stored()),
+            writer,
+            dry_run: false,
+            planned: Vec::new(),
+            conditions: Vec::new(),
+            events: Vec::new(),
+            topics: Vec::new(),
+            object_changes: None,
+            status_changes: None,
+        }
+    }
+
+    /// Whether to go ahead with an effect. A dry run notes it instead.
+    pub fn begin(&mut self, action: String) -> Result<bool> {
+        if self.dry_run {
+            self.planned.push(action);
+            return Ok(false);
+        }
+        fence::check()?;
+        tracing::info!("About to {action}");
+        Ok(true)
+    }
+
+    /// Writes the changes to metadata and spec.
+    pub async fn save_object(&mut self) -> Result<()> {
+        let Some(changes) = &self.object_changes else { return Ok(()) };
+        if !self.dry_run {
+            self.writer.write_object(changes).await?;
+        } else if let Some(spec) = changes["spec"].as_object() {
+            self.planned.extend(spec.keys().map(|field| format!("set spec.{field}")));
+        }
+        self.object_changes = None;
+        Ok(())
+    }
+
+    fn ensure_current(&self) -> Result<()> {
+        if self.writer.is_superseded() {
+            bail!(Superseded);
+        }
+        Ok(())
+    }
+
+    /// The object's own namespace, where its children and most of its references live.
+    fn namespace(&self) -> Result<String> {
+        let namespace = crate::kubernetes::meta(self.writer.stored(), "namespace");
+        ensure!(!namespace.is_empty(), "A cluster-scoped object has no namespace of its own to look in");
+        Ok(namespace.to_owned())
+    }
+
+    fn follow(&mut self, topic: Topic) {
+        self.context.triggers.add(&self.key, topic);
+        self.topics.push(topic);
+    }
+}
+
+/// Adds a later merge patch to an earlier one. Unlike applying it, this keeps its nulls.
+pub(crate) fn append(earlier: &mut Option<Value>, later: Option<Value>) {
+    fn overlay(earlier: &mut Value, later: Value) {
+        match (earlier, later) {
+            (Value::Object(earlier), Value::Object(later)) => {
+                later
+                    .into_iter()
+                    .for_each(|(key, value)| overlay(earlier.entry(key).or_insert(Value::Null), value));
+            }
+            (earlier, later) => *earlier = later,
+        }
+    }
+    if let Some(later) = later {
+        overlay(earlier.get_or_insert_default(), later);
+    }
+}

@@ -1,0 +1,155 @@
+//! The process around the controllers: command line, probes, leadership and shutdown.
+
+pub(crate) mod fence;
+mod flags;
+mod leader;
+mod server;
+pub(crate) mod telemetry;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::FutureExt;
+use futures::future::join_all;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::flags::{Flags, Invocation};
+use self::leader::Election;
+use crate::Controller;
+use crate::controller::Running;
+use crate::kubernetes::{Server, client};
+use crate::outcome::describe;
+
+/// How long passes under way may take after SIGTERM. A pod gets 30 s by default.
+const DRAIN: Duration = Duration::from_secs(20);
+
+/// An operator's `main`. `S` holds the flags that it has beside the common ones.
+#[must_use]
+pub struct Operator<S> {
+    name: &'static str,
+    version: &'static str,
+    lease: &'static str,
+    crds: fn(&S) -> Result<Vec<CustomResourceDefinition>>,
+}
+
+impl<S: clap::Args> Operator<S> {
+    /// `name` is the binary's and its crate's. It is also the field manager, so it must never change.
+    pub fn new(name: &'static str, version: &'static str) -> Self {
+        Self { name, version, lease: name, crds: |_| Ok(Vec::new()) }
+    }
+
+    /// The Lease for `--leader-elect`, if it is not named after the operator. Sharing the name with the program
+    /// that is being replaced keeps the two from running together.
+    pub fn lease(self, lease: &'static str) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// What the `crds` command prints. A flag of `S` can follow that command if it is marked `global`.
+    pub fn crds(self, crds: fn(&S) -> Result<Vec<CustomResourceDefinition>>) -> Self {
+        Self { crds, ..self }
+    }
+
+    /// Reads the command line and does what it says, which is normally to run `controllers` until SIGTERM.
+    pub fn run(self, controllers: impl FnOnce(S) -> Result<Vec<Controller>>) -> ExitCode {
+        let result = match flags::parse::<S>(self.name, self.version, std::env::args_os()) {
+            Ok((Invocation::PrintCrds, settings)) => {
+                (self.crds)(&settings).and_then(|crds| print(self.name, &crds))
+            }
+            Ok((Invocation::Run(flags), settings)) => {
+                let process =
+                    Process { name: self.name, version: self.version, lease: self.lease, flags: *flags };
+                process.run(|| controllers(settings))
+            }
+            Err(usage) => usage.exit(),
+        };
+        result.map_or_else(
+            |error| {
+                eprintln!("{}: {}", self.name, describe(&error));
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        )
+    }
+}
+
+fn print(operator: &str, crds: &[CustomResourceDefinition]) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    if crds.is_empty() {
+        writeln!(out, "# {operator} has no CRDs of its own.")?;
+    }
+    for crd in crds {
+        write!(out, "---\n{}", serde_saphyr::to_string(crd)?)?;
+    }
+    Ok(())
+}
+
+struct Process {
+    name: &'static str,
+    version: &'static str,
+    lease: &'static str,
+    flags: Flags,
+}
+
+impl Process {
+    fn run(self, controllers: impl FnOnce() -> Result<Vec<Controller>>) -> Result<()> {
+        let _telemetry = telemetry::start(self.name, self.version, &self.flags)?;
+        self.flags.check()?;
+        // An operator waits far more than it computes, and each further thread costs memory.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = runtime.block_on(async { self.serve(controllers()?).await });
+        runtime.shutdown_background();
+        result
+    }
+
+    async fn serve(&self, controllers: Vec<Controller>) -> Result<()> {
+        let stop = termination()?.shared();
+        let user_agent = format!("{}/{}", self.name, self.version);
+        let config = client::configure(self.flags.kubeconfig.as_deref(), &user_agent).await?;
+        let election = Election::configure(&self.flags.election, self.lease, &config)?;
+        let server = Server { client: client::for_work(config)?, manager: self.name };
+        let running: Vec<_> = controllers
+            .into_iter()
+            .map(|controller| controller.start(server.clone(), self.flags.settings()))
+            .collect();
+        server::start(&self.flags, &running).await?;
+        tracing::info!(version = self.version, mode = ?self.flags.mode, "Started {}", self.name);
+
+        let Some(mut election) = election else { return work(&running, stop).await };
+        tokio::select! {
+            () = election.acquire() => {}
+            () = stop.clone() => return Ok(()),
+        }
+        tokio::select! {
+            biased;
+            lost = election.hold() => return Err(lost),
+            drained = work(&running, stop) => drained?,
+        }
+        election.release().await;
+        Ok(())
+    }
+}
+
+/// Runs passes until `stop`, and waits for those under way.
+async fn work(controllers: &[Running], stop: impl Future<Output = ()> + Clone) -> Result<()> {
+    let overdue = stop.clone().then(|()| tokio::time::sleep(DRAIN));
+    tokio::select! {
+        _ = join_all(controllers.iter().map(|controller| controller.work(stop.clone()))) => Ok(()),
+        // The Lease is left to expire, since an abandoned pass may still have a write in flight.
+        () = overdue => anyhow::bail!("Stopped with passes still under way after {DRAIN:?}"),
+    }
+}
+
+fn termination() -> Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).context("Listening for signals");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("Stopping");
+    })
+}

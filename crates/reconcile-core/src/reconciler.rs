@@ -1,0 +1,65 @@
+//! The trait that an operator implements.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Mode, Outcome, Pass};
+
+/// A typed Kubernetes resource. Every k8s-openapi kind and every `#[derive(CustomResource)]` is one.
+pub trait Object:
+    kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Object for K where
+    K: kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+/// Brings objects of one kind about, and cleans up after them.
+///
+/// A pass can be cut short at any `await`, by a crash or by its two-minute deadline, so it must not wait for
+/// slow work: record the work, and answer [`Outcome::waiting`]. An `Err` is retried with backoff, unless it
+/// is an [`Outcome`], which stands as it is. Error text reaches status and events, so keep secrets out of it.
+#[async_trait]
+pub trait Reconciler: Send + Sync + 'static {
+    /// The kind to reconcile. Its type needs only the fields that the reconciler uses: the others are
+    /// preserved, and the runtime keeps `status.conditions` and `status.observedGeneration` by itself.
+    type Object: Object;
+
+    /// Moves the world toward what a live object asks for.
+    async fn reconcile(&self, pass: &mut Pass<Self::Object>) -> Result<Outcome>;
+
+    /// Undoes the outside effects of an object that is being deleted and has the
+    /// [finalizer](crate::Controller::finalizer). [`Outcome::ready`] releases it; all else keeps it.
+    ///
+    /// Fields that cannot be decoded are left out of the object and named by [`Pass::unreadable_fields`]. Give
+    /// the spec's fields `#[serde(default)]`, so that what remains can be decoded.
+    async fn cleanup(&self, _pass: &mut Pass<Self::Object>) -> Result<Outcome> {
+        Ok(Outcome::ready("Deleted", "Nothing is left to clean up"))
+    }
+
+    /// Whether to store the finalizer before [`reconcile`](Self::reconcile) runs. A reconciler that finds out
+    /// only during the pass answers `false`, and calls [`Pass::add_finalizer`] before its first effect.
+    fn wants_finalizer(&self, _object: &Self::Object) -> bool {
+        true
+    }
+
+    /// The mode that a switch of this kind's own asks for. The stricter of this and the
+    /// `reconcile-core/mode` annotation applies.
+    ///
+    /// # Errors
+    ///
+    /// The switch has an unknown value. The text is reported, and nothing is changed.
+    fn mode(&self, _object: &Self::Object) -> Result<Mode, String> {
+        Ok(Mode::Reconcile)
+    }
+
+    /// Looks at a backend once for all objects, at [intervals](crate::Controller::poll_every), and returns
+    /// the topics that changed. Objects that [subscribed](Pass::subscribe) to one of them get a pass.
+    async fn poll(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
