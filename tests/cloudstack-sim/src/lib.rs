@@ -29,7 +29,7 @@
 //! | Area | Commands |
 //! |---|---|
 //! | Identity | `listCapabilities`, `listDomains`, `listAccounts`, `listProjects`, `listUsers`, `getUser`, `getUserKeys` |
-//! | Compute | `listZones`, `listNetworks`, `listVirtualMachines`, `listVirtualMachinesMetrics`, `destroyVirtualMachine` |
+//! | Compute | `listZones`, `listNetworks`, `listVirtualMachines`, `listVirtualMachinesMetrics`, `listVolumes` (always empty), `destroyVirtualMachine` |
 //! | CKS | `createKubernetesCluster`, `listKubernetesClusters`, `deleteKubernetesCluster`, `addVirtualMachinesToKubernetesCluster`, `removeVirtualMachinesFromKubernetesCluster` |
 //! | Jobs | `queryAsyncJobResult` |
 //!

@@ -50,15 +50,22 @@ pub(super) fn list_vms(state: &mut State, call: &Call) -> Result<Value> {
     listing.reply(&state.settings, "virtualmachine", rows)
 }
 
+/// The VMs here have no volumes. CAPC asks for them before it destroys a VM.
+pub(super) fn list_volumes(state: &mut State, call: &Call) -> Result<Value> {
+    call.params.entity("virtualmachineid", |id| state.world.vm(id))?;
+    Listing::read(&call.params, Some("name"), |_| false)?.reply(&state.settings, "volume", std::iter::empty())
+}
+
 pub(super) fn destroy_vm(state: &mut State, call: &Call) -> Result<Value> {
     let vm = call.params.required_entity("id", |id| state.world.vm(id))?.clone();
     access::check_owner(&call.user.account, &vm.owner)?;
+    // The server fails as it describes the job. Clients read this text as "already gone".
+    if vm.state == VmState::Expunged {
+        return Err(ApiError::invalid(format!("Unable to find UUID for id {}", vm.id)));
+    }
     let end = end_state(call);
     let job = jobs::submit(state, call, DESTROY_CLASS, move |world, _| {
         let end = end?;
-        if world.vm(&vm.id).is_some_and(|vm| vm.state == VmState::Expunged) {
-            return Err(ApiError::invalid("Unable to find a virtual machine with specified vmId"));
-        }
         world.destroy_vm(&vm.id, end);
         Ok(json!({"virtualmachine": vm_row(&Vm { state: end, ..vm })}))
     });

@@ -108,6 +108,7 @@ fn core_handler(command: &str) -> Option<Handler> {
         "listZones" => compute::list_zones,
         "listNetworks" => compute::list_networks,
         "listVirtualMachines" | "listVirtualMachinesMetrics" => compute::list_vms,
+        "listVolumes" => compute::list_volumes,
         "destroyVirtualMachine" => compute::destroy_vm,
         "queryAsyncJobResult" => jobs::query,
         _ => return None,

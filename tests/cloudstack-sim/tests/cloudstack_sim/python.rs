@@ -1,0 +1,41 @@
+//! Drives the simulator with `cs`, a Python client that was written against real servers.
+
+use std::process::Command;
+
+use cloudstack_sim::{Options, Role, Simulator, VmState, seed};
+
+#[test]
+fn the_cs_client_drives_it() {
+    let Some(python) = std::env::var_os("TEST_PYTHON").filter(|path| !path.is_empty()) else {
+        return harness::skip(
+            "the_cs_client_drives_it",
+            "TEST_PYTHON names no Python that has the package cs",
+        );
+    };
+    for (method, tls) in [("get", false), ("post", true)] {
+        let cloud = Simulator::start_with(Options { tls, ..Options::default() }).unwrap();
+        let domain = cloud.add_domain(seed::ROOT_DOMAIN_ID, "sales");
+        let account = cloud.add_account(&domain, "team", Role::User);
+        cloud.rotate_keys(&cloud.add_user(&account, "alice"));
+        let project = cloud.add_project(&domain, "shop", &[&account]);
+        for name in ["one", "two", "three"] {
+            cloud.add_vm(&project, name);
+        }
+
+        let output = Command::new(&python)
+            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cloudstack_sim/drive_with_cs.py"))
+            .args([cloud.url(), method, seed::API_KEY, seed::SECRET_KEY])
+            .env("NO_PROXY", "*")
+            .env("no_proxy", "*")
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{method}: {}", String::from_utf8_lossy(&output.stderr));
+
+        let [entry] = &cloud.entries()[..] else { panic!("expected one entry: {:?}", cloud.entries()) };
+        assert_eq!((entry.name.as_str(), entry.owner_id()), ("kept - a*b+c/d&e=f é", project.as_str()));
+        assert_eq!(entry.members.iter().map(|member| member.control_node).collect::<Vec<_>>(), [true, false]);
+        assert!(cloud.vms().iter().all(|vm| vm.state == VmState::Running));
+        assert!(cloud.requests().iter().all(|request| request.method.eq_ignore_ascii_case(method)));
+        cloud.assert_requests_conform();
+    }
+}
