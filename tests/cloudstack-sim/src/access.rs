@@ -103,9 +103,8 @@ impl<'a> ScopeParams<'a> {
     }
 
     fn shows(&self, caller: &Account, owner: &Account) -> bool {
-        let in_domain = self.domain.as_ref().is_none_or(|domain| {
-            domain.id == owner.domain.id || (self.recursive && domain.contains(&owner.domain))
-        });
+        let in_domain =
+            self.domain.as_ref().is_none_or(|domain| domain.covers(&owner.domain, self.recursive));
         if matches!(self.project, ProjectChoice::Any) {
             return in_domain && (owner.is_project() || self.list_all);
         }

@@ -123,6 +123,11 @@ impl Domain {
     pub fn contains(&self, other: &Domain) -> bool {
         other.path.strip_prefix(&self.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
+
+    /// Whether a list for this domain, with that `isrecursive`, includes `other`.
+    pub fn covers(&self, other: &Domain, recursive: bool) -> bool {
+        self.id == other.id || (recursive && self.contains(other))
+    }
 }
 
 /// An owner of resources. As in CloudStack, a project is an account that has members and no role.

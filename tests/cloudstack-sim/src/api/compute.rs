@@ -61,7 +61,10 @@ pub(super) fn destroy_vm(state: &mut State, call: &Call) -> Result<Value> {
     access::check_owner(&call.user.account, &vm.owner)?;
     // The server fails as it describes the job. Clients read this text as "already gone".
     if vm.state == VmState::Expunged {
-        return Err(ApiError::invalid(format!("Unable to find UUID for id {}", vm.id)));
+        return Err(ApiError::invalid(format!(
+            "Unable to find UUID for id [{}] of type [VirtualMachine]",
+            vm.id
+        )));
     }
     let end = end_state(call);
     let job = jobs::submit(state, call, DESTROY_CLASS, move |world, _| {

@@ -1,5 +1,7 @@
 //! Capabilities, domains, accounts, projects and users.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::Call;
@@ -70,29 +72,39 @@ pub(super) fn list_projects(state: &mut State, call: &Call) -> Result<Value> {
     if let Some(domain) = &domain {
         access::check_domain(caller, domain)?;
     }
-    let member = match (params.text("account")?, &domain) {
-        (Some(name), Some(domain)) => Some(world.account_named(name, domain).ok_or_else(|| {
-            ApiError::invalid(format!("Unable to find account {name} in domain {}", domain.id))
-        })?),
-        (Some(_), None) => {
-            return Err(ApiError::invalid("could not find account because domain is not specified"));
-        }
-        (None, _) => {
-            (caller.is(Role::User) || !(params.flag("listall") || listing.by_id())).then(|| caller.clone())
-        }
-    };
-    if let Some(member) = &member {
-        access::check_owner(caller, member)?;
-    }
+    let member = project_member(world, call, domain.as_deref())?;
     let rows = world
         .accounts
         .iter()
         .filter(|project| project.is_project() && access::reaches(caller, project))
         .filter(|project| member.as_ref().is_none_or(|member| project.members.contains(&member.id)))
-        .filter(|project| domain.as_ref().is_none_or(|domain| domain.id == project.domain.id))
+        .filter(|project| {
+            domain.as_ref().is_none_or(|domain| domain.covers(&project.domain, params.flag("isrecursive")))
+        })
         .filter(|project| listing.matches(&project.id, &project.name))
         .map(|project| project_row(project));
     listing.reply(&state.settings, "project", rows)
+}
+
+/// The account whose projects a list is limited to, if any.
+fn project_member(world: &World, call: &Call, domain: Option<&Domain>) -> Result<Option<Arc<Account>>> {
+    let caller = &call.user.account;
+    match (call.params.text("account")?, domain) {
+        (Some(name), _) if caller.is(Role::User) && name != caller.name => {
+            Err(ApiError::denied(format!("Can't list account {name} projects; unauthorized")))
+        }
+        _ if caller.is(Role::User) => Ok(Some(caller.clone())),
+        (Some(name), Some(domain)) => {
+            let missing =
+                || ApiError::invalid(format!("Unable to find account {name} in domain {}", domain.id));
+            world.account_named(name, domain).ok_or_else(missing).map(Some)
+        }
+        (Some(name), None) => {
+            Err(ApiError::invalid(format!("could not find account {name} because domain is not specified")))
+        }
+        (None, None) if !call.params.flag("listall") => Ok(Some(caller.clone())),
+        (None, _) => Ok(None),
+    }
 }
 
 pub(super) fn list_users(state: &mut State, call: &Call) -> Result<Value> {

@@ -131,3 +131,28 @@ async fn an_account_wins_over_a_project_as_the_owner() {
     }
     team.client.fails(CREATE, &external("a", &[account]), 431, "must be specified with domainId").await;
 }
+
+#[tokio::test]
+async fn projects_are_listed_by_membership_and_domain() {
+    let (cloud, admin) = start();
+    let sales = cloud.add_domain(seed::ROOT_DOMAIN_ID, "sales");
+    let Tenant { account, client: team, .. } = tenant(&cloud, &sales, "team", Role::User);
+    cloud.add_project(&sales, "shop", &[&account]);
+    cloud.add_project(&sales, "other", &[]);
+    let in_root = ("domainid", seed::ROOT_DOMAIN_ID);
+
+    let cases: [(&Client, Pairs<'_>, &[&str]); 7] = [
+        (&admin, &[], &[]),
+        (&admin, &[ALL], &["shop", "other"]),
+        (&admin, &[("domainid", &sales)], &["shop", "other"]),
+        (&admin, &[ALL, in_root], &[]),
+        (&admin, &[in_root, ("isrecursive", "true")], &["shop", "other"]),
+        (&team, &[ALL], &["shop"]),
+        (&team, &[("account", "team")], &["shop"]),
+    ];
+    for (case, (client, params, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(client.names("listProjects", params).await, expected, "case {case}: {params:?}");
+    }
+    admin.fails("listProjects", &[("account", "team")], 431, "domain is not specified").await;
+    team.fails("listProjects", &[("account", "admin")], 531, "unauthorized").await;
+}
