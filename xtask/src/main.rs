@@ -1,1 +1,39 @@
-fn main() {}
+//! Automation for this workspace, run as `cargo xtask`. Each command has a module.
+
+mod demo;
+mod gen_crds;
+mod operators;
+mod setup;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Automation for this workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the operators and their examples on a real cluster, until Ctrl-C.
+    Demo(demo::Args),
+    /// Run every test that this machine allows, and name the others.
+    Test(test::Args),
+    /// Write deploy/crds from what the operators print.
+    GenCrds(gen_crds::Args),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Demo(args) => demo::run(args).await,
+        Task::Test(args) => test::run(args).await,
+        Task::GenCrds(args) => gen_crds::run(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

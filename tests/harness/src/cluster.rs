@@ -88,6 +88,11 @@ impl Cluster {
         Self::share(&SHARED, Servers::sealed()).await.map(Some)
     }
 
+    /// A cluster that the caller names, with the same CRDs as the shared ones. None that it has is replaced.
+    pub async fn named(kubeconfig: &Path) -> Result<Self> {
+        Self::connect(Arc::new(Servers::named(kubeconfig).await?)).await
+    }
+
     /// The node, if the harness started one in this cluster.
     pub fn node(&self) -> Option<&Node> {
         match &self.servers.origin {
@@ -98,7 +103,12 @@ impl Cluster {
 
     /// Creates a namespace of a unique name, and waits for its default ServiceAccount.
     pub async fn namespace(&self) -> Result<Namespace> {
-        Namespace::create(self.clone()).await
+        self.namespace_named(&format!("test-{:08x}", fastrand::u32(..))).await
+    }
+
+    /// Like [`namespace`](Self::namespace), under a name that must not be taken.
+    pub async fn namespace_named(&self, name: &str) -> Result<Namespace> {
+        Namespace::create(self.clone(), name.to_owned()).await
     }
 
     /// Applies the CRDs in a YAML text, and waits until their kinds are served.

@@ -49,5 +49,5 @@ pub use node::Node;
 pub use operator::{Operator, RunningOperator, print_crds};
 pub use programs::{Program, cached, run};
 pub use skip::skip;
-pub use status::{check_kstatus, condition};
+pub use status::{check_kstatus, condition, current_condition};
 pub use wait::{Outcome, eventually};

@@ -32,7 +32,7 @@ pub fn check_kstatus(object: &Value) -> Result<()> {
 }
 
 /// The condition of a type, unless it speaks of an earlier spec. Some built-in kinds never say which.
-pub(crate) fn current_condition<'a>(object: &'a Value, condition_type: &str) -> Option<&'a Value> {
+pub fn current_condition<'a>(object: &'a Value, condition_type: &str) -> Option<&'a Value> {
     let found = condition(object, condition_type)?;
     match found.get("observedGeneration").or(object["status"].get("observedGeneration")) {
         Some(observed) if *observed != object["metadata"]["generation"] => None,

@@ -42,6 +42,8 @@ pub fn build(args: &[&str]) -> Result<BTreeMap<String, PathBuf>> {
     ensure!(output.status.success(), "`cargo build --workspace {}` failed", args.join(" "));
     let executable = |line: &str| {
         let message: Value = serde_json::from_str(line).ok()?;
+        // A binary's unit tests go by the same name.
+        (message["profile"]["test"] == false).then_some(())?;
         Some((message["target"]["name"].as_str()?.to_owned(), message["executable"].as_str()?.into()))
     };
     Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(executable).collect())

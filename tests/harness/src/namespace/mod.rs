@@ -32,8 +32,7 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    pub(crate) async fn create(cluster: Cluster) -> Result<Self> {
-        let name = format!("test-{:08x}", fastrand::u32(..));
+    pub(crate) async fn create(cluster: Cluster, name: String) -> Result<Self> {
         let metadata = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "harness"}});
         cluster.api.post("/api/v1/namespaces", &json!({"metadata": metadata})).await?;
         let this = Self { cluster, name, timeout: TIMEOUT, logs: Arc::default() };

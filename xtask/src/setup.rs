@@ -1,0 +1,39 @@
+//! What the tests and the demo both prepare.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use harness::{Node, Program};
+
+#[derive(clap::Args)]
+pub struct ClusterChoice {
+    /// Use this cluster, such as one made by kind, instead of starting one. CRDs are installed into it.
+    #[arg(long, value_name = "FILE", env = harness::env::KUBECONFIG, value_parser = existing_file)]
+    pub kubeconfig: Option<PathBuf>,
+}
+
+/// Announces the next thing to be done.
+pub fn step(text: &str) {
+    println!("==> {text}");
+}
+
+/// Installs the programs of a cluster, and says why it will have no node if that is so.
+pub async fn install_cluster() -> Result<Option<String>> {
+    step("Finding or installing the cluster's programs");
+    let obstacle = Node::obstacle().await;
+    let node_programs = if obstacle.is_none() { Program::NODE.as_slice() } else { &[] };
+    for program in Program::CONTROL_PLANE.iter().chain(node_programs) {
+        program.path().await?;
+    }
+    if let Some(obstacle) = &obstacle {
+        println!("No pod can run here: {obstacle}");
+    }
+    Ok(obstacle)
+}
+
+/// The path is made absolute because tests and operators run in other folders.
+fn existing_file(text: &str) -> Result<PathBuf> {
+    let path = std::path::absolute(text)?;
+    ensure!(path.is_file(), "there is no such file");
+    Ok(path)
+}

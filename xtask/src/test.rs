@@ -1,0 +1,100 @@
+//! `cargo xtask test`
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    num::NonZero,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use harness::{env, workspace};
+
+use crate::{
+    operators,
+    setup::{ClusterChoice, install_cluster, step},
+};
+
+/// The independent clients that the simulators' tests drive them with.
+const PYTHON_PACKAGES: [&str; 3] = ["cs==5.2.0", "proxmoxer==2.3.0", "requests==2.34.2"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    cluster: ClusterChoice,
+    /// Passed on to `cargo test`: a part of a test's name, or `--test NAME` for one suite.
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    cargo_args: Vec<OsString>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    install_cluster().await?;
+    let skip_log = tempfile::NamedTempFile::new()?;
+    let mut cargo = workspace::cargo();
+    cargo.args(["test", "--workspace", "--no-fail-fast"]).args(&args.cargo_args);
+    cargo.env(env::SKIP_LOG, skip_log.path());
+    cargo.envs(args.cluster.kubeconfig.map(|kubeconfig| (env::KUBECONFIG, kubeconfig)));
+    if is_unset("RUST_TEST_THREADS") {
+        cargo.env("RUST_TEST_THREADS", threads().to_string());
+    }
+    if is_unset("TEST_PYTHON") {
+        step("Finding or installing the Python clients");
+        match install_python() {
+            Ok(python) => _ = cargo.env("TEST_PYTHON", python),
+            Err(error) => println!("They need python3 with its venv module: {error:#}"),
+        }
+    }
+    if is_unset(env::BIN_DIR) {
+        step("Building");
+        cargo.env(env::BIN_DIR, build()?);
+    }
+
+    step("Testing");
+    let status = cargo.status().context("cannot run cargo")?;
+    let skips = std::fs::read_to_string(skip_log.path())?;
+    println!("\n{}", summary(&skips));
+    ensure!(status.success(), "some tests failed");
+    println!("Every test that ran has passed.");
+    Ok(())
+}
+
+fn is_unset(variable: &str) -> bool {
+    std::env::var_os(variable).is_none_or(|value| value.is_empty())
+}
+
+/// Most tests wait on other processes, so more of them run at once than there are processors.
+fn threads() -> usize {
+    (2 * std::thread::available_parallelism().map_or(1, NonZero::get)).clamp(4, 16)
+}
+
+/// Builds everything in one go, and returns the folder of the operators' binaries.
+fn build() -> Result<PathBuf> {
+    let executables = workspace::build(&["--all-targets"])?;
+    let dir = executables.get(operators::PROXMOX).and_then(|binary| binary.parent());
+    dir.map(Path::to_owned).context("cargo built no operator")
+}
+
+fn install_python() -> Result<PathBuf> {
+    // An environment stops working when the Python that made it is replaced.
+    let version = harness::run(Command::new("python3").arg("--version"))?;
+    let name =
+        format!("{}-{}", version.trim(), PYTHON_PACKAGES.join("-")).replace(' ', "-").replace("==", "-");
+    let dir = harness::cached(&name.to_lowercase(), |dir| {
+        harness::run(Command::new("python3").args(["-m", "venv"]).arg(dir))?;
+        harness::run(
+            Command::new(dir.join("bin/python")).args(["-m", "pip", "install"]).args(PYTHON_PACKAGES),
+        )
+        .map(drop)
+    })?;
+    Ok(dir.join("bin/python"))
+}
+
+fn summary(skip_log: &str) -> String {
+    let skips: BTreeSet<_> = skip_log.lines().collect();
+    if skips.is_empty() {
+        return "No test was skipped.".to_owned();
+    }
+    let lines: Vec<_> = skips.into_iter().collect();
+    format!("These tests could not run here:\n  {}", lines.join("\n  "))
+}
