@@ -24,6 +24,7 @@ pub fn crd<K: CustomResourceExt>() -> Result<CustomResourceDefinition> {
         add_status(&mut root["properties"]["status"]);
         visit(root, &mut |schema| {
             schema.remove("nullable");
+            schema.retain(|keyword, value| keyword != "required" || *value != json!([]));
             if let Some(Value::Array(values)) = schema.get_mut("enum") {
                 values.retain(|value| !value.is_null());
             }
@@ -37,7 +38,16 @@ pub fn crd<K: CustomResourceExt>() -> Result<CustomResourceDefinition> {
 /// With them, a CRD that embeds a PodSpec is too large for `kubectl apply`.
 pub fn embedded_schema<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
     let mut schema = T::json_schema(generator).to_value();
-    visit(&mut schema, &mut |schema| drop(schema.remove("description")));
+    visit(&mut schema, &mut |schema| {
+        schema.remove("description");
+        // k8s-openapi requires the name of a local reference, which Kubernetes itself lets users leave out.
+        let name = schema.get("properties").and_then(|fields| fields["name"]["description"].as_str());
+        if name.is_some_and(|description| description.contains("allowed to be empty"))
+            && let Some(Value::Array(required)) = schema.get_mut("required")
+        {
+            required.retain(|field| field != "name");
+        }
+    });
     Schema::try_from(schema).unwrap_or_default()
 }
 

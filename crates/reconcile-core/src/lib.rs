@@ -38,6 +38,7 @@ mod metrics;
 mod mode;
 mod outcome;
 mod pass;
+mod pods;
 mod process;
 mod reconciler;
 
@@ -49,6 +50,7 @@ pub use crate::digest::digest;
 pub use crate::mode::Mode;
 pub use crate::outcome::Outcome;
 pub use crate::pass::Pass;
+pub use crate::pods::pod_trouble;
 pub use crate::process::Operator;
 pub use crate::reconciler::{Object, Reconciler};
 

@@ -1,0 +1,69 @@
+//! The Entanglement kind.
+
+use k8s_openapi::api::core::v1::{EnvVar, ServiceSpec};
+use kube::{CustomResource, KubeSchema};
+use reconcile_core::embedded_schema;
+use serde::{Deserialize, Serialize};
+
+/// One end of a TCP tunnel over an edgevpn peer network. It either publishes an address to the network or, when
+/// inbound, offers a published one as a Service.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "entangle.kairos.io",
+    version = "v1alpha1",
+    kind = "Entanglement",
+    namespaced,
+    printcolumn(name = "Service", type_ = "string", json_path = ".spec.serviceUUID"),
+    printcolumn(name = "Inbound", type_ = "boolean", json_path = ".spec.inbound"),
+    printcolumn(name = "Port", type_ = "string", json_path = ".spec.port"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = Rule::new("!(has(self.inbound) && self.inbound) || has(self.serviceSpec)")
+    .message("serviceSpec is required when inbound is true; give it the ports that clients use"))]
+#[x_kube(validation = Rule::new("!(has(self.inbound) && self.inbound && has(self.serviceRef) && self.serviceRef != '')")
+    .message("serviceRef names a Service to publish, which an inbound Entanglement does not do; remove it"))]
+#[serde(rename_all = "camelCase")]
+pub struct EntanglementSpec {
+    /// The service's name on the peer network. Both ends must use the same one.
+    #[serde(default, rename = "serviceUUID", skip_serializing_if = "String::is_empty")]
+    #[x_kube(validation = Rule::new("!self.startsWith('-')").message("must not start with a dash"))]
+    pub service_uuid: String,
+    /// The Secret, in this namespace, whose key `network_token` holds the network's token.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub secret_ref: String,
+    /// False publishes `host:port` to the network. True listens on `host:port` for a service published elsewhere.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inbound: bool,
+    /// The address to publish, or to listen on. Leave it empty when inbound, to listen on every address.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub host: String,
+    /// The TCP port to publish, or to listen on, as a string.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[x_kube(validation = Rule::new("self.matches('^[0-9]{1,5}$') && int(self) >= 1 && int(self) <= 65535")
+        .message("must be a number from 1 to 65535, in quotes"))]
+    pub port: String,
+    /// A Service in this namespace to publish, in place of `host`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub service_ref: String,
+    /// Runs edgevpn in the node's network.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub host_network: bool,
+    /// Environment variables for edgevpn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "embedded_schema::<Vec<EnvVar>>")]
+    pub env: Vec<EnvVar>,
+    /// The Service of an inbound Entanglement. Its ports must lead to `port`; the operator sets its selector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "embedded_schema::<ServiceSpec>")]
+    pub service_spec: Option<ServiceSpec>,
+}

@@ -1,0 +1,102 @@
+//! Reconciles an Entanglement: validate, read what it refers to, apply the children, report on the pod.
+
+mod children;
+mod readiness;
+mod token;
+mod tunnel;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Pod, Secret, Service};
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
+use serde_json::json;
+
+use self::token::Marks;
+use self::tunnel::{Direction, Tunnel};
+use crate::api::Entanglement;
+use crate::settings::Settings;
+
+pub fn controller(settings: Settings) -> Controller {
+    Controller::new(Entanglements { settings })
+}
+
+struct Entanglements {
+    settings: Settings,
+}
+
+#[async_trait]
+impl Reconciler for Entanglements {
+    type Object = Entanglement;
+
+    async fn reconcile(&self, pass: &mut Pass<Entanglement>) -> Result<Outcome> {
+        let tunnel = Tunnel::validate(pass.object())?;
+        for unused in tunnel::unused_fields(&pass.object().spec) {
+            pass.warn("FieldIgnored", unused);
+        }
+        if !matches!(tunnel.direction, Direction::Consume(_)) {
+            pass.prune::<Service>(&tunnel.name).await?;
+        }
+
+        // A missing reference ends the pass here, so that a typo cannot take a working tunnel down.
+        let secret = pass.get::<Secret>(&tunnel.secret).await?;
+        let token = token::fingerprint(pass.object(), secret.as_ref())?;
+        if let Direction::PublishService(name) = &tunnel.direction
+            && pass.get::<Service>(name).await?.is_none()
+        {
+            let message = format!("Service {name} does not exist; create it or correct spec.serviceRef");
+            return Ok(Outcome::waiting("ServiceNotFound", message));
+        }
+
+        let live = pass.get::<Deployment>(&tunnel.name).await?.filter(|live| pass.controls(live));
+        if let Some(live) = &live {
+            end_rolling_updates(pass, live).await?;
+        }
+        let marks = Marks::next(token, live.as_ref());
+        let deployment = pass.apply(children::deployment(&tunnel, &self.settings, marks)).await?;
+        if let Direction::Consume(spec) = &tunnel.direction {
+            pass.apply(children::service(&tunnel, spec)).await?;
+            match readiness::service_problem(&tunnel, spec) {
+                None => pass.set_condition(
+                    "ServiceReachable",
+                    true,
+                    "Listening",
+                    "The Service leads to the listener",
+                ),
+                Some((reason, message)) => {
+                    pass.set_condition("ServiceReachable", false, reason, &message);
+                    pass.warn(reason, message);
+                }
+            }
+        }
+
+        if readiness::is_running(&deployment) {
+            return Ok(Outcome::ready(
+                "PodRunning",
+                "edgevpn is running; whether it has found its peer is not known",
+            ));
+        }
+        let pods = pass.list::<Pod>(children::POD_LABEL, &tunnel.name).await?;
+        Ok(readiness::why_not_running(&deployment, &pods))
+    }
+}
+
+/// The server refuses `Recreate` beside rolling-update settings, and an apply cannot remove ones that it does not own.
+async fn end_rolling_updates(pass: &mut Pass<Entanglement>, live: &Deployment) -> Result<()> {
+    if live.spec.as_ref().and_then(|spec| spec.strategy.as_ref()?.rolling_update.as_ref()).is_none() {
+        return Ok(());
+    }
+    let (name, api) = (
+        live.name_any(),
+        Api::<Deployment>::namespaced(pass.client(), &live.namespace().unwrap_or_default()),
+    );
+    let patch = Patch::Merge(json!({
+        "metadata": {"uid": live.uid()},
+        "spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}},
+    }));
+    let effect =
+        async { api.patch(&name, &PatchParams::default(), &patch).await.context("Setting the strategy") };
+    pass.act(format!("set the strategy of Deployment {name} to Recreate"), effect).await?;
+    Ok(())
+}
