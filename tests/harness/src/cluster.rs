@@ -37,7 +37,7 @@ struct Servers {
 enum Origin {
     Named,
     Nodeless { _control_plane: ControlPlane, _port: Port },
-    Sealed { _control_plane: ControlPlane, node: Node },
+    Sealed { _control_plane: ControlPlane, node: Box<Node> },
 }
 
 /// A failure is kept too, so that every test reports it at once.
@@ -162,7 +162,11 @@ impl Servers {
         let sandbox = Sandbox::new()?;
         let (node, control_plane) = Node::start(&sandbox).await?;
         let kubeconfig = control_plane.kubeconfig.clone();
-        Ok(Self { kubeconfig, origin: Origin::Sealed { _control_plane: control_plane, node }, sandbox })
+        Ok(Self {
+            kubeconfig,
+            origin: Origin::Sealed { _control_plane: control_plane, node: node.into() },
+            sandbox,
+        })
     }
 
     async fn named(kubeconfig: &Path) -> Result<Self> {

@@ -63,12 +63,12 @@ pub(crate) fn example(name: &str) -> Result<PathBuf> {
     ready.filter(|path| path.is_file()).map_or_else(|| build_once("--example", name), Ok)
 }
 
-fn build_once(flag: &'static str, name: &str) -> Result<PathBuf> {
-    static BUILT: Mutex<BTreeMap<(&str, String), Result<PathBuf, String>>> = Mutex::new(BTreeMap::new());
+fn build_once(flag: &str, name: &str) -> Result<PathBuf> {
+    static BUILT: Mutex<BTreeMap<String, Result<PathBuf, String>>> = Mutex::new(BTreeMap::new());
     let build = || build(&["--quiet", flag, name])?.remove(name).context("cargo built no such executable");
     let mut built = lock(&BUILT);
     let result =
-        built.entry((flag, name.to_owned())).or_insert_with(|| build().map_err(|it| format!("{it:#}")));
+        built.entry(format!("{flag} {name}")).or_insert_with(|| build().map_err(|it| format!("{it:#}")));
     result.clone().map_err(anyhow::Error::msg)
 }
 

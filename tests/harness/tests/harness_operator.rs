@@ -48,3 +48,13 @@ async fn an_operator_that_ends_at_once_shows_its_complaint() -> Result<()> {
     assert!(error.contains("has ended") && error.contains("--no-such-flag"), "{error}");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_operator_runs_on_a_named_cluster() -> Result<()> {
+    let ns = Cluster::named(Cluster::shared().await?.kubeconfig()).await?.namespace().await?;
+    let operator = Operator::example("greeting").start(&ns).await?;
+    ns.apply(GREETING).await?;
+    ns.wait_exists("ConfigMap", "world").await?;
+    assert!(operator.writes().unwrap_err().to_string().contains("no audit log"));
+    Ok(())
+}

@@ -87,7 +87,7 @@ pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Path
 
 fn fill_once(cache: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let dir = cache.join(name);
-    // A conda or Python environment cannot be renamed into place, so a mark tells a whole one from a torso.
+    // A conda or Python environment cannot be renamed into place, so a mark says that it is complete.
     let mark = dir.join(".complete");
     if mark.exists() {
         return Ok(dir);
