@@ -1,0 +1,197 @@
+//! A stateful simulator of the Proxmox VE (PVE) HTTP API, as strict and as odd as the real one.
+//!
+//! It serves logins, nodes, containers, storage content and tasks. Virtual machines only take
+//! VMIDs and appear in lists. What PVE accepts but this crate does not model is answered with 501.
+//!
+//! ```
+//! use proxmox_sim::{Options, Simulator, TaskKind};
+//!
+//! let pve = Simulator::start(Options::default())?;
+//! let vmid = pve.add_container("pve2", "made-by-hand");
+//! pve.start_guest(vmid);
+//! pve.fail_next_task(TaskKind::Clone, "no space left on device");
+//!
+//! // The client under test is given `pve.url()`, `pve.ca_pem()`, `TOKEN_ID` and `TOKEN_SECRET`.
+//!
+//! assert!(pve.guest(vmid).is_some_and(|guest| guest.running()));
+//! assert!(pve.writes().is_empty());
+//! # anyhow::Ok(())
+//! ```
+//!
+//! # The cluster at start
+//!
+//! | What | Value |
+//! | --- | --- |
+//! | Nodes | `pve1` and `pve2`, with the bridges `vmbr0` and `vmbr1` |
+//! | Storages | `local` (templates) and `local-lvm` (disks), separate on each node |
+//! | Guests | [`TEMPLATE_NAME`], VMID [`TEMPLATE_VMID`], on `pve1`: 1 core, 512 MiB, a 4 GiB disk, DHCP |
+//! | Logins | [`USER`] with [`PASSWORD`]; [`TOKEN_ID`] with [`TOKEN_SECRET`] and [`OPERATOR_PRIVILEGES`] |
+//! | Registries | Every OCI reference can be pulled, until [`Simulator::set_pullable`] says otherwise |
+//!
+//! The server has a thread of its own, so both plain and async tests can use it. Methods that act
+//! as an administrator take effect at once, and panic if what they name does not exist.
+
+#![warn(missing_docs)]
+
+mod access;
+mod admin;
+mod api;
+mod control;
+mod error;
+mod guest;
+mod log;
+mod params;
+mod property;
+mod schema;
+mod server;
+mod storage;
+mod task;
+mod tls;
+mod wire;
+mod world;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::MutexGuard;
+use std::time::Duration;
+
+pub use access::OPERATOR_PRIVILEGES;
+pub use control::Outage;
+pub use guest::{Config, Guest, GuestKind};
+pub use log::Request;
+pub use storage::{StorageKind, Volume};
+pub use task::{Task, TaskKind};
+
+/// The user who may do everything.
+pub const USER: &str = "root@pam";
+/// The password of [`USER`].
+pub const PASSWORD: &str = "demo-password";
+/// An API token with [`OPERATOR_PRIVILEGES`] on `/`.
+pub const TOKEN_ID: &str = "demo@pve!operator";
+/// The secret of [`TOKEN_ID`].
+pub const TOKEN_SECRET: &str = "00000000-0000-4000-8000-000000000000";
+/// The hostname of the template container on `pve1`.
+pub const TEMPLATE_NAME: &str = "debian-template";
+/// The VMID of [`TEMPLATE_NAME`].
+pub const TEMPLATE_VMID: u32 = 9000;
+
+/// The release whose behaviour is simulated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Version {
+    /// Like 8.4, but an error's text is only in the reason phrase, and more numbers come as strings.
+    #[value(name = "8.2")]
+    V8_2,
+    /// No OCI images, and a new container is privileged by default.
+    #[value(name = "8.4")]
+    V8_4,
+    /// OCI images. A new container is unprivileged by default; a privileged one needs `Sys.Modify`.
+    #[value(name = "9.1")]
+    V9_1,
+}
+
+/// How a simulator behaves.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The release. Default: 9.1.
+    pub version: Version,
+    /// Whether to serve HTTPS, as by default, or plain HTTP.
+    pub tls: bool,
+    /// How long a task runs. Default: 200 ms.
+    pub task_duration: Duration,
+    /// How long a 401 is held back. Default: not at all; PVE takes 3 s.
+    pub unauthorized_delay: Duration,
+    /// How often `/cluster/resources` learns the guests' names and states. Default: 10 s, as in PVE.
+    pub statistics_interval: Duration,
+    /// How long a ticket and its CSRF token last. Default: 2 h, as in PVE.
+    pub ticket_lifetime: Duration,
+    /// How long a write waits for a task that has locked the config file. Default: 10 s, as in PVE.
+    pub lock_timeout: Duration,
+    /// How long a started container takes to get an address by DHCP. Default: no time.
+    pub dhcp_delay: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            version: Version::V9_1,
+            tls: true,
+            task_duration: Duration::from_millis(200),
+            unauthorized_delay: Duration::ZERO,
+            statistics_interval: Duration::from_secs(10),
+            ticket_lifetime: Duration::from_secs(2 * 60 * 60),
+            lock_timeout: Duration::from_secs(10),
+            dhcp_delay: Duration::ZERO,
+        }
+    }
+}
+
+/// A running cluster. Dropping it stops the server.
+pub struct Simulator {
+    world: world::Shared,
+    server: server::Server,
+    address: SocketAddr,
+    ca_pem: String,
+}
+
+impl Simulator {
+    /// Starts on a free loopback port.
+    pub fn start(options: Options) -> anyhow::Result<Self> {
+        Self::start_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, options)
+    }
+
+    /// Starts on `listener`, which may belong to another network namespace.
+    ///
+    /// The certificate is valid for `localhost`, `127.0.0.1`, `::1` and the listener's address.
+    pub fn start_on(listener: TcpListener, options: Options) -> anyhow::Result<Self> {
+        let address = listener.local_addr()?;
+        let (ca_pem, acceptor) = tls::issue(address.ip())?;
+        let acceptor = options.tls.then_some(acceptor);
+        let world = world::Shared::new(world::World::seeded(options));
+        let server = server::Server::start(listener, acceptor, world.clone())?;
+        Ok(Self { world, server, address, ca_pem })
+    }
+
+    /// The address that the server listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The base of the API, such as `https://127.0.0.1:8006/api2/json`.
+    pub fn url(&self) -> String {
+        let scheme = if self.world().options.tls { "https" } else { "http" };
+        format!("{scheme}://{}{}", self.address, wire::BASE_PATH)
+    }
+
+    /// The certificate of the authority that signed the server's. Each simulator has its own.
+    pub fn ca_pem(&self) -> &str {
+        &self.ca_pem
+    }
+
+    /// Every guest, templates included, by rising VMID.
+    pub fn guests(&self) -> Vec<Guest> {
+        self.world().guests.values().cloned().collect()
+    }
+
+    /// The guest with this VMID, on whichever node.
+    pub fn guest(&self, vmid: u32) -> Option<Guest> {
+        self.world().guests.get(&vmid).cloned()
+    }
+
+    /// The guests listed under `name`. PVE does not keep names unique.
+    pub fn guests_named(&self, name: &str) -> Vec<Guest> {
+        self.guests().into_iter().filter(|guest| guest.name() == name).collect()
+    }
+
+    /// Every disk and template file.
+    pub fn volumes(&self) -> Vec<Volume> {
+        self.world().storages.volumes.clone()
+    }
+
+    /// Every task, running or finished, oldest first.
+    pub fn tasks(&self) -> Vec<Task> {
+        self.world().tasks.all.clone()
+    }
+
+    fn world(&self) -> MutexGuard<'_, world::World> {
+        self.world.lock()
+    }
+}

@@ -1,0 +1,147 @@
+//! What an administrator does by hand, behind the client's back.
+
+use std::time::Instant;
+
+use crate::api::lxc;
+use crate::error::Result;
+use crate::property::MIB;
+use crate::{Guest, GuestKind, Simulator, StorageKind};
+
+/// # Acting as an administrator
+impl Simulator {
+    /// Adds an online node. It has every storage and bridge.
+    pub fn add_node(&self, node: &str) {
+        self.world().nodes.insert(node.to_owned(), true);
+    }
+
+    /// Calls meant for an offline node get 595, its tasks stand still, and its guests are `unknown`.
+    pub fn set_node_online(&self, node: &str, online: bool) {
+        let mut world = self.world();
+        insist(world.check_node_exists(node));
+        world.nodes.insert(node.to_owned(), online);
+    }
+
+    /// Adds a storage to every node.
+    pub fn add_storage(&self, storage: &str, kind: StorageKind) {
+        self.world().storages.kinds.insert(storage.to_owned(), kind);
+    }
+
+    /// Adds a bridge to every node. A container on an unknown bridge fails to start.
+    pub fn add_bridge(&self, bridge: &str) {
+        self.world().bridges.insert(bridge.to_owned());
+    }
+
+    /// Uploads a template file, such as `local:vztmpl/nginx-alpine.tar`.
+    pub fn add_file(&self, node: &str, volid: &str) {
+        insist(self.world().storages.put(node, volid, 120 * MIB, None, None));
+    }
+
+    /// Adds a stopped container with the seeded template's hardware, and returns its VMID: the lowest free.
+    pub fn add_container(&self, node: &str, hostname: &str) -> u32 {
+        let mut world = self.world();
+        let vmid = world.next_vmid();
+        insist(world.add_container(node, vmid, hostname)).vmid
+    }
+
+    /// Like [`add_container`](Self::add_container), but converted to a template.
+    pub fn add_template(&self, node: &str, hostname: &str) -> u32 {
+        let vmid = self.add_container(node, hostname);
+        self.set_option(vmid, "template", "1");
+        vmid
+    }
+
+    /// Adds a stopped virtual machine, and returns its VMID: the lowest free.
+    pub fn add_vm(&self, node: &str, name: &str) -> u32 {
+        let mut world = self.world();
+        let vmid = world.next_vmid();
+        insist(world.add_guest(GuestKind::Vm, node, vmid)).set("name", name);
+        vmid
+    }
+
+    /// Edits the configuration file, unchecked: `cores`, `description`, `tags`, `protection` and so on.
+    pub fn set_option(&self, vmid: u32, option: &str, value: &str) {
+        self.edit(vmid, |guest| guest.set(option, value));
+    }
+
+    /// Takes an option out of the configuration file.
+    pub fn remove_option(&self, vmid: u32, option: &str) {
+        self.edit(vmid, |guest| drop(guest.config.remove(option)));
+    }
+
+    /// Locks a guest, as a backup does with `backup`.
+    pub fn lock(&self, vmid: u32, lock: &str) {
+        self.set_option(vmid, "lock", lock);
+    }
+
+    /// Clears a guest's lock.
+    pub fn unlock(&self, vmid: u32) {
+        self.remove_option(vmid, "lock");
+    }
+
+    /// Makes a guest a resource of the HA manager, or no longer one.
+    pub fn set_ha_managed(&self, vmid: u32, managed: bool) {
+        self.edit(vmid, |guest| guest.ha_managed = managed);
+    }
+
+    /// Starts a guest.
+    pub fn start_guest(&self, vmid: u32) {
+        match self.edit(vmid, |guest| (guest.kind, guest.node.clone())) {
+            (GuestKind::Container, node) => insist(lxc::power::boot(&mut self.world(), &node, vmid)),
+            (GuestKind::Vm, _) => self.edit(vmid, |guest| guest.started = Some(Instant::now())),
+        }
+    }
+
+    /// Stops a guest.
+    pub fn stop_guest(&self, vmid: u32) {
+        self.edit(vmid, |guest| guest.started = None);
+    }
+
+    /// Destroys a guest and its disks, whatever its state.
+    pub fn destroy_guest(&self, vmid: u32) {
+        self.stop_guest(vmid);
+        self.world().remove_guest(vmid);
+    }
+
+    /// Moves a guest and its disks to another node.
+    pub fn migrate(&self, vmid: u32, node: &str) {
+        insist(self.world().check_node_exists(node));
+        self.edit(vmid, |guest| guest.started = guest.started.map(|_| Instant::now()));
+        self.world().move_guest(vmid, node);
+    }
+
+    /// Adds a user, such as `ci@pve`, without privileges; or changes a password. Tickets stay valid.
+    pub fn set_password(&self, user: &str, password: &str) {
+        self.world().access.passwords.insert(user.to_owned(), password.to_owned());
+    }
+
+    /// Makes a user's logins answer `NeedTFA`, with a ticket that is good for nothing.
+    pub fn require_second_factor(&self, user: &str) {
+        self.world().access.second_factor.insert(user.to_owned());
+    }
+
+    /// Adds a token, such as `ci@pve!build`, without privileges; or changes a token's secret.
+    pub fn set_token(&self, token_id: &str, secret: &str) {
+        self.world().access.token_secrets.insert(token_id.to_owned(), secret.to_owned());
+    }
+
+    /// Sets the privileges of a user or token at and below `path`, such as `/` or `/vms/100`.
+    ///
+    /// As in PVE, they replace those from higher up, so an empty list hides a guest.
+    pub fn grant(&self, who: &str, path: &str, privileges: &[&str]) {
+        self.world().access.grant(who, path, privileges);
+    }
+
+    /// Ends every ticket issued so far.
+    pub fn expire_tickets(&self) {
+        self.world().access.tickets.clear();
+    }
+
+    fn edit<T>(&self, vmid: u32, change: impl FnOnce(&mut Guest) -> T) -> T {
+        change(self.world().guests.get_mut(&vmid).unwrap_or_else(|| panic!("there is no guest {vmid}")))
+    }
+}
+
+/// A test that asks the impossible of the administrator has a bug.
+fn insist<T>(outcome: Result<T>) -> T {
+    outcome.unwrap_or_else(|error| panic!("{}", error.headline()))
+}

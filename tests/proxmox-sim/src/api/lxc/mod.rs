@@ -1,0 +1,10 @@
+//! `/nodes/{node}/lxc`: containers.
+
+pub mod clone;
+pub mod config;
+pub mod create;
+pub mod destroy;
+pub mod interfaces;
+mod options;
+pub mod power;
+pub mod resize;

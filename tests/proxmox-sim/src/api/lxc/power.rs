@@ -1,0 +1,107 @@
+//! Starting and stopping a container.
+//!
+//! The call itself checks only whether the container runs. A lock, a template or a missing
+//! container is found by the task.
+
+use std::time::Instant;
+
+use super::{config, options};
+use crate::TaskKind;
+use crate::api::{Call, Reply, Route, reply, route};
+use crate::error::{Error, Result, fail_if};
+use crate::params::{COUNT, Param, Rule, optional};
+use crate::task::Job;
+use crate::world::World;
+
+const POWER: &[(&str, &str)] = &[("/vms/{vmid}", "VM.PowerMgmt")];
+const SKIP_LOCK: Param = optional("skiplock", Rule::NotSimulated);
+const TIMEOUT: Param = optional("timeout", COUNT);
+
+pub const ROUTES: &[Route] = &[
+    route("POST /nodes/{node}/lxc/{vmid}/status/start", start)
+        .takes(&[&[SKIP_LOCK, optional("debug", Rule::Boolean)]])
+        .needs(POWER),
+    route("POST /nodes/{node}/lxc/{vmid}/status/stop", |world, call| stop(world, call, TaskKind::Stop))
+        .takes(&[&[SKIP_LOCK, optional("overrule-shutdown", Rule::Boolean)]])
+        .needs(POWER),
+    route("POST /nodes/{node}/lxc/{vmid}/status/shutdown", |world, call| {
+        stop(world, call, TaskKind::Shutdown)
+    })
+    .takes(&[&[TIMEOUT, optional("forceStop", Rule::Boolean)]])
+    .needs(POWER),
+    route("POST /nodes/{node}/lxc/{vmid}/status/reboot", reboot).takes(&[&[TIMEOUT]]).needs(POWER),
+];
+
+fn is_running(world: &mut World, call: &Call) -> bool {
+    world.container(call.node(), call.vmid()).is_ok_and(|guest| guest.running())
+}
+
+fn start(world: &mut World, call: &Call) -> Result<Reply> {
+    fail_if!(is_running(world, call), "CT {} already running", call.vmid());
+    submit(world, call, TaskKind::HaStart, start_job(call.node(), call.vmid()))
+}
+
+fn stop(world: &mut World, call: &Call, kind: TaskKind) -> Result<Reply> {
+    fail_if!(!is_running(world, call), "CT {} not running", call.vmid());
+    submit(world, call, TaskKind::HaStop, stop_job(kind, call))
+}
+
+fn reboot(world: &mut World, call: &Call) -> Result<Reply> {
+    let (node, vmid) = (call.node().to_owned(), call.vmid());
+    // PVE does say "VM" here.
+    fail_if!(!is_running(world, call), "VM {vmid} not running");
+    let job = stop_job(TaskKind::Reboot, call).step(move |world| boot(world, &node, vmid));
+    reply(world.spawn(call.node(), &call.user, job))
+}
+
+/// For an HA resource the caller's task only files a request, which the HA manager then carries out.
+fn submit(world: &mut World, call: &Call, request: TaskKind, mut job: Job) -> Result<Reply> {
+    if world.guests.get(&call.vmid()).is_some_and(|guest| guest.ha_managed) {
+        let node = call.node().to_owned();
+        job = Job::new(request, call.vmid()).step(move |world| {
+            world.spawn(&node, crate::USER, job);
+            Ok(())
+        });
+    }
+    reply(world.spawn(call.node(), &call.user, job))
+}
+
+pub fn start_job(node: &str, vmid: u32) -> Job {
+    let node = node.to_owned();
+    Job::new(TaskKind::Start, vmid).step(move |world| {
+        let guest = world.container(&node, vmid)?;
+        fail_if!(guest.is_template(), "you can't start a CT if it's a template");
+        guest.check_unlocked()?;
+        boot(world, &node, vmid)
+    })
+}
+
+fn stop_job(kind: TaskKind, call: &Call) -> Job {
+    let (node, vmid) = (call.node().to_owned(), call.vmid());
+    Job::new(kind, vmid).step(move |world| {
+        let guest = world.container(&node, vmid)?;
+        guest.check_unlocked()?;
+        guest.started = None;
+        Ok(())
+    })
+}
+
+/// Applies pending changes and starts the container, unless it is running.
+pub fn boot(world: &mut World, node: &str, vmid: u32) -> Result {
+    let mut guest = world.container(node, vmid)?.clone();
+    if guest.running() {
+        return Ok(());
+    }
+    for (option, value) in std::mem::take(&mut guest.pending) {
+        config::apply(&mut world.storages, &mut guest, &option, value.as_deref())?;
+    }
+    let problem = guest.devices("net").iter().find_map(|(_, nic)| options::missing_bridge(world, nic));
+    if problem.is_none() {
+        guest.started = Some(Instant::now());
+        guest.boots.push(guest.config.clone());
+    }
+    world.guests.insert(vmid, guest);
+    problem.map_or(Ok(()), |problem| {
+        Err(Error::failed(format!("startup for container '{vmid}' failed\n{problem}")))
+    })
+}

@@ -1,0 +1,166 @@
+//! A guest and its configuration file.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Instant;
+
+use aws_lc_rs::digest;
+
+use crate::error::{Result, fail_if};
+use crate::property::{self, Properties};
+
+/// A guest's options, as PVE reads them back from its configuration file.
+pub type Config = BTreeMap<String, String>;
+
+/// Containers and virtual machines share one range of VMIDs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GuestKind {
+    /// An LXC container.
+    Container,
+    /// A QEMU virtual machine.
+    Vm,
+}
+
+impl GuestKind {
+    pub(crate) fn api_name(self) -> &'static str {
+        match self {
+            Self::Container => "lxc",
+            Self::Vm => "qemu",
+        }
+    }
+
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Container => "CT",
+            Self::Vm => "VM",
+        }
+    }
+}
+
+/// A container or virtual machine, as it was when asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Guest {
+    /// Its id, which is handed out again once the guest is destroyed.
+    pub vmid: u32,
+    /// A number that is never reused, so it tells a guest from its replacement.
+    pub serial: u64,
+    /// Container or virtual machine.
+    pub kind: GuestKind,
+    /// The node that it is on.
+    pub node: String,
+    /// The options in force.
+    pub config: Config,
+    /// Changes that wait for the next start. `None` is a removal.
+    pub pending: BTreeMap<String, Option<String>>,
+    /// The options that it had at each start, oldest first.
+    pub boots: Vec<Config>,
+    /// Whether it is a resource of the HA manager.
+    pub ha_managed: bool,
+    pub(crate) started: Option<Instant>,
+}
+
+impl Guest {
+    /// The name in PVE's lists.
+    pub fn name(&self) -> String {
+        match self.kind {
+            GuestKind::Container => {
+                self.get("hostname").map_or_else(|| format!("CT{}", self.vmid), Into::into)
+            }
+            GuestKind::Vm => self.get("name").map_or_else(|| format!("VM {}", self.vmid), Into::into),
+        }
+    }
+
+    /// One option, such as `cores`, `description` or `lock`.
+    pub fn get(&self, option: &str) -> Option<&str> {
+        self.config.get(option).map(String::as_str)
+    }
+
+    /// One key of a disk or network device, such as `size` of `rootfs`. A disk's volume is `volume`.
+    pub fn property(&self, option: &str, key: &str) -> Option<String> {
+        Properties::parse(self.get(option)?).0.remove(key)
+    }
+
+    /// Whether it is running.
+    pub fn running(&self) -> bool {
+        self.started.is_some()
+    }
+
+    /// Whether it has been converted to a template.
+    pub fn is_template(&self) -> bool {
+        self.get("template") == Some("1")
+    }
+
+    /// The address that DHCP gives to its `net0`.
+    pub fn dhcp_address(&self) -> Ipv4Addr {
+        self.lease(0)
+    }
+
+    pub(crate) fn lease(&self, device: u32) -> Ipv4Addr {
+        Ipv4Addr::new(10, device as u8, (self.vmid / 250) as u8, (self.vmid % 250 + 2) as u8)
+    }
+
+    pub(crate) fn number(&self, option: &str) -> Option<u64> {
+        self.get(option)?.parse().ok()
+    }
+
+    /// The options of one family, such as `net`, with their keys.
+    pub(crate) fn devices(&self, family: &str) -> Vec<(String, Properties)> {
+        let options = self.config.iter().filter(|(key, _)| property::family(key) == family);
+        options.map(|(key, value)| (key.clone(), Properties::parse(value))).collect()
+    }
+
+    pub(crate) fn disks(&self) -> Vec<(String, Properties)> {
+        [self.devices("rootfs"), self.devices("mp")].concat()
+    }
+
+    /// Stores an option the way a trip through the configuration file leaves it.
+    pub(crate) fn set(&mut self, option: &str, value: &str) {
+        let stored = match (option, value.trim()) {
+            ("description", _) => comment_lines(value),
+            // The line `tags: ` is read back as one blank.
+            ("tags", "") => " ".to_owned(),
+            (_, trimmed) => trimmed.to_owned(),
+        };
+        if stored.is_empty() {
+            self.config.remove(option);
+        } else {
+            self.config.insert(option.to_owned(), stored);
+        }
+    }
+
+    pub(crate) fn digest(&self) -> String {
+        let file = format!("{:?}{:?}", self.config, self.pending);
+        hex::encode(digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, file.as_bytes()))
+    }
+
+    pub(crate) fn check_digest(&self, expected: Option<&str>) -> Result {
+        let is_stale = expected.is_some_and(|digest| !digest.is_empty() && digest != self.digest());
+        fail_if!(is_stale, "detected modified configuration - file changed by other user? Try again.");
+        Ok(())
+    }
+
+    pub(crate) fn check_unlocked(&self) -> Result {
+        let lock = self.get("lock").unwrap_or_default();
+        fail_if!(!lock.is_empty(), "{} is locked ({lock})", self.kind.label());
+        Ok(())
+    }
+
+    pub(crate) fn check_unprotected(&self, action: &str) -> Result {
+        fail_if!(self.get("protection") == Some("1"), "{action} - protection mode enabled");
+        Ok(())
+    }
+}
+
+/// A description is kept as comment lines, so it comes back ending in exactly one newline.
+fn comment_lines(description: &str) -> String {
+    let text = description.trim_end_matches('\n');
+    // To Perl, "0" is as false as the empty string.
+    if text.is_empty() || description == "0" { String::new() } else { format!("{text}\n") }
+}
+
+/// A network device as PVE stores it: reordered, with a type, and with a new MAC if it had none.
+pub(crate) fn complete_nic(nic: Properties) -> String {
+    let [a, b, c, _] = fastrand::u32(..).to_be_bytes();
+    let mac = nic.get("hwaddr").map_or_else(|| format!("BC:24:11:{a:02X}:{b:02X}:{c:02X}"), Into::into);
+    nic.with("hwaddr", mac).with("type", "veth").to_string()
+}

@@ -1,0 +1,242 @@
+//! Tasks: work that goes on after a request has been answered.
+//!
+//! Nothing runs in the background. Steps that have fallen due are taken whenever the world is
+//! looked at, which nobody can tell apart from their having run on time.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+use crate::world::{World, unix_time};
+
+/// What a task does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TaskKind {
+    /// `vzcreate`
+    Create,
+    /// `vzclone`
+    Clone,
+    /// `vzstart`
+    Start,
+    /// `vzstop`
+    Stop,
+    /// `vzshutdown`
+    Shutdown,
+    /// `vzreboot`
+    Reboot,
+    /// `vzdestroy`
+    Destroy,
+    /// `resize`
+    Resize,
+    /// `ociregistrypull`
+    OciPull,
+    /// `hastart`, which only files a request: the guest starts one task duration later.
+    HaStart,
+    /// `hastop`, which only files a request: the guest stops one task duration later.
+    HaStop,
+}
+
+impl TaskKind {
+    pub(crate) fn api_name(self) -> &'static str {
+        match self {
+            Self::Create => "vzcreate",
+            Self::Clone => "vzclone",
+            Self::Start => "vzstart",
+            Self::Stop => "vzstop",
+            Self::Shutdown => "vzshutdown",
+            Self::Reboot => "vzreboot",
+            Self::Destroy => "vzdestroy",
+            Self::Resize => "resize",
+            Self::OciPull => "ociregistrypull",
+            Self::HaStart => "hastart",
+            Self::HaStop => "hastop",
+        }
+    }
+
+    fn locks_config_file(self) -> bool {
+        !matches!(self, Self::Clone | Self::OciPull | Self::HaStart | Self::HaStop)
+    }
+}
+
+/// A task, as it was when asked for.
+#[derive(Clone, Debug)]
+pub struct Task {
+    /// The id that the API returned.
+    pub upid: String,
+    /// What it does.
+    pub kind: TaskKind,
+    /// The node that it runs on.
+    pub node: String,
+    /// A VMID (for a clone, the source's) or a file name.
+    pub id: String,
+    /// The user or token that started it.
+    pub user: String,
+    /// `OK`, `WARNINGS: <n>` or an error; `None` while it runs.
+    pub exit_status: Option<String>,
+    pub(crate) pid: u32,
+    pub(crate) pstart: u32,
+    pub(crate) start_time: u64,
+    pub(crate) end_time: Option<u64>,
+    pub(crate) log: Vec<String>,
+}
+
+type Step = Box<dyn FnOnce(&mut World) -> Result + Send>;
+type Cleanup = Box<dyn FnOnce(&mut World) + Send>;
+
+/// The work of a task. Its steps are spread evenly over the task's duration.
+pub struct Job {
+    kind: TaskKind,
+    id: String,
+    steps: VecDeque<Step>,
+    on_failure: Option<(String, Cleanup)>,
+}
+
+impl Job {
+    pub fn new(kind: TaskKind, id: impl ToString) -> Self {
+        Self { kind, id: id.to_string(), steps: VecDeque::new(), on_failure: None }
+    }
+
+    pub fn step(mut self, step: impl FnOnce(&mut World) -> Result + Send + 'static) -> Self {
+        self.steps.push_back(Box::new(step));
+        self
+    }
+
+    /// Sets what precedes the text of an error, and how to clean up after one.
+    pub fn on_failure(self, prefix: &str, cleanup: impl FnOnce(&mut World) + Send + 'static) -> Self {
+        Self { on_failure: Some((prefix.to_owned(), Box::new(cleanup))), ..self }
+    }
+}
+
+pub enum Mishap {
+    Failure(String),
+    Warning(String),
+}
+
+struct Worker {
+    /// Its task's place in [`Tasks::all`].
+    index: usize,
+    job: Job,
+    due: Instant,
+    step_duration: Duration,
+    warning: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    pub all: Vec<Task>,
+    pub held: BTreeSet<TaskKind>,
+    pub mishaps: Vec<(TaskKind, Mishap)>,
+    workers: Vec<Worker>,
+}
+
+impl Tasks {
+    /// Refuses while a task has the guest's configuration file locked, which no API call shows.
+    pub fn check_config_file_free(&self, vmid: u32) -> Result {
+        if !self
+            .workers
+            .iter()
+            .any(|worker| worker.job.kind.locks_config_file() && worker.job.id == vmid.to_string())
+        {
+            return Ok(());
+        }
+        let error =
+            Error::failed(format!("can't lock file '/run/lock/lxc/pve-config-{vmid}.lock' - got timeout"));
+        Err(Error { waits: true, ..error })
+    }
+}
+
+impl World {
+    /// Starts a task and returns its UPID.
+    pub fn spawn(&mut self, node: &str, user: &str, mut job: Job) -> String {
+        let (index, kind, start_time) = (self.tasks.all.len(), job.kind, unix_time());
+        let (pid, pstart) = (4000 + index as u32, 50_000 + 7 * index as u32);
+        let upid = format!(
+            "UPID:{node}:{pid:08X}:{pstart:08X}:{start_time:08X}:{}:{}:{user}:",
+            kind.api_name(),
+            job.id
+        );
+        self.tasks.all.push(Task {
+            upid: upid.clone(),
+            kind,
+            node: node.to_owned(),
+            id: job.id.clone(),
+            user: user.to_owned(),
+            exit_status: None,
+            pid,
+            pstart,
+            start_time,
+            end_time: None,
+            log: Vec::new(),
+        });
+        let mut warning = None;
+        let planned = self.tasks.mishaps.iter().position(|(victim, _)| *victim == kind);
+        match planned.map(|position| self.tasks.mishaps.remove(position).1) {
+            Some(Mishap::Failure(text)) => {
+                job.steps = [Box::new(|_: &mut World| Err(Error::failed(text))) as Step].into()
+            }
+            Some(Mishap::Warning(text)) => warning = Some(text),
+            None => {}
+        }
+        let step_duration = self.options.task_duration / job.steps.len().max(1) as u32;
+        self.tasks.workers.push(Worker {
+            index,
+            job,
+            due: Instant::now() + step_duration,
+            step_duration,
+            warning,
+        });
+        upid
+    }
+
+    pub fn run_due_steps(&mut self) {
+        while let Some(position) = self.next_due_worker() {
+            let step = self.tasks.workers[position].job.steps.pop_front();
+            let outcome = step.map_or(Ok(()), |step| step(self));
+            let worker = &mut self.tasks.workers[position];
+            worker.due += worker.step_duration;
+            if outcome.is_err() || worker.job.steps.is_empty() {
+                let worker = self.tasks.workers.remove(position);
+                self.finish(worker, outcome);
+            }
+        }
+    }
+
+    fn next_due_worker(&self) -> Option<usize> {
+        let workers = &self.tasks.workers;
+        let can_run = |(position, worker): &(usize, &Worker)| {
+            let blocks =
+                |earlier: &Worker| earlier.job.kind.locks_config_file() && earlier.job.id == worker.job.id;
+            worker.due <= Instant::now()
+                && !self.tasks.held.contains(&worker.job.kind)
+                && self.is_online(&self.tasks.all[worker.index].node)
+                && !workers[..*position].iter().any(blocks)
+        };
+        workers
+            .iter()
+            .enumerate()
+            .filter(can_run)
+            .min_by_key(|(_, worker)| worker.due)
+            .map(|(position, _)| position)
+    }
+
+    fn finish(&mut self, worker: Worker, outcome: Result) {
+        let (status, log) = match (outcome, worker.warning) {
+            (Ok(()), None) => ("OK".to_owned(), vec!["TASK OK".to_owned()]),
+            (Ok(()), Some(text)) => {
+                ("WARNINGS: 1".to_owned(), vec![format!("WARN: {text}"), "TASK WARNINGS: 1".to_owned()])
+            }
+            (Err(error), _) => {
+                let mut status = error.headline().to_owned();
+                if let Some((prefix, cleanup)) = worker.job.on_failure {
+                    cleanup(self);
+                    status.insert_str(0, &prefix);
+                }
+                // Further lines stand for what the failing command printed, which only the log has.
+                let output = error.message.lines().skip(1).map(str::to_owned);
+                (status.clone(), output.chain([format!("TASK ERROR: {status}")]).collect())
+            }
+        };
+        let task = &mut self.tasks.all[worker.index];
+        (task.exit_status, task.end_time, task.log) = (Some(status), Some(unix_time()), log);
+    }
+}
