@@ -24,6 +24,8 @@ pub(super) struct Memo {
     uid: u64,
     /// Failed passes in a row.
     pub failures: u32,
+    /// Passes in a row that were given up because the object had changed.
+    pub restarts: u32,
     /// Fingerprints of the last outcome and of the last pass's events.
     pub outcome: Option<u64>,
     pub events: Vec<u64>,

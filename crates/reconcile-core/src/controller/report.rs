@@ -12,7 +12,7 @@ use crate::kubernetes::events::Event;
 use crate::kubernetes::now;
 use crate::kubernetes::writer::Superseded;
 use crate::metrics::METRICS;
-use crate::outcome::{Outcome, State};
+use crate::outcome::{Outcome, State, describe};
 use crate::pass::{Record, append};
 use crate::process::telemetry;
 
@@ -33,19 +33,20 @@ pub(super) async fn conclude(record: &mut Record, answer: Result<Outcome>, memo:
     let Some(outcome) = outcome else {
         METRICS.passes.with_label_values(&[&context.name, "requeue"]).inc();
         // The watch normally brings the newer object sooner. Backing off matters only if it is far behind.
-        memo.failures = memo.failures.saturating_add(1);
-        return backoff(memo.failures, Duration::from_millis(10), LONGEST_RETRY);
+        memo.restarts = memo.restarts.saturating_add(1);
+        return backoff(memo.restarts, Duration::from_millis(10), LONGEST_RETRY);
     };
     tracing::debug!(state = ?outcome.state, reason = outcome.reason, "The pass ended: {outcome}");
     count(&context, &outcome, memo);
     let resync = context.settings.resync.unwrap_or(context.options.resync);
-    if outcome.state == State::Failed {
-        memo.failures = memo.failures.saturating_add(1);
-        return backoff(memo.failures, FIRST_RETRY, LONGEST_RETRY).max(outcome.recheck.unwrap_or_default());
-    }
-    memo.failures = 0;
+    let failed = outcome.state == State::Failed;
+    memo.failures = if failed { memo.failures.saturating_add(1) } else { 0 };
+    memo.restarts = 0;
     if record.writer.is_superseded() {
+        // Our write absorbed someone else's change, so the watch will not bring it as news.
         Duration::ZERO
+    } else if failed {
+        backoff(memo.failures, FIRST_RETRY, LONGEST_RETRY).max(outcome.recheck.unwrap_or_default())
     } else {
         jittered(outcome.recheck.unwrap_or(resync).min(resync))
     }
@@ -63,6 +64,7 @@ async fn store(record: &mut Record, answer: Result<Outcome>) -> Result<Outcome> 
     if let (true, Ok(()), Some(finalizer)) = (cleaned_up, &saved, record.context.options.finalizer) {
         saved = release(record, finalizer).await;
         if saved.is_ok() && !record.dry_run {
+            report_other_finalizers(record).await;
             return Ok(outcome);
         }
     }
@@ -74,12 +76,16 @@ async fn store(record: &mut Record, answer: Result<Outcome>) -> Result<Outcome> 
     if record.dry_run {
         outcome = preview(record, outcome);
     }
+    write_status(record, &outcome).await?;
+    Ok(outcome)
+}
 
+async fn write_status(record: &mut Record, outcome: &Outcome) -> Result<()> {
     let context = record.context.clone();
     if let Some(layout) = context.options.layout.as_ref().filter(|_| outcome.state != State::Ignored) {
         let (generation, stored) = (record.writer.generation(), record.writer.status());
         let conditions =
-            layout.render(&outcome, &record.conditions, &stored["conditions"], generation, &now());
+            layout.render(outcome, &record.conditions, &stored["conditions"], generation, &now());
         append(
             &mut record.status_changes,
             Some(json!({"conditions": conditions, "observedGeneration": generation})),
@@ -88,7 +94,18 @@ async fn store(record: &mut Record, answer: Result<Outcome>) -> Result<Outcome> 
     if let Some(changes) = record.status_changes.take() {
         record.writer.write_status(&changes).await?;
     }
-    Ok(outcome)
+    Ok(())
+}
+
+/// No later pass reports on a released object, so its conditions must not go on describing the time before.
+async fn report_other_finalizers(record: &mut Record) {
+    if record.writer.stored()["metadata"]["finalizers"].get(0).is_none() {
+        return;
+    }
+    let held = Outcome::waiting("CleanedUp", "Clean-up is done; other finalizers still hold this object");
+    if let Err(error) = write_status(record, &held).await {
+        tracing::debug!("Could not report the end of the clean-up: {}", describe(&error));
+    }
 }
 
 async fn release(record: &mut Record, finalizer: &str) -> Result<()> {

@@ -76,6 +76,10 @@ impl<R: Reconciler> Driver for R {
             Ok(Mode::Reconcile) => {}
             Ok(Mode::DryRun) => record.dry_run = true,
             Ok(Mode::Disable) => return (record, Ok(disabled(deleting))),
+            Err(unknown) if deleting => {
+                let message = format!("{unknown}. Until then the finalizer holds this object");
+                return (record, Ok(Outcome::stalled("UnknownMode", message)));
+            }
             Err(unknown) => return (record, Ok(Outcome::stalled("UnknownMode", unknown))),
         }
         let Some(object) = object.filter(|_| deleting || unreadable.is_empty()) else {
