@@ -13,6 +13,7 @@ use crate::{Object, Outcome, digest};
 
 /// Holds a digest of what was last applied, which shows whether we now want something else.
 const APPLIED: &str = "reconcile-core/applied";
+const TAKEOVER_ATTEMPTS: usize = 5;
 
 impl<K: Object> Pass<K> {
     /// Makes a child as `desired` says, and returns it as stored. Its namespace defaults to this object's.
@@ -110,7 +111,9 @@ impl Record {
                 if current || !self.begin(format!("update {}", child.title))? {
                     return Ok(live);
                 }
-                self.take_over(&child, &live).await?;
+                self.take_over(&child, live.clone())
+                    .await
+                    .with_context(|| format!("Taking over {}", child.title))?;
                 // With a UID, the apply fails if the child was deleted or replaced since it was checked.
                 child.desired["metadata"]["uid"] = meta(&live, "uid").into();
                 params = params.force();
@@ -123,16 +126,20 @@ impl Record {
         server.send(request).await.map_err(|error| refusal(&child.title, error))
     }
 
-    async fn take_over(&self, child: &Child<'_>, live: &Value) -> Result<()> {
-        let server = &self.context.server;
-        if let Some(record) =
-            managed_fields::taken_over(live, server.manager, meta(self.writer.stored(), "uid"))
-        {
-            let patch = json!({"metadata": {"managedFields": record, "resourceVersion": meta(live, "resourceVersion")}});
-            server
-                .merge(&child.address, None, &patch)
-                .await
-                .with_context(|| format!("Taking over {}", child.title))?;
+    /// A child's own controller writes its status at any time, so a conflict here is routine.
+    async fn take_over(&self, child: &Child<'_>, mut live: Value) -> Result<()> {
+        let (server, owner) = (&self.context.server, meta(self.writer.stored(), "uid"));
+        let mut attempt = 1;
+        while let Some(record) = managed_fields::taken_over(&live, server.manager, owner) {
+            let patch = json!({"metadata": {"managedFields": record, "resourceVersion": meta(&live, "resourceVersion")}});
+            match server.merge(&child.address, None, &patch).await {
+                Err(kube::Error::Api(status)) if status.code == 409 && attempt < TAKEOVER_ATTEMPTS => {
+                    attempt += 1
+                }
+                result => return Ok(result.map(drop)?),
+            }
+            live = server.get(&child.address).await?.context("it was deleted meanwhile")?;
+            check_control(self.writer.stored(), &live, &child.title)?;
         }
         Ok(())
     }
