@@ -11,7 +11,6 @@ use tracing::Level;
 
 use crate::Mode;
 use crate::controller::Settings;
-use crate::kubernetes::is_plain;
 
 pub(super) enum Invocation {
     Run(Box<Flags>),
@@ -45,7 +44,7 @@ pub(super) struct Flags {
     #[arg(long, default_value = ":8081", value_name = "ADDRESS")]
     pub health_probe_bind_address: String,
     /// How log lines are written.
-    #[arg(long, alias = "zap-encoder", default_value = "text")]
+    #[arg(long, alias = "zap-encoder", default_value = "text", ignore_case = true)]
     pub log_format: LogFormat,
     /// error, warn, info or debug.
     #[arg(long, alias = "zap-log-level", value_name = "LEVEL", value_parser = level)]
@@ -166,7 +165,9 @@ fn go_style(mut flag: Arg) -> Arg {
     match (flag.get_env(), flag.get_long()) {
         (None, Some(long)) => {
             let variable = format!("OPERATOR_{}", long.to_uppercase().replace('-', "_"));
-            flag.env(variable).hide_env(true)
+            // Templates render a value that nobody set as an empty one.
+            let is_empty = std::env::var_os(&variable).is_some_and(|value| value.is_empty());
+            if is_empty { flag } else { flag.env(variable).hide_env(true) }
         }
         _ => flag,
     }
@@ -187,20 +188,23 @@ fn with_two_dashes(command: &Command, argument: OsString) -> OsString {
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
-    let valid = text.is_empty() || (is_plain(text) && text == text.to_lowercase());
+    let valid = text.len() <= 63 && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     valid.then(|| text.to_owned()).ok_or("give the name of one namespace")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let sensible = Duration::from_millis(100)..=Duration::from_secs(365 * 24 * 3600);
     let parsed = humantime::parse_duration(text).ok().filter(|duration| sensible.contains(duration));
-    parsed.ok_or("give a duration between 100ms and a year, with its unit, such as 90s or 1h30m")
+    // `1M` would be a month, and whoever types it means a minute.
+    parsed
+        .filter(|_| !text.contains('M'))
+        .ok_or("give a duration between 100ms and a year, with its unit, such as 90s or 1h30m")
 }
 
 /// Also takes zap's levels, where a positive number is a degree of debugging.
 fn level(text: &str) -> Result<Level, &'static str> {
     match text.to_lowercase().as_str() {
-        "error" | "panic" => Ok(Level::ERROR),
+        "error" | "dpanic" | "panic" | "fatal" => Ok(Level::ERROR),
         "warn" | "warning" => Ok(Level::WARN),
         "info" | "0" => Ok(Level::INFO),
         "debug" | "trace" => Ok(Level::DEBUG),
@@ -249,6 +253,8 @@ mod tests {
         assert_eq!((go.log_level(), go.log_format), (Level::DEBUG, LogFormat::Json));
         assert_eq!((go.settings().resync, go.settings().namespace), (Some(Duration::from_secs(90)), None));
         assert_eq!(flags("--zap-devel").log_level(), Level::DEBUG);
+        let shouted = flags("--zap-log-level=FATAL --zap-encoder=JSON");
+        assert_eq!((shouted.log_level(), shouted.log_format), (Level::ERROR, LogFormat::Json));
         assert!(flags("--metrics-secure").check().is_err());
         assert!(flags("--metrics-secure=false").check().is_ok());
     }
@@ -265,7 +271,10 @@ mod tests {
             "--resync-period=60",
             "--resync-period=0s",
             "--mode=dryrun",
+            "--resync-period=5M",
             "--namespace=a,b",
+            "--namespace=my_team",
+            "--namespace=my.team",
         ] {
             let error = invoke(line).err().expect(line).to_string();
             assert!(error.contains(line.split_once('=').unwrap().0), "{error}");

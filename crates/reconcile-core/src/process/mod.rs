@@ -19,7 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::flags::{Flags, Invocation};
 use self::leader::Election;
 use crate::Controller;
-use crate::controller::Running;
+use crate::controller::{Running, Settings};
 use crate::kubernetes::{Server, client};
 use crate::outcome::describe;
 
@@ -115,7 +115,8 @@ impl Process {
             .map(|controller| controller.start(server.clone(), self.flags.settings()))
             .collect();
         server::start(&self.flags, &running).await?;
-        tracing::info!(version = self.version, mode = ?self.flags.mode, "Started {}", self.name);
+        let Settings { namespace, selector, mode, .. } = self.flags.settings();
+        tracing::info!(version = self.version, ?mode, namespace, selector, "Started {}", self.name);
 
         let Some(mut election) = election else { return work(&running, stop).await };
         tokio::select! {

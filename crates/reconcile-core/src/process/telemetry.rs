@@ -1,6 +1,7 @@
 //! Logs, and one trace per pass.
 
 use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,9 +10,9 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::{Status, TraceContextExt, TracerProvider};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData};
 use tracing::field::{Empty, display};
-use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::filter::Targets;
@@ -44,7 +45,7 @@ pub(super) fn start(name: &'static str, version: &'static str, flags: &Flags) ->
         LogFormat::Text => logs.boxed(),
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    let logs = logs.with_filter(ours(flags.log_level()).with_target("opentelemetry_sdk", LevelFilter::ERROR));
+    let logs = logs.with_filter(ours(flags.log_level()));
 
     let provider = tracer_provider(name, version, flags)?;
     let traces = provider.as_ref().map(|provider| {
@@ -80,6 +81,7 @@ fn tracer_provider(
     }
     let exporter =
         exporter.build().context("Setting up trace export, which needs OTLP over http/protobuf")?;
+    let exporter = Reporting { exporter, failing: AtomicBool::new(false) };
     let mut resource = Resource::builder().with_attribute(KeyValue::new("service.version", version));
     if variable("SERVICE_NAME").is_empty() && !variable("RESOURCE_ATTRIBUTES").contains("service.name=") {
         resource = resource.with_service_name(name);
@@ -87,6 +89,30 @@ fn tracer_provider(
     Ok(Some(
         SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build()).build(),
     ))
+}
+
+/// Logs the first of a run of failed exports, which the SDK would drop without a word.
+#[derive(Debug)]
+struct Reporting {
+    exporter: SpanExporter,
+    failing: AtomicBool,
+}
+
+impl opentelemetry_sdk::trace::SpanExporter for Reporting {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let result = self.exporter.export(batch).await;
+        // The error is left out, since it can quote an endpoint that holds a password.
+        if !self.failing.swap(result.is_err(), Ordering::Relaxed) && result.is_err() {
+            tracing::warn!(
+                "Traces are being dropped; check that the collector is up and takes OTLP over http/protobuf"
+            );
+        }
+        result
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
 }
 
 /// The root of a pass's trace. Its level is the highest, so that every log line names the object.
