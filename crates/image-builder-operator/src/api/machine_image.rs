@@ -1,0 +1,85 @@
+//! The MachineImage kind.
+
+#![allow(clippy::duplicated_attributes, reason = "it takes columns of one type for repeats")]
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{CustomResource, KubeSchema};
+use reconcile_core::embedded_schema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::job_template::JobTemplate;
+
+/// Semantic Versioning 2.0 with an optional `v`.
+const VERSION: &str = "^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)){2}\
+    (-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)([.](0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?\
+    ([+][0-9A-Za-z-]+([.][0-9A-Za-z-]+)*)?$";
+
+/// A machine image for one Kubernetes version. Unless it has an id, a Job builds it and reports one.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "kubernetesupgraded.dimitrikoshkin.com",
+    version = "v1alpha1",
+    kind = "MachineImage",
+    category = "cluster-upgrader",
+    namespaced,
+    status = "MachineImageStatus",
+    printcolumn(name = "ID", type_ = "string", json_path = ".spec.id"),
+    printcolumn(name = "Version", type_ = "string", json_path = ".spec.version"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.ready"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+// A stored object without a version must still be able to receive its id.
+#[x_kube(validation = Rule::new("has(self.version) || (oldSelf.hasValue() && !has(oldSelf.value().version))")
+    .optional_old_self(true)
+    .message("version is required; give the Kubernetes version of the image, such as v1.34.3"))]
+#[x_kube(validation = Rule::new(format!(
+        "!has(self.id) || self.id == '' || !has(oldSelf.id) || self.id != oldSelf.id || !has(self.version) \
+         || !has(oldSelf.version) || self.version == oldSelf.version || !oldSelf.version.matches('{VERSION}')"))
+    .message("version cannot change while id names an image of the old version; create another MachineImage, \
+        or change or remove id too"))]
+#[serde(rename_all = "camelCase")]
+pub struct MachineImageSpec {
+    /// The Kubernetes version in the image, such as `v1.34.3`. It is required.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128))]
+    #[x_kube(validation = Rule::new(format!("self.matches('{VERSION}')"))
+        .message("must be a full version, such as v1.34.3"))]
+    pub version: String,
+    /// The image's id. The operator sets it when the build succeeds. Set it yourself to register an image that was
+    /// built elsewhere: nothing is built while it is set.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    /// The Job that builds the image. An edit affects only Jobs that are created after it.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub job_template: JobTemplate,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineImageStatus {
+    /// Whether `spec.id` names an image of `spec.version`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready: Option<bool>,
+    /// How far the build has come. It is absent while no build can start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// The Job of the latest build. It may have been deleted since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "embedded_schema::<ObjectReference>")]
+    pub job_ref: Option<ObjectReference>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum Phase {
+    Building,
+    Created,
+    Failed,
+}

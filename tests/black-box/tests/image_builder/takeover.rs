@@ -1,0 +1,218 @@
+//! What the Go operator left, and life under its CRD.
+
+use std::fs::read_to_string;
+use std::path::PathBuf;
+
+use harness::{print_crds, workspace};
+
+use super::*;
+
+/// A MachineImage and its Job as the Go operator leaves them: its webhook repeats the variable on each update, and
+/// the Job has a generated name.
+async fn left_by_go(ns: &Namespace, name: &str) -> Result<Value> {
+    let version = json!({"name": "KUBERNETES_VERSION", "value": "v1.34.3"});
+    let builder = with(container("build", "true"), "env", json!([version, version]));
+    let pod = json!({"restartPolicy": "Never", "containers": [builder]});
+    let image =
+        ns.create_as("kubectl", with(image(name, ""), "spec.jobTemplate", json!({"spec": pod}))).await?;
+    let job = go_job(ns, name, &image, &pod).await?;
+    let reference = json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "namespace": ns.name(),
+        "name": job["metadata"]["name"],
+        "uid": job["metadata"]["uid"],
+        "resourceVersion": job["metadata"]["resourceVersion"],
+    });
+    ns.patch_status(KIND, name, json!({"phase": "Building", "jobRef": reference})).await?;
+    Ok(job)
+}
+
+async fn go_job(ns: &Namespace, label: &str, owner: &Value, pod: &Value) -> Result<Value> {
+    let owner = json!({
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "name": name(owner),
+        "uid": owner["metadata"]["uid"],
+        "controller": true,
+        "blockOwnerDeletion": true,
+    });
+    let metadata =
+        json!({"generateName": format!("{label}-"), "labels": {LABEL: label}, "ownerReferences": [owner]});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}});
+    ns.create_as("kubernetes-upgrader", job).await
+}
+
+#[tokio::test]
+async fn builds_are_taken_over_as_they_are() -> Result<()> {
+    let ns = Cluster::shared().await?.namespace().await?;
+    let (running, done) = (left_by_go(&ns, "running").await?, left_by_go(&ns, "done").await?);
+    annotate(&ns, &done, "img-1").await?;
+    end_pod(&ns, &done, 0, "").await?;
+    ns.patch(KIND, "done", json!({"spec": {"id": "img-1"}})).await?;
+    let before = ns.patch_status(KIND, "done", json!({"ready": true, "phase": "Created"})).await?;
+
+    let operator = Operator::new(OPERATOR).start(&ns).await?;
+    assert_eq!(ns.wait_ready(KIND, "done").await?["status"]["jobRef"], before["status"]["jobRef"]);
+    wait_unready(&ns, "running", "WaitingForPods").await?;
+    assert_eq!(effects(&operator)?, [""; 0]);
+
+    annotate(&ns, &running, "img-2").await?;
+    end_pod(&ns, &running, 0, "outranked").await?;
+    wait_built(&ns, "running", "img-2").await?;
+    assert_eq!(effects(&operator)?, ["patch machineimages"]);
+
+    ns.delete("Job", name(&running)).await?;
+    ns.patch(KIND, "running", json!({"spec": {"id": null}})).await?;
+    wait_unready(&ns, "running", "WaitingForPods").await?;
+    let rebuild = wait_job(&ns, "running").await?;
+    assert_eq!(rebuild["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_access_to_pods_an_annotation_works_and_a_message_waits() -> Result<()> {
+    let ns = Cluster::shared().await?.namespace().await?;
+    let (annotated, plain) = (left_by_go(&ns, "annotated").await?, left_by_go(&ns, "plain").await?);
+    let _operator = restless().start(&ns).await?;
+    let accounts = ns.list("ServiceAccount", "").await?;
+    let account = accounts.iter().map(name).find(|name| name.starts_with(OPERATOR)).unwrap();
+    let grant = async |role: &str, resources: &str, verbs: &str| {
+        ns.apply(&format!(
+            "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{name: {role}}}
+rules: [{{apiGroups: ['*'], resources: [{resources}], verbs: [{verbs}]}}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{name: {role}}}
+roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: {role}}}
+subjects: [{{kind: ServiceAccount, name: {account}}}]
+"
+        ))
+        .await
+    };
+    grant("own", "jobs, machineimages, machineimages/status, machineimages/finalizers", "'*'").await?;
+    grant("events", "events", "create").await?;
+    ns.delete("ClusterRoleBinding", account).await?;
+
+    ns.wait_event(KIND, "plain", "DetailsUnavailable").await?;
+    annotate(&ns, &annotated, "img-1").await?;
+    end_pod(&ns, &annotated, 0, "").await?;
+    wait_built(&ns, "annotated", "img-1").await?;
+
+    end_pod(&ns, &plain, 0, "img-2").await?;
+    assert!(message(&wait_unready(&ns, "plain", "ReconcileError").await?).contains("pods is forbidden"));
+    grant("pods", "pods", "list, watch").await?;
+    wait_built(&ns, "plain", "img-2").await.map(drop)
+}
+
+#[tokio::test]
+async fn the_job_of_another_owner_is_ignored() -> Result<()> {
+    let (ns, _operator) = start().await?;
+    let other = ns.apply_object(with(image("other", "true"), "spec.id", json!("img-0"))).await?;
+    let pod = json!({"restartPolicy": "Never", "containers": [container("build", "true")]});
+    let foreign = go_job(&ns, "a", &other, &pod).await?;
+    end_pod(&ns, &foreign, 0, "img-0").await?;
+
+    ns.apply_object(image("a", "true")).await?;
+    let own = wait_job(&ns, "a").await?;
+    assert_ne!(name(&own), name(&foreign));
+    end_pod(&ns, &own, 0, "img-1").await?;
+    wait_built(&ns, "a", "img-1").await.map(drop)
+}
+
+#[tokio::test]
+async fn objects_that_an_older_crd_admitted_are_reported_and_stay_editable() -> Result<()> {
+    let cluster = Cluster::private().await?;
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let ours = print_crds(&workspace::binary(OPERATOR)?, &[])?;
+    let mut lax =
+        workspace::parse_yaml(&ours)?.into_iter().find(|it| it["spec"]["names"]["kind"] == KIND).unwrap();
+    lax["spec"]["versions"][0]["schema"] = schema;
+    cluster.install_crds(&lax.to_string()).await?;
+    let ns = cluster.namespace().await?;
+    let cases = [
+        ("no-version", "spec.version", Value::Null),
+        ("bad-version", "spec.version", json!("latest")),
+        ("always", "spec.jobTemplate.spec.restartPolicy", json!("Always")),
+        ("undecodable", "spec.jobTemplate.spec.priority", json!(1_i64 << 40)),
+    ];
+    for (name, path, value) in &cases {
+        ns.create_as("test", with(image(name, "true"), path, value.clone())).await?;
+    }
+
+    cluster.install_crds(&ours).await?;
+    let probe =
+        json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"generateName": "p-"}, "spec": {}});
+    eventually("our CRD to take effect", async || Ok(ns.create_as("test", probe.clone()).await.is_err()))
+        .await?;
+    let _operator = Operator::new(OPERATOR).start(&ns).await?;
+    for (name, path, _) in &cases {
+        assert!(message(&wait_unready(&ns, name, "InvalidSpec").await?).contains(path), "{name}");
+        ns.patch(KIND, name, json!({"metadata": {"labels": {"a": "b"}}})).await?;
+    }
+
+    ns.patch(KIND, "undecodable", json!({"spec": {"jobTemplate": {"spec": {"priority": null}}}})).await?;
+    wait_unready(&ns, "undecodable", "WaitingForPods").await?;
+    for name in ["no-version", "bad-version"] {
+        ns.patch(KIND, name, json!({"spec": {"id": "img-1"}})).await?;
+        wait_unready(&ns, name, "InvalidSpec").await?;
+        ns.patch(KIND, name, json!({"spec": {"version": "v1.34.3"}})).await?;
+        wait_built(&ns, name, "img-1").await?;
+    }
+    ns.delete(KIND, "always").await?;
+    ns.wait_gone(KIND, "always").await
+}
+
+fn upstream() -> Option<PathBuf> {
+    let data = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty())?;
+    Some(PathBuf::from(data).join("image-builder"))
+}
+
+#[tokio::test]
+async fn the_upstream_samples_apply_unchanged() -> Result<()> {
+    let Some(data) = upstream() else { return Ok(()) };
+    let (ns, _operator) = start().await?;
+    let mut samples =
+        workspace::parse_yaml(&read_to_string(data.join("samples/example-docker-static.yaml"))?)?;
+    samples.retain(|it| it["kind"] == KIND || it["kind"] == "ServiceAccount");
+    for sample in &samples {
+        ns.apply_object(sample.clone()).await?;
+    }
+    samples.retain(|it| it["kind"] == KIND);
+    assert!(!samples.is_empty());
+    for sample in &samples {
+        let job = wait_job(&ns, name(sample)).await?;
+        annotate(&ns, &job, name(sample)).await?;
+        end_pod(&ns, &job, 0, "").await?;
+        wait_built(&ns, name(sample), name(sample)).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_works_and_rests_under_the_upstream_crd() -> Result<()> {
+    let Some(data) = upstream() else { return Ok(()) };
+    let cluster = Cluster::private().await?;
+    cluster.install_crds(&read_to_string(data.join("crds/machineimages.yaml"))?).await?;
+    let ns = cluster.namespace().await?;
+    let operator = restless().without_crds().start(&ns).await?;
+    let template = json!({"spec": {"containers": [container("build", "true")]}});
+    ns.apply_object(with(image("a", ""), "spec.jobTemplate", template)).await?;
+    let job = wait_job(&ns, "a").await?;
+    end_pod(&ns, &job, 0, "img-1").await?;
+    wait_built(&ns, "a", "img-1").await?;
+    operator.wait_at_rest(CONTROLLER).await?;
+
+    // This CRD lets the version change under an id, and with the Job gone only the object remembers.
+    ns.delete("Job", name(&job)).await?;
+    ns.patch(KIND, "a", json!({"spec": {"version": "v1.35.0"}})).await?;
+    ns.wait_event(KIND, "a", "VersionChanged").await?;
+    assert_eq!(ns.get(KIND, "a").await?["status"]["ready"], false);
+    operator.wait_at_rest(CONTROLLER).await?;
+    assert_eq!(effects(&operator)?, ["create jobs", "patch machineimages"]);
+    Ok(())
+}
