@@ -119,7 +119,9 @@ impl Record {
                 params = params.force();
             }
             None if !self.begin(format!("create {}", child.title))? => return Ok(child.desired),
-            None => {}
+            // The server ignores the version when it creates. One that no child has makes the apply fail, instead of
+            // seizing a namesake that has appeared since the check.
+            None => child.desired["metadata"]["resourceVersion"] = "1".into(),
         }
         let request =
             child.address.collection.patch(&child.address.name, &params, &Patch::Apply(&child.desired));
