@@ -58,10 +58,12 @@ impl Server {
 
 impl Port {
     async fn run(self, mut restarts: UnboundedReceiver<Receipt>) {
-        let mut receipt = None;
+        let (mut receipt, mut is_shut) = (None, false);
         loop {
             let refuses = self.world.lock().faults.outage == Some(Outage::Refused);
-            let listener = if refuses && self.stop_listening().is_ok() { None } else { Some(self.listen()) };
+            // Shutting the socket twice would leave every later connection shut as well.
+            is_shut = refuses && (is_shut || self.stop_listening().is_ok());
+            let listener = (!is_shut).then(|| self.listen());
             drop(receipt);
             let mut connections = JoinSet::new();
             receipt = tokio::select! {
@@ -79,13 +81,9 @@ impl Port {
         Ok(OwnedFd::from(self.socket.try_clone()?).into())
     }
 
-    /// The socket is kept, since a new one could not be made in the same network namespace.
+    /// Works only on Linux. The socket is kept, since a new one might be in another network namespace.
     fn stop_listening(&self) -> io::Result<()> {
-        // This fails if the socket is shut already, and on systems that cannot shut a listener.
-        match self.duplicate()?.shutdown(Shutdown::Both) {
-            Err(error) if !cfg!(target_os = "linux") => return Err(error),
-            _ => {}
-        }
+        self.duplicate()?.shutdown(Shutdown::Both)?;
         // Linux has now released a port that it chose itself. One chosen by the caller is still bound.
         TcpSocket::from_std_stream(self.duplicate()?).bind(self.address).ok();
         Ok(())

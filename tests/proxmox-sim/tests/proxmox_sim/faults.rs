@@ -40,6 +40,8 @@ async fn every_outage_ends_at_the_same_address() {
     );
     let version = || client.request("GET /version", &[]);
     for outage in [Outage::Refused, Outage::Dropped, Outage::Silent, Outage::Html(502), Outage::Refused] {
+        // Beginning an outage that is under way must do no harm.
+        client.pve.set_outage(Some(outage));
         client.pve.set_outage(Some(outage));
         match outage {
             Outage::Refused if cfg!(target_os = "linux") => {

@@ -164,6 +164,25 @@ async fn what_keeps_a_container_from_starting_shows_only_in_the_task() {
 }
 
 #[tokio::test]
+async fn not_every_power_action_heeds_every_lock() {
+    let client = Client::with_container();
+    for (lock, action, status) in [
+        ("mounted", "start", "OK"),
+        ("backup", "stop", "CT is locked (backup)"),
+        ("backup", "reboot", "OK"),
+        ("mounted", "shutdown", "CT is locked (mounted)"),
+        ("mounted", "stop", "OK"),
+    ] {
+        client.pve.lock(100, lock);
+        assert_eq!(
+            client.run(&format!("POST /nodes/pve1/lxc/100/status/{action}"), &[]).await,
+            status,
+            "{action}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn only_a_running_container_with_a_lease_has_an_address() {
     for (dhcp_delay, inet) in [(Duration::ZERO, json!("10.0.0.102/16")), (Duration::MAX, Value::Null)] {
         let client = Client::with(Options { dhcp_delay, ..Options::default() });

@@ -6,12 +6,12 @@
 use std::time::Instant;
 
 use super::{config, options};
-use crate::TaskKind;
 use crate::api::{Call, Reply, Route, reply, route};
 use crate::error::{Error, Result, fail_if};
 use crate::params::{COUNT, Param, Rule, optional};
 use crate::task::Job;
 use crate::world::World;
+use crate::{Guest, TaskKind};
 
 const POWER: &[(&str, &str)] = &[("/vms/{vmid}", "VM.PowerMgmt")];
 const SKIP_LOCK: Param = optional("skiplock", Rule::NotSimulated);
@@ -71,7 +71,7 @@ pub fn start_job(node: &str, vmid: u32) -> Job {
     Job::new(TaskKind::Start, vmid).step(move |world| {
         let guest = world.container(&node, vmid)?;
         fail_if!(guest.is_template(), "you can't start a CT if it's a template");
-        guest.check_unlocked()?;
+        check_lock(guest, TaskKind::Start)?;
         boot(world, &node, vmid)
     })
 }
@@ -80,10 +80,18 @@ fn stop_job(kind: TaskKind, call: &Call) -> Job {
     let (node, vmid) = (call.node().to_owned(), call.vmid());
     Job::new(kind, vmid).step(move |world| {
         let guest = world.container(&node, vmid)?;
-        guest.check_unlocked()?;
+        check_lock(guest, kind)?;
         guest.started = None;
         Ok(())
     })
+}
+
+/// A reboot heeds no lock. Start and stop heed all but `mounted`.
+fn check_lock(guest: &Guest, kind: TaskKind) -> Result {
+    match (kind, guest.get("lock")) {
+        (TaskKind::Reboot, _) | (TaskKind::Start | TaskKind::Stop, Some("mounted")) => Ok(()),
+        _ => guest.check_unlocked(),
+    }
 }
 
 /// Applies pending changes and starts the container, unless it is running.
