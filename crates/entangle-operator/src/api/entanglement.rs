@@ -1,5 +1,7 @@
 //! The Entanglement kind.
 
+#![expect(clippy::duplicated_attributes, reason = "clippy takes printer columns of one type for repeats")]
+
 use k8s_openapi::api::core::v1::{EnvVar, ServiceSpec};
 use kube::{CustomResource, KubeSchema};
 use reconcile_core::embedded_schema;
