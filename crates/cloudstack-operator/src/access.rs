@@ -1,0 +1,111 @@
+//! From a failure domain to a CloudStack client that acts for it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use reconcile_core::{Object, Outcome, Pass};
+use reqwest::Url;
+
+use crate::api::FailureDomainSpec;
+use crate::cloudstack::{Client, Clients, Endpoint, Keys, Tenant};
+use crate::settings::Settings;
+
+pub struct Access {
+    clients: Clients,
+    same_namespace_secrets: bool,
+}
+
+impl Access {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            clients: Clients::new(settings.client_cache_ttl),
+            same_namespace_secrets: settings.same_namespace_secrets,
+        }
+    }
+
+    /// A client for a server whose CKS is usable. The Secret is read each time, so an edit applies at once.
+    pub async fn connect<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        domain: &FailureDomainSpec,
+    ) -> Result<Arc<Client>> {
+        let tenant = Tenant {
+            account: domain.account.clone(),
+            domain: domain.domain.clone(),
+            project: domain.project.clone(),
+        };
+        let connect = async {
+            let client = self.clients.get(self.endpoint(pass, domain).await?, tenant).await?;
+            client.require_cks().await?;
+            anyhow::Ok(client)
+        };
+        connect.await.with_context(|| format!("Failure domain {}", domain.name))
+    }
+
+    async fn endpoint<K: Object>(&self, pass: &mut Pass<K>, domain: &FailureDomainSpec) -> Result<Endpoint> {
+        let (own, reference) = (pass.object().namespace().unwrap_or_default(), &domain.acs_endpoint);
+        let namespace = if reference.namespace.is_empty() { &own } else { &reference.namespace };
+        let shown = format!("Secret {namespace}/{}", reference.name);
+        if self.same_namespace_secrets && *namespace != own {
+            let message = format!("--same-namespace-secrets forbids {shown}; use a Secret in {own}");
+            return Err(Outcome::stalled("SecretForbidden", message).into());
+        }
+        let Some(secret) = pass.get_in::<Secret>(namespace, &reference.name).await? else {
+            let message = format!("{shown} does not exist; create it or correct acsEndpoint");
+            return Err(Outcome::stalled("SecretNotFound", message).into());
+        };
+        parse(&secret)
+            .map_err(|problem| Outcome::stalled("InvalidSecret", format!("{shown} {problem}")).into())
+    }
+}
+
+/// The error never quotes a value.
+fn parse(secret: &Secret) -> Result<Endpoint, String> {
+    let text = |key: &str| str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok();
+    let required = |key: &str| {
+        text(key).map(str::trim).filter(|text| !text.is_empty()).ok_or(format!("needs text in the key {key}"))
+    };
+    // A query would reach the server unsigned, and fail every request.
+    let url = Url::parse(required("api-url")?)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none())
+        .ok_or("needs an api-url like https://cloud.example.com/client/api, with no query")?;
+    let keys = Keys { api: required("api-key")?.into(), secret: required("secret-key")?.into() };
+    Ok(Endpoint { url, keys, verify_tls: text("verify-ssl") != Some("false") })
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+
+    use super::*;
+
+    fn parse_with(key: &str, value: &str) -> Result<Endpoint, String> {
+        let pairs =
+            [("api-url", "https://a.example/api\n"), ("api-key", "k"), ("secret-key", "s"), (key, value)];
+        let data = pairs.map(|(key, value)| (key.to_owned(), ByteString(value.into())));
+        parse(&Secret { data: Some(data.into()), ..Secret::default() })
+    }
+
+    #[test]
+    fn only_the_exact_word_turns_certificate_checks_off() {
+        for (value, verifies) in [("false", false), ("False", true), ("0", true), ("", true), ("true", true)]
+        {
+            assert_eq!(parse_with("verify-ssl", value).unwrap().verify_tls, verifies, "{value}");
+        }
+        assert!(parse_with("unknown", "false").unwrap().verify_tls);
+    }
+
+    #[test]
+    fn a_bad_key_is_named_without_its_value() {
+        let urls = ["hunter2", "ftp://hunter2/api", "https://a.example/api?key=hunter2", ""];
+        for (key, value) in
+            urls.map(|url| ("api-url", url)).into_iter().chain([("api-key", " "), ("secret-key", "")])
+        {
+            let problem = parse_with(key, value).err().unwrap();
+            assert!(problem.contains(key) && !problem.contains("hunter2"), "{problem}");
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What Cluster API and CAPC say about an object: its Cluster, whether it is paused, and its failure domains.
+
+use anyhow::Result;
+use kube::ResourceExt;
+use reconcile_core::{Object, Outcome, Pass};
+
+use crate::api::{CloudStackCluster, CloudStackFailureDomain, FailureDomainSpec};
+
+pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+const PAUSED: &str = "cluster.x-k8s.io/paused";
+
+/// The Cluster that an object is labelled with.
+pub struct Cluster {
+    pub name: String,
+    /// Only an object that is being deleted can be without its Cluster.
+    pub exists: bool,
+    /// The name of its CloudStackCluster, which need not be its own.
+    pub infrastructure: Option<String>,
+}
+
+/// A failure domain as its own object has it, or else as the CloudStackCluster lists it.
+pub struct FailureDomain {
+    pub spec: FailureDomainSpec,
+    pub ready: bool,
+}
+
+/// Finds the object's Cluster. Ends the pass if either is paused, or if a live object has no Cluster yet.
+pub async fn unpaused_cluster<K: Object>(pass: &mut Pass<K>) -> Result<Cluster> {
+    let paused =
+        |cause: &str| Outcome::waiting("Paused", format!("Nothing is synced or deleted while {cause}"));
+    if pass.object().annotations().contains_key(PAUSED) {
+        return Err(paused(&format!("this object has the annotation {PAUSED}")).into());
+    }
+    let deleting = pass.object().meta().deletion_timestamp.is_some();
+    let Some(name) = pass.object().labels().get(CLUSTER_LABEL).filter(|name| !name.is_empty()).cloned()
+    else {
+        let outcome = if deleting {
+            Outcome::stalled(
+                "ClusterUnknown",
+                format!("Clean-up needs the label {CLUSTER_LABEL}; restore it"),
+            )
+        } else {
+            Outcome::waiting(
+                "WaitingForCluster",
+                format!("Cluster API has not set the label {CLUSTER_LABEL}"),
+            )
+        };
+        return Err(outcome.into());
+    };
+    let Some(cluster) = pass.get_any_version("cluster.x-k8s.io", "Cluster", &name).await? else {
+        if deleting {
+            return Ok(Cluster { name, exists: false, infrastructure: None });
+        }
+        return Err(Outcome::waiting("WaitingForCluster", format!("Cluster {name} does not exist")).into());
+    };
+    let spec = &cluster.data["spec"];
+    if spec["paused"] == true {
+        return Err(paused(&format!("Cluster {name} has spec.paused")).into());
+    }
+    let infrastructure = spec["infrastructureRef"]["name"].as_str().map(str::to_owned);
+    Ok(Cluster { name, exists: true, infrastructure })
+}
+
+impl Cluster {
+    /// Its CloudStackCluster, which is found by label once the Cluster is gone.
+    pub async fn cloudstack_cluster<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+    ) -> Result<Option<CloudStackCluster>> {
+        match &self.infrastructure {
+            Some(name) => pass.get(name).await,
+            None if self.exists => Ok(None),
+            None => Ok(pass.list(CLUSTER_LABEL, &self.name).await?.into_iter().next()),
+        }
+    }
+
+    /// Its failure domains in the order of `listed`, followed by those that are still being drained.
+    pub async fn failure_domains<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        listed: &[FailureDomainSpec],
+    ) -> Result<Vec<FailureDomain>> {
+        Ok(merge(listed, pass.list(CLUSTER_LABEL, &self.name).await?))
+    }
+}
+
+/// CAPC deletes the objects as soon as the cluster is being deleted, so clean-up cannot rely on them.
+fn merge(listed: &[FailureDomainSpec], objects: Vec<CloudStackFailureDomain>) -> Vec<FailureDomain> {
+    let mut domains: Vec<_> =
+        listed.iter().map(|spec| FailureDomain { spec: spec.clone(), ready: false }).collect();
+    for CloudStackFailureDomain { spec, status, .. } in objects {
+        let stored = FailureDomain { spec, ready: status.is_some_and(|status| status.ready) };
+        match domains.iter_mut().find(|domain| domain.spec.name == stored.spec.name) {
+            Some(domain) => *domain = stored,
+            None => domains.push(stored),
+        }
+    }
+    domains
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_cluster_gives_the_order_and_the_objects_give_the_ids() {
+        let object = |name| json!({"metadata": {}, "spec": {"name": name, "zone": {"id": "z"}}, "status": {"ready": true}});
+        let listed: Vec<_> = from_value(json!([{"name": "gone"}, {"name": "b"}, {"name": "a"}])).unwrap();
+        let merged = merge(&listed, from_value(json!(["draining", "a", "b"].map(object))).unwrap());
+        let seen: Vec<_> = merged.iter().map(|it| (&*it.spec.name, &*it.spec.zone.id, it.ready)).collect();
+        assert_eq!(seen, [("gone", "", false), ("b", "z", true), ("a", "z", true), ("draining", "z", true)]);
+    }
+}

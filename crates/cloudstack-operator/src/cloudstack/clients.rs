@@ -1,0 +1,61 @@
+//! Remembers clients, since finding out whom to act as takes up to six calls.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use reconcile_core::http::{self, Trust};
+use secrecy::ExposeSecret;
+
+use super::{Client, Endpoint, Error, Tenant};
+
+/// A digest of everything that a client was made from.
+type Key = String;
+
+pub struct Clients {
+    lifetime: Duration,
+    known: Mutex<HashMap<Key, (Instant, Arc<Client>)>>,
+    /// Shared by all clients, because each would load the system's certificate authorities.
+    verifying: OnceLock<http::Client>,
+    trusting: OnceLock<http::Client>,
+}
+
+impl Clients {
+    pub fn new(lifetime: Duration) -> Self {
+        Self { lifetime, known: Mutex::default(), verifying: OnceLock::new(), trusting: OnceLock::new() }
+    }
+
+    /// A client that acts for `tenant`.
+    pub async fn get(&self, endpoint: Endpoint, tenant: Tenant) -> Result<Arc<Client>, Error> {
+        let key = key(&endpoint, &tenant);
+        if let Some((_, client)) = self.current().get(&key) {
+            return Ok(client.clone());
+        }
+        let client = Client::new(self.http(endpoint.verify_tls)?, endpoint.url, endpoint.keys);
+        let client = Arc::new(client.acting_for(&tenant).await?);
+        self.current().insert(key, (Instant::now(), client.clone()));
+        Ok(client)
+    }
+
+    fn current(&self) -> MutexGuard<'_, HashMap<Key, (Instant, Arc<Client>)>> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        known.retain(|_, (made, client)| made.elapsed() < self.lifetime && !client.was_refused());
+        known
+    }
+
+    fn http(&self, verify_tls: bool) -> Result<http::Client, Error> {
+        let (cell, trust) =
+            if verify_tls { (&self.verifying, Trust::System) } else { (&self.trusting, Trust::Anything) };
+        if let Some(http) = cell.get() {
+            return Ok(http.clone());
+        }
+        let http =
+            http::Client::new("cloudstack", &trust).map_err(|error| Error::Setup(format!("{error:#}")))?;
+        Ok(cell.get_or_init(|| http).clone())
+    }
+}
+
+fn key(Endpoint { url, keys, verify_tls }: &Endpoint, tenant: &Tenant) -> Key {
+    let parts = (url.as_str(), keys.api.expose_secret(), keys.secret.expose_secret(), verify_tls, tenant);
+    reconcile_core::digest(format!("{parts:?}"))
+}

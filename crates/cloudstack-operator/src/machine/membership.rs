@@ -1,0 +1,89 @@
+//! Which VM belongs in which entry, and who can put it there.
+
+use reconcile_core::Outcome;
+
+use crate::api::{CloudStackCluster, CloudStackMachine, FailureDomainSpec};
+use crate::capi::FailureDomain;
+use crate::cloudstack::is_uuid;
+
+#[derive(Debug)]
+pub struct Membership<'a> {
+    pub vm_id: String,
+    pub entry_id: &'a str,
+    /// The machine's own, since only its identity is sure to reach the VM.
+    pub domain: &'a FailureDomainSpec,
+}
+
+impl<'a> Membership<'a> {
+    pub fn validate(
+        machine: &CloudStackMachine,
+        cluster: &'a CloudStackCluster,
+        domains: &'a [FailureDomain],
+    ) -> Result<Self, Outcome> {
+        let (vm_id, domain_name) = (machine.spec.instance_id.clone(), &machine.spec.failure_domain_name);
+        let Some(entry_id) = cluster.entry_id() else {
+            return Err(Outcome::waiting("WaitingForEntry", "The cluster has no entry in CKS yet"));
+        };
+        if vm_id.is_empty() || domain_name.is_empty() {
+            let message = "CAPC has not set both spec.instanceID and spec.failureDomainName";
+            return Err(Outcome::waiting("WaitingForVM", message));
+        }
+        if !is_uuid(&vm_id) {
+            return Err(Outcome::stalled("InvalidSpec", "spec.instanceID must be the UUID of one VM"));
+        }
+        let Some(domain) = domain_named(domains, domain_name) else {
+            let message =
+                format!("The cluster has no failure domain {domain_name:?}; correct spec.failureDomainName");
+            return Err(Outcome::stalled("FailureDomainNotFound", message));
+        };
+        Ok(Self { vm_id, entry_id, domain: &domain.spec })
+    }
+
+    /// What it means that the machine's identity does not see the entry.
+    pub fn why_unseen(&self, domains: &[FailureDomain]) -> Outcome {
+        let (id, name) = (self.entry_id, &self.domain.name);
+        if domains.iter().all(|domain| domain.spec.shares_identity_with(self.domain)) {
+            return Outcome::waiting(
+                "WaitingForEntry",
+                format!("Entry {id} is gone; the cluster will get another"),
+            );
+        }
+        let message = format!(
+            "Failure domain {name} does not see entry {id}; a VM can join only if its failure domain has the \
+             entry's endpoint and tenant"
+        );
+        Outcome::stalled("EntryOutOfReach", message)
+    }
+}
+
+pub fn domain_named<'a>(domains: &'a [FailureDomain], name: &str) -> Option<&'a FailureDomain> {
+    domains.iter().find(|domain| domain.spec.name == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_machine_joins_only_when_everything_is_known() {
+        let vm = "00000000-0000-4000-8000-000000000101";
+        let domains = [FailureDomain { spec: from_value(json!({"name": "fd"})).unwrap(), ready: true }];
+        let cases = [
+            ("entry", vm, "fd", None),
+            ("", vm, "fd", Some("WaitingForEntry")),
+            ("entry", "", "fd", Some("WaitingForVM")),
+            ("entry", vm, "", Some("WaitingForVM")),
+            ("entry", &format!("{vm},{vm}"), "fd", Some("InvalidSpec")),
+            ("entry", vm, "other", Some("FailureDomainNotFound")),
+        ];
+        for (entry, vm, domain, expected) in cases {
+            let cluster = json!({"metadata": {}, "spec": {}, "status": {"cloudStackClusterId": entry}});
+            let machine = json!({"metadata": {}, "spec": {"instanceID": vm, "failureDomainName": domain}});
+            let (cluster, machine) = (from_value(cluster).unwrap(), from_value(machine).unwrap());
+            let refusal = Membership::validate(&machine, &cluster, &domains).err();
+            assert_eq!(refusal.map(|outcome| outcome.reason()), expected);
+        }
+    }
+}
