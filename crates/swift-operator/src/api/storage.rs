@@ -1,0 +1,139 @@
+//! The SwiftStorage kind.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use kube::{CustomResource, KubeSchema};
+use reconcile_core::embedded_schema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The storage pods of an OpenStack Swift installation, each with one volume and the account, container and object
+/// services.
+#[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "swift.openstack.org",
+    version = "v1beta1",
+    kind = "SwiftStorage",
+    namespaced,
+    status = "SwiftStorageStatus",
+    printcolumn(name = "Replicas", type_ = "integer", json_path = ".spec.replicas"),
+    printcolumn(name = "Running", type_ = "integer", json_path = ".status.readyCount"),
+    printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct SwiftStorageSpec {
+    /// The number of pods. It can grow; a lower number is reported and not applied.
+    #[serde(default = "one")]
+    #[schemars(range(min = 0))]
+    pub replicas: i32,
+    /// The StorageClass of the claims. Empty means the cluster's default. It counts only at creation.
+    #[serde(default)]
+    pub storage_class: String,
+    /// The least size of each pod's volume, such as 10Gi. It counts only at creation.
+    #[serde(default = "ten_gibibytes")]
+    #[x_kube(validation = Rule::new("isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))")
+        .message("must be a size above zero, such as 10Gi"))]
+    pub storage_request: String,
+    /// The image of the account services. Empty means the operator's default.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub container_image_account: String,
+    /// The image of the container services. Empty means the operator's default.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub container_image_container: String,
+    /// The image of the object services and rsync. Empty means the operator's default.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub container_image_object: String,
+    /// The image of the object expirer. Empty means the operator's default.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub container_image_proxy: String,
+    /// Runs memcached from this image in every pod, in place of `memcachedInstance`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub container_image_memcached: String,
+    /// A Memcached resource or, if there is none of this name, a Service with memcached on port 11211.
+    #[serde(default = "memcached")]
+    pub memcached_instance: String,
+    /// The Secret whose key `swift.conf` holds the hash values. Empty means the one in use, or else `swift-conf`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub swift_conf_secret: String,
+    /// The ConfigMaps that hold the rings. All their keys appear in /etc/swift.
+    #[serde(default = "ring_files")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    #[x_kube(validation = Rule::new("size(self) > 0").message("must name at least one ConfigMap"))]
+    pub ring_config_maps: Vec<String>,
+    /// Config files to replace, by name. The `01-` files, such as `01-object-server.conf`, are meant for this.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub default_config_overwrite: BTreeMap<String, String>,
+    /// Runs the container sharder.
+    #[serde(default)]
+    pub container_sharder_enabled: bool,
+    /// The resources of each of the three servers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "embedded_schema::<ResourceRequirements>")]
+    pub resources: Option<ResourceRequirements>,
+    /// The labels of the Nodes that may run the pods.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// Not applied. While it is set, existing pods keep their affinity and spread constraints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topology_ref: Option<TopologyRef>,
+    /// Not applied. While it is set, existing pods keep their networks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub network_attachments: Vec<String>,
+    /// What the pods trust.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct TopologyRef {
+    /// The name of a Topology.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// Its namespace.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tls {
+    /// A Secret whose key `tls-ca-bundle.pem` replaces the pods' CA bundle.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub ca_bundle_secret_name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SwiftStorageStatus {
+    /// The number of pods that are ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_count: Option<i32>,
+    /// Under `input`, a digest of the config files and certificates that the pods start with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hash: BTreeMap<String, String>,
+    /// The pods' addresses on each network, as the Go operator last saw them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub network_attachments: BTreeMap<String, Vec<String>>,
+    /// The Topology that the Go operator last applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_applied_topology: Option<TopologyRef>,
+}
+
+fn one() -> i32 {
+    1
+}
+
+fn ten_gibibytes() -> String {
+    "10Gi".to_owned()
+}
+
+fn memcached() -> String {
+    "memcached".to_owned()
+}
+
+fn ring_files() -> Vec<String> {
+    vec!["swift-ring-files".to_owned()]
+}

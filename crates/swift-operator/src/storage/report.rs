@@ -1,0 +1,138 @@
+//! What a pass says about a SwiftStorage.
+
+use anyhow::Result;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::Pod;
+use reconcile_core::{Outcome, Pass, pod_trouble};
+
+use super::observe::Observed;
+use super::shape::Shape;
+use super::validate::Storage;
+use super::{config, devices};
+use crate::api::SwiftStorage;
+use crate::quantity;
+
+/// Sets the conditions that stand beside the outcome, since several of them can be news at once.
+pub fn remarks(pass: &mut Pass<SwiftStorage>, storage: &Storage, seen: &Observed) {
+    match missing_inputs(seen) {
+        Some(missing) => pass.set_condition("InputReady", false, missing.reason(), missing.to_string()),
+        None => pass.set_condition("InputReady", true, "Ready", "The rings and the hash values exist"),
+    }
+    if seen.inputs.cache.is_absent {
+        let message = format!(
+            "No Memcached or Service is named {}, so the expirer and the sharder run without a cache; create one \
+             or correct spec.memcachedInstance",
+            storage.spec.memcached_instance
+        );
+        pass.set_condition("MemcachedReady", false, "MemcachedNotFound", message);
+    }
+    let ignored = ignored_fields(storage, &seen.shape).join("; ");
+    if !ignored.is_empty() {
+        pass.set_condition("FieldsIgnored", true, "Unsupported", &ignored);
+        pass.warn("FieldIgnored", ignored);
+    }
+}
+
+pub async fn outcome(
+    pass: &mut Pass<SwiftStorage>,
+    storage: &Storage,
+    seen: &Observed,
+    workload: &StatefulSet,
+) -> Result<Outcome> {
+    let (name, asked, held) = (&storage.name, storage.spec.replicas, seen.shape.replicas);
+    if held > asked {
+        let message = format!(
+            "Keeping {held} pods although spec.replicas is {asked}, because the others may hold data and cannot \
+             be drained; set spec.replicas to {held}"
+        );
+        return Ok(Outcome::stalled("ScaleInRefused", message));
+    }
+    if let Some(missing) = missing_inputs(seen) {
+        return Ok(missing);
+    }
+    if is_rolled_out(workload, held) {
+        return Ok(Outcome::ready("Ready", "Setup complete"));
+    }
+    let mut message =
+        format!("Waiting for StatefulSet {name}: {} of {held} pods are ready", ready_pods(workload));
+    for ordinal in 0..held {
+        let trouble = match pass.get::<Pod>(&format!("{name}-{ordinal}")).await? {
+            Some(pod) => pod_trouble(&pod).filter(|_| pod.metadata.deletion_timestamp.is_none()),
+            None => Some(format!(
+                "Pod {name}-{ordinal} does not exist; if that lasts, see the StatefulSet's events"
+            )),
+        };
+        if let Some(trouble) = trouble {
+            message = format!("{message}. {trouble}");
+            break;
+        }
+    }
+    Ok(Outcome::waiting("WaitingForPods", message))
+}
+
+pub fn ready_pods(workload: &StatefulSet) -> i32 {
+    workload.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or_default()
+}
+
+fn is_rolled_out(workload: &StatefulSet, replicas: i32) -> bool {
+    workload.status.as_ref().is_some_and(|status| {
+        status.observed_generation == workload.metadata.generation
+            && [status.ready_replicas, status.updated_replicas].map(Option::unwrap_or_default)
+                == [replicas; 2]
+    })
+}
+
+fn missing_inputs(seen: &Observed) -> Option<Outcome> {
+    let messages: Vec<_> = seen.inputs.missing().map(Outcome::to_string).collect();
+    Some(Outcome::waiting(seen.inputs.missing().next()?.reason(), messages.join(". ")))
+}
+
+fn ignored_fields(storage: &Storage, shape: &Shape) -> Vec<String> {
+    let (spec, claim) = (&storage.spec, shape.claim_spec());
+    let mut ignored = Vec::new();
+    if claim.and_then(devices::requested_bytes) != quantity::parse(&spec.storage_request) {
+        ignored.push(
+            "spec.storageRequest has changed, but claims keep their size; expand them yourself".to_owned(),
+        );
+    }
+    let class = claim.and_then(|claim| claim.storage_class_name.as_deref()).unwrap_or_default();
+    if class != spec.storage_class {
+        ignored.push(format!("spec.storageClass cannot change; set it back to {class:?}"));
+    }
+    for key in spec.default_config_overwrite.keys().filter(|key| !config::is_file(key)) {
+        ignored.push(format!(
+            "spec.defaultConfigOverwrite has {key:?}, which no daemon reads; rename or remove it"
+        ));
+    }
+    if spec.topology_ref.is_some() {
+        ignored
+            .push("spec.topologyRef is not supported, so pods keep the placement that they have".to_owned());
+    }
+    if !spec.network_attachments.is_empty() {
+        ignored.push(
+            "spec.networkAttachments is not supported, so pods keep the networks that they have and no DNSData is \
+             written"
+                .to_owned(),
+        );
+    }
+    ignored
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_ready_pods_of_the_present_template_count() {
+        for (observed, ready, updated, expected) in
+            [(2, 3, 3, true), (1, 3, 3, false), (2, 2, 3, false), (2, 3, 2, false)]
+        {
+            let status =
+                json!({"observedGeneration": observed, "readyReplicas": ready, "updatedReplicas": updated});
+            let workload = from_value(json!({"metadata": {"generation": 2}, "status": status})).unwrap();
+            assert_eq!(is_rolled_out(&workload, 3), expected, "{status}");
+        }
+    }
+}
