@@ -1,7 +1,7 @@
 //! Mirrors Cluster API clusters into the CloudStack Kubernetes Service (CKS).
 //!
-//! It runs beside the Cluster API provider for CloudStack (CAPC), which owns the CRDs and the VMs. A cluster's
-//! record in CKS is called its *entry*.
+//! It runs beside the Cluster API provider for CloudStack (CAPC), which owns the CRDs and the VMs. A
+//! cluster's record in CKS is called its *entry*.
 
 mod access;
 mod api;

@@ -9,7 +9,8 @@ use super::{Client, Error};
 
 const EXTERNAL: &str = "ExternalManaged";
 
-/// An `ExternalManaged` cluster. No other type leaves this module, because deleting one would destroy its VMs.
+/// An `ExternalManaged` cluster. No other type leaves this module, because deleting one would destroy its
+/// VMs.
 #[derive(Deserialize)]
 pub struct Entry {
     pub id: String,

@@ -44,12 +44,14 @@ impl Client {
         Self { http, url, keys, project_id: None, refused: AtomicBool::new(false) }
     }
 
-    /// Whether the server has refused a call, which may mean that the keys or the project's ID are out of date.
+    /// Whether the server has refused a call, which may mean that the keys or the project's ID are out of
+    /// date.
     pub(super) fn was_refused(&self) -> bool {
         self.refused.load(Ordering::Relaxed)
     }
 
-    /// Sends a command once. It goes by POST, which newer servers can insist on and which keeps keys out of logs.
+    /// Sends a command once. It goes by POST, which newer servers can insist on and which keeps keys out of
+    /// logs.
     pub(super) async fn call(&self, command: &'static str, params: &Params<'_>) -> Result<Reply, Error> {
         let expires = humantime::format_rfc3339_seconds(SystemTime::now() + REQUEST_LIFETIME);
         let expires = expires.to_string().replace('Z', "+0000");
@@ -78,8 +80,8 @@ impl Client {
         reply
     }
 
-    /// Every row of a list. Unasked, the server sends as large a page as it allows, so the first page gives the
-    /// size for the others.
+    /// Every row of a list. Unasked, the server sends as large a page as it allows, so the first page gives
+    /// the size for the others.
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
         command: &'static str,

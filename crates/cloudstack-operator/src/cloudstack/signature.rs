@@ -29,7 +29,8 @@ mod tests {
         assert_eq!(sign(&params, "example-Secret-KEY_02"), expected);
     }
 
-    /// The expected values come from Java's `URLEncoder`, and all but the last also from the Python client `cs`.
+    /// The expected values come from Java's `URLEncoder`, and all but the last also from the Python client
+    /// `cs`.
     #[test]
     fn signatures_agree_with_other_implementations() {
         let expiry = [("signatureVersion", "3"), ("expires", "2030-01-02T03:04:05+0000")];

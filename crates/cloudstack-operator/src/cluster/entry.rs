@@ -64,7 +64,8 @@ pub async fn create(pass: &mut Pass<CloudStackCluster>, client: &Client, new: &N
     Ok(creating(&accepted.entry_id))
 }
 
-/// Starts or follows the deletion. It never answers "done": only a later search that finds nothing proves that.
+/// Starts or follows the deletion. It never answers "done": only a later search that finds nothing proves
+/// that.
 pub async fn delete(pass: &mut Pass<CloudStackCluster>, Found { entry, client }: &Found) -> Result<Outcome> {
     journal::end_create(pass.object_mut());
     match journal::follow_job(pass, client).await? {

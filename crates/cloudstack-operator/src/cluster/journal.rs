@@ -18,8 +18,8 @@ const JOB: &str = "cloudstack-operator/job-id";
 const DOUBT: Duration = REQUEST_LIFETIME.saturating_add(Duration::from_secs(60));
 pub const POLL: Duration = Duration::from_secs(2);
 
-/// Stores the intent to create. The server allows duplicates and takes no idempotency key, so this is all that
-/// stops a second create while the first is stuck in a proxy or a busy server.
+/// Stores the intent to create. The server allows duplicates and takes no idempotency key, so this is all
+/// that stops a second create while the first is stuck in a proxy or a busy server.
 pub async fn begin_create(pass: &mut Pass<CloudStackCluster>) -> Result<()> {
     pass.confirm().await?;
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
@@ -45,8 +45,8 @@ pub fn unanswered_create(object: &CloudStackCluster, now: SystemTime) -> Option<
         return None;
     }
     let message = format!(
-        "A request to create the entry got no reply and could take effect until {}; to go on sooner, remove the \
-         annotation {CREATE_SENT}",
+        "A request to create the entry got no reply and could take effect until {}; to go on sooner, \
+         remove the annotation {CREATE_SENT}",
         humantime::format_rfc3339_seconds(until)
     );
     Some(Outcome::waiting("CreateUnconfirmed", message).recheck_after(Duration::from_secs(15)))

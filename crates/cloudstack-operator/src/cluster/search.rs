@@ -1,7 +1,7 @@
 //! Finds a cluster's entries.
 //!
-//! An entry is created through the first failure domain. But that list can be reordered, and CAPC uses whichever
-//! it sees first, so an entry is absent only when no failure domain can see it.
+//! An entry is created through the first failure domain. But that list can be reordered, and CAPC uses
+//! whichever it sees first, so an entry is absent only when no failure domain can see it.
 
 use std::sync::Arc;
 
