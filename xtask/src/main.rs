@@ -2,6 +2,7 @@
 
 mod demo;
 mod gen_crds;
+mod image;
 mod operators;
 mod setup;
 mod test;
@@ -20,6 +21,8 @@ enum Task {
     Test(test::Args),
     /// Write deploy/crds from what the operators print.
     GenCrds(gen_crds::Args),
+    /// Make the operators' container images, without a container engine.
+    Image(image::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -28,6 +31,7 @@ async fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args).await,
         Task::Test(args) => test::run(args).await,
         Task::GenCrds(args) => gen_crds::run(args),
+        Task::Image(args) => image::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -30,6 +30,7 @@ mod cluster;
 mod control_plane;
 mod credentials;
 pub mod env;
+pub mod images;
 mod namespace;
 mod node;
 mod operator;

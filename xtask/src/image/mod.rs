@@ -1,0 +1,120 @@
+//! `cargo xtask image`
+
+mod compile;
+mod project;
+mod push;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use harness::images::{self, File, Image, Layer, Variant};
+
+use self::{compile::Arch, project::Project, push::Registry};
+use crate::{operators::Selection, setup::step};
+
+/// The most that an image may hold, unpacked.
+const MAX_BYTES: usize = 20_000_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    operators: Selection,
+    /// The processors that each image runs on. Default: this machine's.
+    #[arg(long, value_delimiter = ',')]
+    arch: Vec<Arch>,
+    /// The images' tag.
+    #[arg(long, default_value = env!("CARGO_PKG_VERSION"), value_parser = parse_tag)]
+    tag: String,
+    /// Where the source code is published, for the images' `source` label.
+    #[arg(long, value_name = "URL")]
+    source: Option<String>,
+    /// Also push each image, as REGISTRY/OPERATOR:TAG. Takes a host and any path: `registry.example.com/team`.
+    #[arg(long, value_name = "REGISTRY")]
+    push: Option<Registry>,
+    /// Push over plain HTTP, or without checking the registry's certificate.
+    #[arg(long, requires = "push")]
+    insecure: bool,
+    /// Make no archive, but write each image's files to DIR/OPERATOR. The Dockerfile copies them from there.
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["arch", "tag", "source", "push"])]
+    files: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (project, names) = (Project::read()?, args.operators.names());
+    // A missing program is reported before the long build.
+    let skopeo = args.push.as_ref().map(|_| push::skopeo()).transpose()?;
+    let builds = compile::operators(&names, &args.arch, &project.target_dir)?;
+
+    for name in names {
+        step(&format!("Packing {name}"));
+        let mut variants = Vec::new();
+        for (arch, dir) in &builds {
+            let files = images::files(name, &dir.join(name))?;
+            println!("{}: {:.1} MB unpacked", arch.name(), megabytes(checked_size(&files)?));
+            match &args.files {
+                Some(dir) => write_files(&files, &dir.join(name))?,
+                None => {
+                    variants.push(Variant { architecture: arch.name(), layer: Layer::compressed(&files)? })
+                }
+            }
+        }
+        if args.files.is_some() {
+            continue;
+        }
+        let archive = project.target_dir.join(format!("images/{name}.tar"));
+        images::save(&archive, &image(name, variants, &project, &args)?.archive()?)?;
+        println!("Wrote {}", archive.display());
+        if let Some((registry, skopeo)) = args.push.as_ref().zip(skopeo.as_ref()) {
+            let reference = registry.reference(name, &args.tag);
+            println!("Pushed {reference}@{}", push::copy(skopeo, &archive, &reference, args.insecure)?);
+        }
+    }
+    Ok(())
+}
+
+fn image(name: &str, variants: Vec<Variant>, project: &Project, args: &Args) -> Result<Image> {
+    Ok(Image {
+        // This is what a kubelet and Docker take a bare name to mean.
+        repository: format!("docker.io/library/{name}"),
+        tag: args.tag.clone(),
+        entrypoint: images::entrypoint(name),
+        labels: project.labels(name, args.source.as_deref())?,
+        variants,
+    })
+}
+
+fn checked_size(files: &[File]) -> Result<usize> {
+    let size = files.iter().map(|file| file.content.len()).sum();
+    let (actual, limit) = (megabytes(size), megabytes(MAX_BYTES));
+    ensure!(size <= MAX_BYTES, "the image would hold {actual:.1} MB, and the limit is {limit} MB");
+    Ok(size)
+}
+
+fn megabytes(bytes: usize) -> f64 {
+    bytes as f64 / 1e6
+}
+
+fn write_files(files: &[File], root: &Path) -> Result<()> {
+    for file in files {
+        let path = root.join(file.path.strip_prefix("/")?);
+        images::save(&path, &file.content)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(file.mode))
+            .with_context(|| format!("cannot set the mode of {}", path.display()))?;
+    }
+    Ok(())
+}
+
+fn parse_tag(text: &str) -> Result<String> {
+    let allowed = text.chars().all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it));
+    ensure!(
+        allowed && (1..=128).contains(&text.len()) && !text.starts_with(['.', '-']),
+        "a tag has 1 to 128 letters, digits, `_`, `.` and `-`, and starts with neither of the last two"
+    );
+    Ok(text.to_owned())
+}
