@@ -53,8 +53,13 @@ pub async fn outcome(
     if is_rolled_out(workload, held) {
         return Ok(Outcome::ready("Ready", "Setup complete"));
     }
-    let mut message =
-        format!("Waiting for StatefulSet {name}: {} of {held} pods are ready", ready_pods(workload));
+    let ready = ready_pods(workload);
+    let progress = if ready < held {
+        format!("{ready} of {held} pods are ready")
+    } else {
+        "pods are being replaced".to_owned()
+    };
+    let mut message = format!("Waiting for StatefulSet {name}: {progress}");
     for ordinal in 0..held {
         let trouble = match pass.get::<Pod>(&format!("{name}-{ordinal}")).await? {
             Some(pod) => pod_trouble(&pod).filter(|_| pod.metadata.deletion_timestamp.is_none()),

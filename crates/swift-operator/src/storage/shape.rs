@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::StatefulSetSpec;
 use k8s_openapi::api::core::v1::{
-    PersistentVolumeClaim, PersistentVolumeClaimSpec, VolumeResourceRequirements,
+    PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeClaimStatus, VolumeResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
@@ -208,6 +208,7 @@ fn domain(storage: &Storage, claim: &str, members: &BTreeMap<i32, Member>) -> St
     }
 }
 
+/// It spells out the server's defaults, since later passes send the stored template and must find nothing new.
 fn claim_template(storage: &Storage, name: &str) -> PersistentVolumeClaim {
     let backup = labels([
         ("backup.openstack.org/backup", "true"),
@@ -223,9 +224,10 @@ fn claim_template(storage: &Storage, name: &str) -> PersistentVolumeClaim {
             // An empty name would mean "no class", and not the default one.
             storage_class_name: Some(storage.spec.storage_class.clone()).filter(|class| !class.is_empty()),
             resources: Some(VolumeResourceRequirements { requests: Some(size.into()), limits: None }),
+            volume_mode: Some("Filesystem".to_owned()),
             ..Default::default()
         }),
-        status: None,
+        status: Some(PersistentVolumeClaimStatus { phase: Some("Pending".to_owned()), ..Default::default() }),
     }
 }
 

@@ -216,6 +216,12 @@ async fn a_dry_run_makes_nothing_and_rest_writes_nothing() -> Result<()> {
     ns.wait_ready(KIND, NAME).await?;
     operator.wait_at_rest(CONTROLLER).await?;
     let before = operator.writes()?;
+    let children = ["configmaps", "networkpolicies", "services", "statefulsets"];
+    assert_eq!(
+        before.iter().filter(|it| children.contains(&it.resource.as_str())).count(),
+        5,
+        "one write each"
+    );
     operator.restart().await?;
     operator.wait_passes(CONTROLLER, 2).await?;
     assert_eq!(operator.writes()?, before);
