@@ -51,7 +51,7 @@ pub use crate::mode::Mode;
 pub use crate::outcome::Outcome;
 pub use crate::pass::Pass;
 pub use crate::pods::pod_trouble;
-pub use crate::process::Operator;
+pub use crate::process::{Operator, parse_duration};
 pub use crate::reconciler::{Object, Reconciler};
 
 /// Locks a mutex whose data stays valid if a holder panics.

@@ -1,7 +1,5 @@
 //! The MachineImage kind.
 
-#![allow(clippy::duplicated_attributes, reason = "it takes columns of one type for repeats")]
-
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{CustomResource, KubeSchema};
 use reconcile_core::embedded_schema;

@@ -23,7 +23,8 @@ pub(super) struct Flags {
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// Reconcile namespaced kinds in this namespace only.
-    #[arg(long, value_parser = namespace)]
+    // OPERATOR_NAMESPACE would be the wrong name: by custom it is where an operator runs.
+    #[arg(long, env = "WATCH_NAMESPACE", hide_env_values = true, value_parser = namespace)]
     namespace: Option<String>,
     /// Reconcile only objects with these labels, such as `shard=a`.
     #[arg(long, value_name = "SELECTOR")]
@@ -31,8 +32,8 @@ pub(super) struct Flags {
     /// The most passes at once, for each kind.
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
     concurrency: u16,
-    /// The longest time between passes over an object, such as `90s`. Default: each kind's own, at most 10m.
-    #[arg(long, alias = "sync-period", value_name = "DURATION", value_parser = duration)]
+    /// The longest time between passes over an object, such as `90s`. Default: each kind's own.
+    #[arg(long, alias = "sync-period", value_name = "DURATION", value_parser = parse_duration)]
     resync_period: Option<Duration>,
     /// The mode of objects that lack the annotation reconcile-core/mode.
     #[arg(long, default_value = "Reconcile")]
@@ -64,13 +65,13 @@ pub(super) struct ElectionFlags {
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
     pub leader_election_namespace: Option<String>,
     /// How long a standby waits after the last renewal that it saw.
-    #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = parse_duration)]
     pub leader_elect_lease_duration: Duration,
     /// How long a leader works on without a renewal.
-    #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = parse_duration)]
     pub leader_elect_renew_deadline: Duration,
     /// The pause between attempts to take or renew the Lease.
-    #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = parse_duration)]
     pub leader_elect_retry_period: Duration,
 }
 
@@ -192,7 +193,12 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.to_owned()).ok_or("give the name of one namespace")
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+/// Reads a flag such as `90s` or `1h30m`, for `#[arg(value_parser = parse_duration)]`.
+///
+/// # Errors
+///
+/// The unit is missing, or the duration is under 100 ms or over a year.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let sensible = Duration::from_millis(100)..=Duration::from_secs(365 * 24 * 3600);
     let parsed = humantime::parse_duration(text).ok().filter(|duration| sensible.contains(duration));
     // `1M` would be a month, and whoever types it means a minute.

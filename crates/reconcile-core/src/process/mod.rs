@@ -16,6 +16,7 @@ use futures::future::join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::flags::parse_duration;
 use self::flags::{Flags, Invocation};
 use self::leader::Election;
 use crate::Controller;

@@ -1,0 +1,153 @@
+//! The Container kind.
+
+use anyhow::Result;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ConnectionRef, GuestStatus};
+
+/// An LXC container on Proxmox VE, cloned from another container or created from an OCI image.
+#[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "proxmox.alperen.cloud",
+    version = "v1alpha1",
+    kind = "Container",
+    shortname = "lxc",
+    status = "ContainerStatus",
+    printcolumn(name = "Node", type_ = "string", json_path = ".status.status.node"),
+    printcolumn(name = "ID", type_ = "integer", json_path = ".status.status.id"),
+    printcolumn(name = "Cores", type_ = "integer", json_path = ".spec.template.cores"),
+    printcolumn(name = "Memory", type_ = "integer", json_path = ".spec.template.memory"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.status.state"),
+    printcolumn(name = "Address", type_ = "string", json_path = ".status.status.IPAddress"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Uptime", type_ = "string", json_path = ".status.status.uptime", priority = 1),
+    printcolumn(name = "Last Observed", type_ = "date", json_path = ".status.lastObserved", priority = 1),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = Rule::new("!has(oldSelf.connectionRef) || has(self.connectionRef)")
+    .message("connectionRef cannot be removed once it is set"))]
+#[x_kube(validation = Rule::new(
+    "has(self.template) && (has(self.template.name) && self.template.name != '') != has(self.template.image)"
+).message("set exactly one of template.name and template.image"))]
+#[x_kube(validation = Rule::new(
+    "!has(self.template) || !has(self.template.image) || (has(self.template.disk) && size(self.template.disk) > 0)"
+).message("template.disk is required with template.image; its first entry is the root disk"))]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerSpec {
+    /// The guest's hostname.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub name: String,
+    /// The node to create the guest on. A guest that is migrated later is followed, not moved back.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub node_name: String,
+    /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
+    pub connection_ref: Option<ConnectionRef>,
+    /// Leaves the guest as it is when this object is deleted, and keeps a new image from replacing it.
+    #[serde(default)]
+    pub deletion_protection: bool,
+    /// Starts the guest whenever it is found stopped. A new guest is started once either way.
+    #[serde(default = "yes")]
+    pub enable_auto_start: bool,
+    /// What the guest is made from, and its hardware.
+    pub template: Option<Template>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+pub struct Template {
+    /// The hostname of a stopped container or container template on the same node, to be cloned.
+    pub name: Option<String>,
+    /// An OCI image to create the guest from; needs Proxmox VE 9.1. Changing it destroys the guest and its disk.
+    pub image: Option<Image>,
+    /// CPU cores. Left alone if omitted.
+    #[schemars(range(min = 1))]
+    pub cores: Option<i64>,
+    /// Memory in MiB. Left alone if omitted.
+    #[schemars(range(min = 16))]
+    pub memory: Option<i64>,
+    /// The first entry is the root disk. Further entries are not supported.
+    pub disk: Option<Vec<Disk>>,
+    /// Network devices, from net0 on. Devices beyond the list are left alone.
+    pub network: Option<Vec<Network>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Image {
+    /// An image with its tag, such as `nginx:alpine`.
+    #[schemars(length(min = 1))]
+    pub reference: String,
+    /// A storage that holds container templates, to pull the image to.
+    #[schemars(length(min = 1))]
+    pub storage: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Disk {
+    /// The storage to create the disk on. An existing disk is never moved.
+    pub storage: Option<String>,
+    /// The size in GiB. A disk can grow but not shrink.
+    #[schemars(range(min = 1))]
+    pub size: Option<i64>,
+    /// Has no meaning for a container.
+    pub r#type: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Network {
+    /// The bridge that the device is on.
+    pub bridge: Option<String>,
+    /// Has no meaning for a container.
+    pub model: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerStatus {
+    /// The guest.
+    pub status: Option<GuestStatus>,
+    /// When `status` was last written. While nothing changes, that happens at most every ten minutes.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_observed: Option<String>,
+    /// The image that the guest was created from.
+    pub applied_image_reference: Option<String>,
+    /// The storage that the image was pulled to.
+    pub applied_image_storage: Option<String>,
+}
+
+impl Container {
+    pub fn applied_image(&self) -> Option<Image> {
+        let status = self.status.as_ref()?;
+        let reference = status.applied_image_reference.clone().filter(|reference| !reference.is_empty())?;
+        Some(Image { reference, storage: status.applied_image_storage.clone()? })
+    }
+
+    pub fn set_applied_image(&mut self, image: Option<&Image>) {
+        let status = self.status.get_or_insert_default();
+        status.applied_image_reference = image.map(|image| image.reference.clone());
+        status.applied_image_storage = image.map(|image| image.storage.clone());
+    }
+}
+
+/// kubemox's Container was namespaced before v0.3.0, and an installed CRD cannot change its scope.
+pub fn container_crd(scope: &str) -> Result<CustomResourceDefinition> {
+    let mut crd = reconcile_core::crd::<Container>()?;
+    crd.spec.scope = scope.to_owned();
+    Ok(crd)
+}
+
+fn yes() -> bool {
+    true
+}

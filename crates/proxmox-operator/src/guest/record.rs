@@ -1,0 +1,107 @@
+//! What the operator remembers about an object's guest, as JSON in an annotation. Status would not do: kubemox's
+//! CRDs prune fields that they do not know. Stored objects outlive releases, so fields are only ever added.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use kube::ResourceExt;
+use reconcile_core::{Object, Pass};
+use serde::{Deserialize, Serialize};
+
+use super::tasks::Work;
+use crate::pve::{Upid, Vmid};
+
+pub const ANNOTATION: &str = "proxmox.alperen.cloud/state";
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    /// The object that this was written for. A copy of the object inherits the annotation, but not the guest.
+    pub uid: String,
+    /// The guest that bears our mark, or is about to be created with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vmid: Option<Vmid>,
+    /// Where that VMID is valid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
+    /// Set until the guest has been configured and has run once.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub new: bool,
+    /// The source that the spec named when the guest was made or adopted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// Values that the spec had for these options, and the guest did not, when it was adopted. They are reported and
+    /// not applied, until the spec asks for something else.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tolerated: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Task {
+    pub upid: Upid,
+    pub work: Work,
+}
+
+/// The last of a run of failed tasks.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub message: String,
+    pub count: u32,
+    /// In seconds since 1970. An edit of the spec ends the wait.
+    pub retry_at: i64,
+    pub generation: i64,
+}
+
+impl Record {
+    /// A record that is missing, damaged or someone else's is an empty one. The mark on the guest makes up for it.
+    pub fn of(object: &impl ResourceExt) -> Self {
+        let uid = object.uid().unwrap_or_default();
+        let stored =
+            object.annotations().get(ANNOTATION).and_then(|json| serde_json::from_str::<Self>(json).ok());
+        stored.filter(|record| record.uid == uid).unwrap_or(Self { uid, ..Self::default() })
+    }
+
+    /// Puts the record on the object, to be written at the next checkpoint or at the end of the pass.
+    pub fn keep<K: Object>(&self, pass: &mut Pass<K>) -> Result<()> {
+        if *self != Self::of(pass.object()) {
+            pass.object_mut().annotations_mut().insert(ANNOTATION.to_owned(), serde_json::to_string(self)?);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+
+    const STORED: &str = concat!(
+        r#"{"uid":"1","vmid":105,"endpoint":"https://pve:8006","new":true,"template":"debian","#,
+        r#""tolerated":{"net0":"vmbr1"},"task":{"upid":"UPID:n:1:2:3:vzstart:105:root@pam:","work":"Starting"},"#,
+        r#""failure":{"message":"m","count":2,"retryAt":3,"generation":4}}"#,
+    );
+
+    fn read(uid: &str, annotation: &str) -> Record {
+        let object = json!({"metadata": {"uid": uid, "annotations": {ANNOTATION: annotation}}});
+        Record::of(&serde_json::from_value::<ConfigMap>(object).unwrap())
+    }
+
+    #[test]
+    fn the_stored_form_is_read_and_written() {
+        assert_eq!(serde_json::to_string(&read("1", STORED)).unwrap(), STORED);
+    }
+
+    #[test]
+    fn a_copied_or_damaged_record_is_empty() {
+        for annotation in [STORED, "{", ""] {
+            assert_eq!(read("2", annotation), Record { uid: "2".into(), ..Record::default() });
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Property strings, such as `local-lvm:vm-100-disk-0,size=8G`.
+
+use std::fmt;
+
+pub const GIB: u64 = 1 << 30;
+
+/// The items of an option, in order. Editing one keeps the rest, a device's MAC address among them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Properties(Vec<String>);
+
+impl Properties {
+    pub fn parse(text: &str) -> Self {
+        Self(text.split(',').filter(|item| !item.is_empty()).map(str::to_owned).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find_map(|item| item.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    /// `value` must hold no comma.
+    pub fn with(mut self, key: &str, value: &str) -> Self {
+        self.0.retain(|item| item.split_once('=').is_none_or(|(name, _)| name != key));
+        self.0.push(format!("{key}={value}"));
+        self
+    }
+
+    /// The storage of a disk.
+    pub fn storage(&self) -> Option<&str> {
+        let volume = self
+            .get("volume")
+            .or_else(|| self.0.iter().map(String::as_str).find(|item| !item.contains('=')))?;
+        Some(volume.split_once(':')?.0)
+    }
+
+    /// The size of a disk in bytes.
+    pub fn size(&self) -> Option<u64> {
+        let size = self.get("size")?;
+        let (digits, shift) = match "KMGT".find(size.chars().last()?) {
+            Some(unit) => (&size[..size.len() - 1], 10 * (unit + 1)),
+            None => (size, 0),
+        };
+        let count: f64 = digits.parse().ok().filter(|count: &f64| count.is_finite() && *count >= 0.0)?;
+        Some((count * (1u64 << shift) as f64) as u64)
+    }
+}
+
+impl fmt::Display for Properties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn disks_are_read_in_every_unit() {
+        for (size, bytes) in [
+            ("8G", Some(8 * GIB)),
+            ("1032M", Some(1032 << 20)),
+            ("1.5T", Some(1536 * GIB)),
+            ("9", Some(9)),
+            ("G", None),
+        ] {
+            let disk = Properties::parse(&format!("size={size},tank:vm-100-disk-0"));
+            assert_eq!((disk.storage(), disk.size()), (Some("tank"), bytes));
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn an_edit_keeps_every_other_key(text in "([ab]{1,2}=[a-z:é]{0,3},|size=.{0,4},){0,5}", value in "[a-z0-9]{1,4}") {
+            let before = Properties::parse(&text);
+            let after = Properties::parse(&before.clone().with("a", &value).to_string());
+            assert_eq!(after.get("a"), Some(value.as_str()));
+            assert_eq!((after.get("ab"), after.get("b"), after.size()), (before.get("ab"), before.get("b"), before.size()));
+        }
+    }
+}

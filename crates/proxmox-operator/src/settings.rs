@@ -1,0 +1,27 @@
+//! This operator's own flags.
+
+use std::time::Duration;
+
+/// Runs Proxmox VE guests from Kubernetes.
+#[derive(clap::Args, Clone)]
+pub struct Settings {
+    /// The scope of the Container CRD that `crds` prints. A running operator uses whichever is installed.
+    #[arg(long, global = true, default_value = "Cluster", value_name = "SCOPE")]
+    #[arg(value_parser = ["Cluster", "Namespaced"])]
+    pub container_scope: String,
+    /// Names this Kubernetes cluster in the marks on guests. Default: the UID of the namespace kube-system.
+    #[arg(long, value_name = "ID", value_parser = cluster_id)]
+    pub cluster_id: Option<String>,
+    /// How often each Proxmox cluster's list of guests is checked for changes made by hand.
+    #[arg(long, default_value = "20s", value_name = "DURATION", value_parser = reconcile_core::parse_duration)]
+    pub poll_interval: Duration,
+    /// Copy the log of each finished Proxmox task to the operator's log.
+    #[arg(long, env = "ENABLE_PROXMOX_TASK_LOG")]
+    pub enable_task_logs: bool,
+}
+
+fn cluster_id(text: &str) -> Result<String, &'static str> {
+    let valid =
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    valid.then(|| text.to_owned()).ok_or("use only letters, digits, '-', '.' and '_'")
+}

@@ -1,0 +1,178 @@
+//! Installations that kubemox made, under our CRDs and under older ones.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use harness::Cluster;
+use proxmox_sim::{Guest, Options, PASSWORD, StorageKind, TOKEN_ID, TOKEN_SECRET, USER};
+use serde_json::{Value, json};
+
+use crate::world::{ADOPT, FINALIZER, KIND, World, assert_says, from_image};
+
+/// An object and its running, unmarked guest, as kubemox leaves them.
+async fn left_by_kubemox(world: &World, name: &str, hostname: &str, patch: Value) -> Result<Guest> {
+    let vmid = world.pve.add_container("pve1", hostname);
+    world.pve.start_guest(vmid);
+    let mut container = world.container(name, patch);
+    container["metadata"]["finalizers"] = json!([FINALIZER]);
+    world.ns.create_as("manager", container).await?;
+    let status = json!({"id": vmid, "node": "pve1", "state": "running", "uptime": "0d0h0m1s"});
+    world.ns.patch_status(KIND, &world.id(name), json!({"status": status})).await?;
+    Ok(world.pve.guest(vmid).unwrap())
+}
+
+#[tokio::test]
+async fn a_takeover_changes_nothing_but_the_mark() -> Result<()> {
+    let world = World::new(Options::default()).await?;
+    let ignored =
+        json!({"disk": [{"storage": "nvme", "size": 50, "type": "scsi"}], "network": [{"bridge": "vmbr1"}]});
+    let clone = left_by_kubemox(&world, "clone", "clone", json!({"template": ignored})).await?;
+    let tagged = left_by_kubemox(&world, "tagged", "tagged", from_image("app:1")).await?;
+    world.pve.set_option(tagged.vmid, "tags", "production");
+    let operator = world.operator().arg("--resync-period=400ms").start(&world.ns).await?;
+
+    assert_says(&world.falsehood("clone", "SpecHonoured", "AdoptedAsIs").await?, "not rewired");
+    world.falsehood("tagged", "SpecHonoured", "ImageNotApplied").await?;
+    world.wait_at_rest(&operator).await?;
+    let writes = world.pve.writes();
+    assert_eq!(
+        writes.iter().map(|it| it.params.keys().collect()).collect::<Vec<Vec<_>>>(),
+        [["description", "digest"]; 2]
+    );
+
+    world.edit("clone", json!({"template": {"disk": [{"size": 60}]}})).await?;
+    let grown = world.running("clone").await?;
+    assert_eq!((grown.serial, grown.property("rootfs", "size").unwrap().as_str()), (clone.serial, "60G"));
+    world.delete("clone").await?;
+    assert_eq!(world.pve.guest(clone.vmid), None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deletion_that_kubemox_began_destroys_only_a_guest_of_the_right_name() -> Result<()> {
+    let world = World::new(Options::default()).await?;
+    left_by_kubemox(&world, "web", "web", json!({})).await?;
+    let stranger = left_by_kubemox(&world, "db", "someone-elses", json!({})).await?;
+    for name in ["web", "db"] {
+        world.begin_delete(name).await?;
+    }
+    let _operator = world.operator().start(&world.ns).await?;
+    for name in ["web", "db"] {
+        world.gone(name).await?;
+    }
+    assert_eq!((world.pve.guests().len(), world.pve.guest(stranger.vmid)), (2, Some(stranger)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_guest_named_after_its_object_is_reported_until_it_is_adopted() -> Result<()> {
+    let world = World::new(Options::default()).await?;
+    let guest = left_by_kubemox(&world, "web", &world.id("web"), json!({})).await?;
+    let _operator = world.operator().start(&world.ns).await?;
+    world.not_ready("web", "GuestNotOwned").await?;
+    assert!(world.pve.writes().is_empty());
+    world.annotate("web", ADOPT, json!(guest.vmid.to_string())).await?;
+    let adopted = world.running("web").await?;
+    assert_eq!((adopted.serial, adopted.name().as_str()), (guest.serial, "web"));
+    Ok(())
+}
+
+/// Like the earliest CRD: namespaced, with no defaults or checks, and with a status that needs all six fields of the
+/// guest and prunes the rest. There is no ProxmoxConnection beside it.
+fn early_crd() -> String {
+    let loose = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let fields = ["state", "node", "uptime", "id", "IPAddress", "OSInfo"];
+    let any: serde_json::Map<_, _> =
+        fields.iter().map(|it| (it.to_string(), json!({"x-kubernetes-int-or-string": true}))).collect();
+    let guest = json!({"type": "object", "required": fields, "properties": any});
+    let status = json!({"type": "object", "properties": {"status": guest, "conditions": {"type": "array", "items": loose}}});
+    let schema = json!({"type": "object", "properties": {"spec": loose, "status": status}});
+    let version = json!({
+        "name": "v1alpha1", "served": true, "storage": true,
+        "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema},
+    });
+    let names = json!({"kind": KIND, "plural": "containers"});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "containers.proxmox.alperen.cloud"},
+        "spec": {"group": "proxmox.alperen.cloud", "scope": "Namespaced", "names": names, "versions": [version]},
+    })
+    .to_string()
+}
+
+#[tokio::test]
+async fn the_early_namespaced_crd_works_and_can_be_upgraded() -> Result<()> {
+    let world = World::on(&Cluster::private().await?, Options::default()).await?;
+    world.ns.cluster().install_crds(&early_crd()).await?;
+    let operator = || {
+        let operator = world.operator().all_namespaces().arg("--resync-period=400ms");
+        let operator =
+            operator.env("PROXMOX_ENDPOINT", world.pve.url()).env("PROXMOX_INSECURE_SKIP_TLS_VERIFY", "true");
+        operator.env("PROXMOX_TOKEN_ID", TOKEN_ID).env("PROXMOX_SECRET", TOKEN_SECRET)
+    };
+    let running = operator().start(&world.ns).await?;
+    let early = json!({"connectionRef": null, "template": {"cores": 0, "memory": 0}});
+    let guest = world.run("web", early.clone()).await?;
+    world.wait_at_rest(&running).await?;
+
+    let neighbour = world.ns.cluster().namespace().await?;
+    neighbour.apply_object(world.container("web", early.clone())).await?;
+    neighbour.wait_condition(KIND, &world.id("web"), "Ready", "False", "GuestNotOwned").await?;
+    neighbour.delete(KIND, &world.id("web")).await?;
+    neighbour.wait_gone(KIND, &world.id("web")).await?;
+
+    // What cannot be decoded stops changes, and stops a deletion only if it might have forbidden it.
+    world.run("odd", early).await?;
+    world.edit("odd", json!({"deletionProtection": "yes", "template": {"cores": "two"}})).await?;
+    assert_says(&world.not_ready("odd", "InvalidSpec").await?, "spec.template.cores");
+    world.begin_delete("odd").await?;
+    assert_says(&world.not_ready("odd", "InvalidSpec").await?, "spec.deletionProtection decides");
+    world.edit("odd", json!({"deletionProtection": false})).await?;
+    world.gone("odd").await?;
+
+    let binary = harness::workspace::binary("proxmox-operator")?;
+    let crds = harness::print_crds(&binary, &["--container-scope=Namespaced".to_owned()])?;
+    world.ns.cluster().install_crds(&crds).await?;
+    world.edit("web", json!({"template": {"cores": 2, "memory": 64}})).await?;
+    assert_eq!(world.running("web").await?.serial, guest.serial);
+    world.delete("web").await?;
+    assert_eq!(world.pve.guests().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_upstream_samples_work_and_rest_under_either_crd() -> Result<()> {
+    let Some(data) = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty()) else { return Ok(()) };
+    let upstream = PathBuf::from(data).join("proxmox");
+    for crds in [harness::workspace::root().join("deploy/crds/proxmox-operator"), upstream.join("crds")] {
+        let world = World::on(&Cluster::private().await?, Options::default()).await?;
+        let (ns, pve) = (&world.ns, &world.pve);
+        for file in ["containers.yaml", "proxmoxconnections.yaml"] {
+            ns.cluster().install_crds(&std::fs::read_to_string(crds.join(file))?).await?;
+        }
+        pve.add_node("lowtower");
+        pve.add_storage("nvme", StorageKind::LvmThin);
+        pve.add_container("lowtower", "test-container");
+
+        // The operator is not running yet, so the sample's placeholder address is never looked up.
+        for sample in ["proxmoxconnection", "container", "container-oci"] {
+            ns.apply_file(upstream.join(format!("samples/{sample}.yaml"))).await?;
+        }
+        let login = json!({"spec": {"endpoint": pve.url(), "username": USER, "password": PASSWORD}});
+        ns.patch("ProxmoxConnection", "proxmoxconnection-sample", login).await?;
+        let operator = harness::Operator::new("proxmox-operator").without_crds().arg("--resync-period=400ms");
+        let operator = operator.start(ns).await?;
+        for name in ["container-new", "container-from-oci"] {
+            ns.wait_ready(KIND, name).await?;
+            let guest = &pve.guests_named(name)[0];
+            assert_eq!(
+                (guest.get("memory"), guest.property("rootfs", "size").as_deref()),
+                (Some("4096"), Some("50G"))
+            );
+            assert!(guest.running() && guest.get("rootfs").unwrap().starts_with("nvme:"));
+        }
+        world.wait_at_rest(&operator).await?;
+    }
+    Ok(())
+}
