@@ -1,0 +1,26 @@
+{{/* The name of the release's objects. It leaves room for a suffix within a Service's 63 characters. */}}
+{{- define "operator.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) -}}
+{{- $name | replace "." "-" | trunc 55 | trimAll "-" -}}
+{{- end }}
+
+{{- define "operator.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes the root and an object's further labels. The chart's own win, so that no value can break a selector. */}}
+{{- define "operator.labels" -}}
+{{- $root := first . -}}
+{{- $own := include "operator.selectorLabels" $root | fromYaml -}}
+{{- $_ := set $own "app.kubernetes.io/version" $root.Chart.AppVersion -}}
+{{- $_ := set $own "app.kubernetes.io/managed-by" $root.Release.Service -}}
+{{- mergeOverwrite dict ($root.Values.commonLabels | default dict) (last . | default dict) $own | toYaml -}}
+{{- end }}
+
+{{/* Takes the same, for an object in the release's namespace that has the release's name. */}}
+{{- define "operator.metadata" -}}
+name: {{ include "operator.fullname" (first .) }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "operator.labels" . | nindent 2 }}
+{{- end }}
