@@ -123,11 +123,11 @@ impl Demo {
         }
         println!("\nWaiting for pods: {waiting}.");
         match (&self.obstacle, self.board.namespace.cluster().node()) {
-            (Some(obstacle), _) => println!("Their workloads exist, but there is no node: {obstacle}."),
+            (Some(obstacle), _) => println!("There is no node to run them: {obstacle}."),
             (None, Some(_)) => {
-                println!("Their workloads exist, but the sealed node has no image except busybox.")
+                println!("They cannot start, because the sealed node has no image except busybox.")
             }
-            (None, None) => println!("Their workloads exist, and the rest is up to the cluster."),
+            (None, None) => println!("Their status above says what they still need."),
         }
     }
 
