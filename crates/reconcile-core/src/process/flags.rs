@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, Args, Command, FromArgMatches, ValueEnum};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
 use tracing::Level;
 
 use crate::Mode;
@@ -15,6 +15,8 @@ use crate::controller::Settings;
 pub(super) enum Invocation {
     Run(Box<Flags>),
     PrintCrds,
+    /// One of the operator's own commands, by name.
+    Own(String, ArgMatches),
 }
 
 #[derive(Args, Debug)]
@@ -138,6 +140,7 @@ impl Flags {
 pub(super) fn parse<S: Args>(
     name: &'static str,
     version: &'static str,
+    own_commands: impl IntoIterator<Item = Command>,
     arguments: impl IntoIterator<Item = OsString>,
 ) -> Result<(Invocation, S), clap::Error> {
     let command = S::augment_args(Flags::augment_args(Command::new(name)))
@@ -145,12 +148,14 @@ pub(super) fn parse<S: Args>(
         .version(version)
         .args_override_self(true)
         .disable_help_subcommand(true)
-        .subcommand(Command::new("crds").about("Print the CustomResourceDefinitions"));
+        .subcommand(Command::new("crds").about("Print the CustomResourceDefinitions"))
+        .subcommands(own_commands);
     let arguments: Vec<_> =
         arguments.into_iter().map(|argument| with_two_dashes(&command, argument)).collect();
     let matches = command.try_get_matches_from(arguments)?;
     let invocation = match matches.subcommand() {
-        Some(_) => Invocation::PrintCrds,
+        Some(("crds", _)) => Invocation::PrintCrds,
+        Some((name, matches)) => Invocation::Own(name.to_owned(), matches.clone()),
         None => Invocation::Run(Box::new(Flags::from_arg_matches(&matches)?)),
     };
     Ok((invocation, S::from_arg_matches(&matches)?))
@@ -230,7 +235,7 @@ mod tests {
     }
 
     fn invoke(line: &str) -> Result<(Invocation, Own), clap::Error> {
-        parse("op", "1", std::iter::once("op").chain(line.split_whitespace()).map(OsString::from))
+        parse("op", "1", [], std::iter::once("op").chain(line.split_whitespace()).map(OsString::from))
     }
 
     fn flags(line: &str) -> Flags {

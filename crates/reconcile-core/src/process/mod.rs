@@ -4,6 +4,7 @@ pub(crate) mod fence;
 mod flags;
 mod leader;
 mod server;
+mod subcommand;
 pub(crate) mod telemetry;
 
 use std::io::Write;
@@ -19,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::flags::parse_duration;
 use self::flags::{Flags, Invocation};
 use self::leader::Election;
+use self::subcommand::Subcommand;
 use crate::Controller;
 use crate::controller::{Running, Settings};
 use crate::kubernetes::{Server, client};
@@ -34,12 +36,13 @@ pub struct Operator<S> {
     version: &'static str,
     lease: &'static str,
     crds: fn(&S) -> Result<Vec<CustomResourceDefinition>>,
+    commands: Vec<Subcommand>,
 }
 
 impl<S: clap::Args> Operator<S> {
     /// `name` is the binary's and its crate's. It is also the field manager, so it must never change.
     pub fn new(name: &'static str, version: &'static str) -> Self {
-        Self { name, version, lease: name, crds: |_| Ok(Vec::new()) }
+        Self { name, version, lease: name, crds: |_| Ok(Vec::new()), commands: Vec::new() }
     }
 
     /// The Lease for `--leader-elect`, if it is not named after the operator. Sharing the name with the program
@@ -53,9 +56,26 @@ impl<S: clap::Args> Operator<S> {
         Self { crds, ..self }
     }
 
+    /// Adds a command whose flags are `A` and whose help is `A`'s doc comment. It gets an async runtime, and no
+    /// cluster, logging or probes. Its error is printed, and ends the process with code 1.
+    pub fn command<A: clap::Args>(
+        mut self,
+        name: &'static str,
+        run: impl AsyncFnOnce(A) -> Result<()> + 'static,
+    ) -> Self {
+        self.commands.push(Subcommand::new(name, run));
+        self
+    }
+
     /// Reads the command line and does what it says, which is normally to run `controllers` until SIGTERM.
     pub fn run(self, controllers: impl FnOnce(S) -> Result<Vec<Controller>>) -> ExitCode {
-        let result = match flags::parse::<S>(self.name, self.version, std::env::args_os()) {
+        let own_commands = self.commands.iter().map(|command| command.definition.clone());
+        let result = match flags::parse::<S>(self.name, self.version, own_commands, std::env::args_os()) {
+            Ok((Invocation::Own(name, matches), _)) => {
+                let mut commands = self.commands.into_iter();
+                let command = commands.find(|command| command.definition.get_name() == name);
+                command.context("No such command").and_then(|command| (command.action)(&matches))
+            }
             Ok((Invocation::PrintCrds, settings)) => {
                 (self.crds)(&settings).and_then(|crds| print(self.name, &crds))
             }
