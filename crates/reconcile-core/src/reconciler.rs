@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Mode, Outcome, Pass};
+use crate::{Gauges, Mode, Outcome, Pass};
 
 /// A typed Kubernetes resource. Every k8s-openapi kind and every `#[derive(CustomResource)]` is one.
 pub trait Object:
@@ -62,4 +62,8 @@ pub trait Reconciler: Send + Sync + 'static {
     async fn poll(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// Adds gauges about the cached objects to a scrape of `/metrics`. Nothing is kept between scrapes, so a
+    /// deleted object's series go with it.
+    fn measure(&self, _objects: impl Iterator<Item = Self::Object>, _gauges: &mut Gauges) {}
 }

@@ -1,6 +1,6 @@
 //! What every kind of guest shares: identity, tasks, status and destruction.
 //!
-//! Two things tie an object to its guest. The [mark](mark) on the guest is the proof of ownership. The
+//! Two things tie an object to its guest. The [mark] on the guest is the proof of ownership. The
 //! [record](Record) on the object is the memory of what is under way, and is written before each step.
 
 mod destroy;

@@ -30,6 +30,11 @@ impl Cache {
         serde_json::from_str(&lock(&self.0).get(key)?.json).ok()
     }
 
+    pub fn objects(&self) -> impl Iterator<Item = Value> {
+        let keys: Vec<_> = lock(&self.0).keys().cloned().collect();
+        keys.into_iter().filter_map(|key| self.get(&key))
+    }
+
     /// Whether the cache holds exactly this version of the object.
     pub fn holds(&self, key: &Key, object: &Value) -> bool {
         lock(&self.0).get(key).is_some_and(|entry| *entry.version == *meta(object, "resourceVersion"))

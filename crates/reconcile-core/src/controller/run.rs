@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::triggers::Topic;
 use super::{Context, Controller, Key, Settings, queue, report, step, watch};
+use crate::Gauges;
 use crate::kubernetes::Server;
 use crate::metrics::METRICS;
 
@@ -52,8 +53,9 @@ impl Running {
         (!self.ready.load(Ordering::Relaxed)).then_some(&self.context.resource.kind)
     }
 
-    pub fn measure(&self) {
+    pub fn measure(&self, gauges: &mut Gauges) {
         self.context.queue.measure();
+        self.context.driver.measure(&mut self.context.cache.objects(), gauges);
     }
 
     /// Runs passes until `stop`, and then lets those under way finish.

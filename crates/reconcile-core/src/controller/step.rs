@@ -18,7 +18,7 @@ use crate::metrics::METRICS;
 use crate::outcome::State;
 use crate::pass::Record;
 use crate::process::telemetry;
-use crate::{Mode, Outcome, Pass, Reconciler, mode};
+use crate::{Gauges, Mode, Outcome, Pass, Reconciler, mode};
 
 pub(super) const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -52,6 +52,7 @@ pub(super) async fn run(context: &Arc<Context>, key: &Key, stored: Value) -> (Va
 pub(super) trait Driver: Send + Sync {
     async fn drive(&self, record: Record) -> (Record, Result<Outcome>);
     async fn poll(&self) -> Vec<String>;
+    fn measure(&self, objects: &mut dyn Iterator<Item = Value>, gauges: &mut Gauges);
 }
 
 #[async_trait]
@@ -102,6 +103,10 @@ impl<R: Reconciler> Driver for R {
 
     async fn poll(&self) -> Vec<String> {
         Reconciler::poll(self).await
+    }
+
+    fn measure(&self, objects: &mut dyn Iterator<Item = Value>, gauges: &mut Gauges) {
+        Reconciler::measure(self, objects.filter_map(|object| decode(&object).0), gauges);
     }
 }
 

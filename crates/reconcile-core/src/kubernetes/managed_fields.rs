@@ -34,6 +34,8 @@ pub(crate) fn taken_over(live: &Value, manager: &str, owner_uid: &str) -> Option
     })?;
     creator["manager"] = manager.into();
     creator["operation"] = "Apply".into();
+    // A finalizer belongs to the child's own controller, even where one program wrote both.
+    creator["fieldsV1"]["f:metadata"].as_object_mut()?.remove("f:finalizers");
     Some(record.into())
 }
 
@@ -117,7 +119,9 @@ mod tests {
     fn only_the_creator_is_taken_over_and_only_once() {
         let fields = json!({"f:metadata": {"f:ownerReferences": {r#"k:{"uid":"1"}"#: {}}}});
         let ours = live("us", "Apply", &fields);
-        let theirs = live("manager", "Update", &fields);
+        let mut held = fields.clone();
+        held["f:metadata"]["f:finalizers"] = json!({r#"v:"guest""#: {}});
+        let theirs = live("manager", "Update", &held);
         assert_eq!(taken_over(&theirs, "us", "1").as_ref(), Some(&ours["metadata"]["managedFields"]));
         assert_eq!(taken_over(&theirs, "us", "2"), None);
         assert_eq!(taken_over(&ours, "us", "1"), None);

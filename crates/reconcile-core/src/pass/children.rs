@@ -1,13 +1,12 @@
 //! Objects that the reconciled object controls.
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::NamespaceResourceScope;
 use kube::Resource;
 use kube::api::{ApiResource, DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 
 use super::reads::typed;
-use super::{Pass, Record};
+use super::{Pass, Record, is_namespaced};
 use crate::kubernetes::{Address, is_deleting, is_plain, managed_fields, meta};
 use crate::{Object, Outcome, digest};
 
@@ -27,22 +26,22 @@ impl<K: Object> Pass<K> {
     /// An [`Outcome`] if the name is taken by something that this object does not control (`ChildConflict`), if
     /// the old child is still going away (`ChildTerminating`) or if the server finds the child invalid
     /// (`InvalidChild`). Otherwise, the request failed.
-    pub async fn apply<T: Object<Scope = NamespaceResourceScope>>(&mut self, desired: T) -> Result<T> {
+    pub async fn apply<T: Object<Scope: 'static>>(&mut self, desired: T) -> Result<T> {
         let resource = ApiResource::erase::<T>(&());
-        let child = self.record.child(&resource, serde_json::to_value(desired)?)?;
+        let child = self.record.child(&resource, is_namespaced::<T>(), serde_json::to_value(desired)?)?;
         typed(&resource, self.record.apply(child).await?)
     }
 
     /// Like [`apply`](Self::apply), but never changes a child that exists. For kinds such as Job.
-    pub async fn create<T: Object<Scope = NamespaceResourceScope>>(&mut self, desired: T) -> Result<T> {
+    pub async fn create<T: Object<Scope: 'static>>(&mut self, desired: T) -> Result<T> {
         let resource = ApiResource::erase::<T>(&());
-        let child = self.record.child(&resource, serde_json::to_value(desired)?)?;
+        let child = self.record.child(&resource, is_namespaced::<T>(), serde_json::to_value(desired)?)?;
         typed(&resource, self.record.create(child).await?)
     }
 
     /// Deletes the child of this name, if there is one. A namesake that this object does not control stays.
-    pub async fn prune<T: Object<Scope = NamespaceResourceScope>>(&mut self, name: &str) -> Result<()> {
-        self.record.prune(&ApiResource::erase::<T>(&()), name).await
+    pub async fn prune<T: Object<Scope: 'static>>(&mut self, name: &str) -> Result<()> {
+        self.record.prune(&ApiResource::erase::<T>(&()), is_namespaced::<T>(), name).await
     }
 
     /// Whether this very object, and not an earlier namesake, is the controller of `other`.
@@ -56,7 +55,7 @@ impl<K: Object> Pass<K> {
 
 struct Child<'a> {
     resource: &'a ApiResource,
-    namespace: String,
+    namespace: Option<String>,
     address: Address,
     /// Kind and name, for messages.
     title: String,
@@ -64,7 +63,12 @@ struct Child<'a> {
 }
 
 impl Record {
-    fn child<'a>(&self, resource: &'a ApiResource, mut desired: Value) -> Result<Child<'a>> {
+    fn child<'a>(
+        &self,
+        resource: &'a ApiResource,
+        namespaced: bool,
+        mut desired: Value,
+    ) -> Result<Child<'a>> {
         let name = meta(&desired, "name").to_owned();
         if !is_plain(&name) {
             bail!(Outcome::stalled(
@@ -73,11 +77,13 @@ impl Record {
             ));
         }
         let namespace = match meta(&desired, "namespace") {
-            "" => self.namespace()?,
-            named => named.to_owned(),
+            "" => self.home(namespaced)?,
+            named => Some(named.to_owned()),
         };
         let owner = self.writer.stored();
-        desired["metadata"]["namespace"] = namespace.as_str().into();
+        if let Some(namespace) = &namespace {
+            desired["metadata"]["namespace"] = namespace.as_str().into();
+        }
         desired["metadata"]["ownerReferences"] = json!([{
             "apiVersion": owner["apiVersion"],
             "kind": owner["kind"],
@@ -86,13 +92,13 @@ impl Record {
             "controller": true,
             "blockOwnerDeletion": true,
         }]);
-        let address = Address::new(resource, Some(&namespace), &name);
+        let address = Address::new(resource, namespace.as_deref(), &name);
         Ok(Child { resource, namespace, address, title: format!("{} {name}", resource.kind), desired })
     }
 
     /// The live child, if it is ours to change.
     async fn existing(&mut self, child: &Child<'_>) -> Result<Option<Value>> {
-        let live = self.read(child.resource, Some(&child.namespace), &child.address.name).await?;
+        let live = self.read(child.resource, child.namespace.as_deref(), &child.address.name).await?;
         if let Some(live) = &live {
             check_control(self.writer.stored(), live, &child.title)?;
         }
@@ -157,10 +163,10 @@ impl Record {
         created.map_err(|error| refusal(&child.title, error))
     }
 
-    async fn prune(&mut self, resource: &ApiResource, name: &str) -> Result<()> {
-        let namespace = self.namespace()?;
+    async fn prune(&mut self, resource: &ApiResource, namespaced: bool, name: &str) -> Result<()> {
+        let namespace = self.home(namespaced)?;
         let title = format!("{} {name}", resource.kind);
-        let Some(live) = self.read(resource, Some(&namespace), name).await? else { return Ok(()) };
+        let Some(live) = self.read(resource, namespace.as_deref(), name).await? else { return Ok(()) };
         if check_control(self.writer.stored(), &live, &title).is_err()
             || !self.begin(format!("delete {title}"))?
         {
@@ -168,7 +174,7 @@ impl Record {
         }
         let same_object = Preconditions { uid: Some(meta(&live, "uid").to_owned()), resource_version: None };
         let params = DeleteParams::background().preconditions(same_object);
-        let request = Address::new(resource, Some(&namespace), name).collection.delete(name, &params);
+        let request = Address::new(resource, namespace.as_deref(), name).collection.delete(name, &params);
         match self.context.server.send(request).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             result => result.map(drop).with_context(|| format!("Deleting {title}")),
@@ -199,6 +205,10 @@ fn check_control(owner: &Value, child: &Value, title: &str) -> Result<(), Outcom
             let text = |field: &str| controller[field].as_str().unwrap_or_default();
             Err(conflict(format!("belongs to {} {}", text("kind"), text("name"))))
         }
+        // Some Go operators leave out `controller` on a child that has no other owner.
+        None if matches!(child["metadata"]["ownerReferences"].as_array().map(Vec::as_slice), Some([only]) if only["uid"] == meta(owner, "uid")) => {
+            Ok(())
+        }
         None => Err(conflict("was not made for this object".to_owned())),
     }
 }
@@ -228,7 +238,8 @@ mod tests {
             ),
             (json!({"ownerReferences": by("a", "0", true)}), Some("ChildTerminating")),
             (json!({"ownerReferences": by("b", "2", true)}), Some("ChildConflict")),
-            (json!({"ownerReferences": by("a", "1", false)}), Some("ChildConflict")),
+            (json!({"ownerReferences": by("a", "1", false)}), None),
+            (json!({"ownerReferences": by("b", "2", false)}), Some("ChildConflict")),
             (json!({}), Some("ChildConflict")),
         ] {
             let verdict = check_control(&owner, &json!({"metadata": metadata}), "Job a");

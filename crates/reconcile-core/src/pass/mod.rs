@@ -3,9 +3,11 @@
 mod children;
 mod reads;
 
+use std::any::TypeId;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use k8s_openapi::ClusterResourceScope;
 use kube::Client;
 use serde_json::{Map, Value};
 
@@ -64,7 +66,7 @@ impl<K: Object> Pass<K> {
         &self.object
     }
 
-    /// The object, for editing its status, annotations, labels or spec. A dry run writes only the status.
+    /// The object, for editing its status, annotations, labels, owners or spec. A dry run writes only the status.
     pub fn object_mut(&mut self) -> &mut K {
         &mut self.object
     }
@@ -185,16 +187,17 @@ impl<K: Object> Pass<K> {
                 current.pointer(pointer).unwrap_or(&Value::Null),
             )
         };
-        let fields = |pairs: [(&str, Option<Value>); 2]| {
+        let fields = |pairs: Vec<(&str, Option<Value>)>| {
             let map: Map<_, _> =
                 pairs.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
             (!map.is_empty()).then_some(Value::Object(map))
         };
-        let metadata = fields([
-            ("annotations", changed("/metadata/annotations")),
-            ("labels", changed("/metadata/labels")),
-        ]);
-        append(&mut self.record.object_changes, fields([("metadata", metadata), ("spec", changed("/spec"))]));
+        let metadata = ["annotations", "labels", "ownerReferences"];
+        let metadata = fields(metadata.map(|key| (key, changed(&format!("/metadata/{key}")))).into());
+        append(
+            &mut self.record.object_changes,
+            fields(vec![("metadata", metadata), ("spec", changed("/spec"))]),
+        );
         append(&mut self.record.status_changes, changed("/status"));
         self.saved = current;
     }
@@ -254,10 +257,19 @@ impl Record {
         Ok(namespace.to_owned())
     }
 
+    /// The namespace in which to look for objects of a kind.
+    fn home(&self, namespaced: bool) -> Result<Option<String>> {
+        namespaced.then(|| self.namespace()).transpose()
+    }
+
     fn follow(&mut self, topic: Topic) {
         self.context.triggers.add(&self.key, topic);
         self.topics.push(topic);
     }
+}
+
+fn is_namespaced<T: Object<Scope: 'static>>() -> bool {
+    TypeId::of::<T::Scope>() != TypeId::of::<ClusterResourceScope>()
 }
 
 /// Adds a later merge patch to an earlier one. Unlike applying it, this keeps its nulls.

@@ -6,7 +6,7 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Pass, Record};
+use super::{Pass, Record, is_namespaced};
 use crate::Object;
 use crate::controller::triggers::Source;
 use crate::kubernetes::{Address, collection, is_plain};
@@ -62,15 +62,15 @@ impl<K: Object> Pass<K> {
         found.map(|value| typed(&resource, value)).transpose()
     }
 
-    /// Lists the objects in this object's namespace whose `label` is `value`. This object wakes when the list
-    /// changes.
-    pub async fn list<T: Object<Scope = NamespaceResourceScope>>(
+    /// Lists the objects whose `label` is `value`, in this object's namespace if their kind has namespaces. This
+    /// object wakes when the list changes.
+    pub async fn list<T: Object<Scope: 'static>>(
         &mut self,
         label: &'static str,
         value: &str,
     ) -> Result<Vec<T>> {
         let resource = ApiResource::erase::<T>(&());
-        let items = self.record.read_labelled(&resource, label, value).await?;
+        let items = self.record.read_labelled(&resource, is_namespaced::<T>(), label, value).await?;
         items.into_iter().map(|item| typed(&resource, item)).collect()
     }
 }
@@ -94,21 +94,18 @@ impl Record {
     async fn read_labelled(
         &mut self,
         resource: &ApiResource,
+        namespaced: bool,
         label: &'static str,
         value: &str,
     ) -> Result<Vec<Value>> {
         if !is_plain(value) || value.len() > 63 || value.contains(':') {
             return Ok(Vec::new());
         }
-        let namespace = self.namespace()?;
-        self.watch(
-            Source { resource: resource.clone(), namespaced: true, label: Some(label) },
-            &namespace,
-            value,
-        )
-        .await;
+        let namespace = self.home(namespaced)?;
+        let source = Source { resource: resource.clone(), namespaced, label: Some(label) };
+        self.watch(source, namespace.as_deref().unwrap_or_default(), value).await;
         let selector = ListParams::default().labels(&format!("{label}={value}"));
-        let list = self.context.server.send(collection(resource, Some(&namespace)).list(&selector)).await;
+        let list = self.context.server.send(collection(resource, namespace.as_deref()).list(&selector)).await;
         match list.with_context(|| format!("Listing {}", resource.plural))?["items"].take() {
             Value::Array(items) => Ok(items),
             _ => Ok(Vec::new()),

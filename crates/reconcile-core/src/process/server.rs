@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 
 use super::flags::Flags;
 use crate::controller::Running;
-use crate::metrics;
+use crate::{Gauges, metrics};
 
 type Controllers = Arc<[Running]>;
 
@@ -55,9 +55,12 @@ async fn readiness(State(controllers): State<Controllers>) -> (StatusCode, Strin
 }
 
 async fn scrape(State(controllers): State<Controllers>) -> Response {
-    controllers.iter().for_each(Running::measure);
+    let mut gauges = Gauges::default();
+    controllers.iter().for_each(|controller| controller.measure(&mut gauges));
     match metrics::render() {
-        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Ok(text) => {
+            ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text + &gauges.render()).into_response()
+        }
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
