@@ -42,6 +42,7 @@ mod pass;
 mod pods;
 mod process;
 mod reconciler;
+pub mod webhook;
 
 pub use async_trait::async_trait;
 

@@ -32,13 +32,14 @@ pub(crate) async fn configure(kubeconfig: Option<&Path>, user_agent: &str) -> Re
     Ok(config)
 }
 
-/// The client for everything but the Lease.
+/// The client for passes.
 pub(crate) fn for_work(config: Config) -> Result<Client> {
     build(config, Duration::from_secs(30), fence::check)
 }
 
-/// A client with connections of its own, so that a burst of work cannot delay a renewal.
-pub(crate) fn for_lease(config: Config, deadline: Duration) -> Result<Client> {
+/// A client for the Lease or the webhooks, which standbys need too. It has connections of its own, so that a
+/// burst of work cannot delay it.
+pub(crate) fn unfenced(config: Config, deadline: Duration) -> Result<Client> {
     build(config, deadline, || Ok(()))
 }
 

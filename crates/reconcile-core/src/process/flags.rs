@@ -11,12 +11,20 @@ use tracing::Level;
 
 use crate::Mode;
 use crate::controller::Settings;
+use crate::webhook::server::WebhookFlags;
 
 pub(super) enum Invocation {
     Run(Box<Flags>),
     PrintCrds,
     /// One of the operator's own commands, by name.
     Own(String, ArgMatches),
+}
+
+/// What only some operators have on their command line.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub commands: Vec<Command>,
+    pub webhooks: bool,
 }
 
 #[derive(Args, Debug)]
@@ -56,6 +64,8 @@ pub(super) struct Flags {
     pub election: ElectionFlags,
     #[command(flatten)]
     pub inherited: InheritedFlags,
+    #[arg(skip)]
+    pub webhooks: Option<WebhookFlags>,
 }
 
 #[derive(Args, Debug)]
@@ -140,23 +150,27 @@ impl Flags {
 pub(super) fn parse<S: Args>(
     name: &'static str,
     version: &'static str,
-    own_commands: impl IntoIterator<Item = Command>,
+    extras: Extras,
     arguments: impl IntoIterator<Item = OsString>,
 ) -> Result<(Invocation, S), clap::Error> {
-    let command = S::augment_args(Flags::augment_args(Command::new(name)))
+    let common = Flags::augment_args(Command::new(name));
+    let command = S::augment_args(if extras.webhooks { WebhookFlags::augment_args(common) } else { common })
         .mut_args(go_style)
         .version(version)
         .args_override_self(true)
         .disable_help_subcommand(true)
         .subcommand(Command::new("crds").about("Print the CustomResourceDefinitions"))
-        .subcommands(own_commands);
+        .subcommands(extras.commands);
     let arguments: Vec<_> =
         arguments.into_iter().map(|argument| with_two_dashes(&command, argument)).collect();
     let matches = command.try_get_matches_from(arguments)?;
     let invocation = match matches.subcommand() {
         Some(("crds", _)) => Invocation::PrintCrds,
         Some((name, matches)) => Invocation::Own(name.to_owned(), matches.clone()),
-        None => Invocation::Run(Box::new(Flags::from_arg_matches(&matches)?)),
+        None => {
+            let webhooks = extras.webhooks.then(|| WebhookFlags::from_arg_matches(&matches)).transpose()?;
+            Invocation::Run(Box::new(Flags { webhooks, ..Flags::from_arg_matches(&matches)? }))
+        }
     };
     Ok((invocation, S::from_arg_matches(&matches)?))
 }
@@ -235,7 +249,12 @@ mod tests {
     }
 
     fn invoke(line: &str) -> Result<(Invocation, Own), clap::Error> {
-        parse("op", "1", [], std::iter::once("op").chain(line.split_whitespace()).map(OsString::from))
+        parse(
+            "op",
+            "1",
+            Extras::default(),
+            std::iter::once("op").chain(line.split_whitespace()).map(OsString::from),
+        )
     }
 
     fn flags(line: &str) -> Flags {

@@ -45,7 +45,7 @@ impl Election {
              --leader-elect-lease-duration"
         );
         let namespace = flags.leader_election_namespace.as_ref().filter(|namespace| !namespace.is_empty());
-        let client = client::for_lease(config.clone(), renew_deadline / 2)?;
+        let client = client::unfenced(config.clone(), renew_deadline / 2)?;
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "operator".to_owned());
         let mut election = Self {
             api: Api::namespaced(client, namespace.unwrap_or(&config.default_namespace)),

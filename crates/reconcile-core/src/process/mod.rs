@@ -3,7 +3,7 @@
 pub(crate) mod fence;
 mod flags;
 mod leader;
-mod server;
+pub(crate) mod server;
 mod subcommand;
 pub(crate) mod telemetry;
 
@@ -18,16 +18,22 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::flags::parse_duration;
-use self::flags::{Flags, Invocation};
+use self::flags::{Extras, Flags, Invocation};
 use self::leader::Election;
 use self::subcommand::Subcommand;
 use crate::Controller;
 use crate::controller::{Running, Settings};
 use crate::kubernetes::{Server, client};
 use crate::outcome::describe;
+use crate::webhook::Webhook;
+use crate::webhook::server::{Routes, Webhooks};
 
 /// How long passes under way may take after SIGTERM. A pod gets 30 s by default.
 const DRAIN: Duration = Duration::from_secs(20);
+/// How long webhooks are served after SIGTERM, since a Service takes a moment to drop a pod.
+const LINGER: Duration = Duration::from_secs(5);
+
+type MakeWebhook<S> = Box<dyn FnOnce(&S) -> Box<dyn Webhook>>;
 
 /// An operator's `main`. `S` holds the flags that it has beside the common ones.
 #[must_use]
@@ -37,12 +43,20 @@ pub struct Operator<S> {
     lease: &'static str,
     crds: fn(&S) -> Result<Vec<CustomResourceDefinition>>,
     commands: Vec<Subcommand>,
+    webhooks: Vec<(&'static str, MakeWebhook<S>)>,
 }
 
 impl<S: clap::Args> Operator<S> {
     /// `name` is the binary's and its crate's. It is also the field manager, so it must never change.
     pub fn new(name: &'static str, version: &'static str) -> Self {
-        Self { name, version, lease: name, crds: |_| Ok(Vec::new()), commands: Vec::new() }
+        Self {
+            name,
+            version,
+            lease: name,
+            crds: |_| Ok(Vec::new()),
+            commands: Vec::new(),
+            webhooks: Vec::new(),
+        }
     }
 
     /// The Lease for `--leader-elect`, if it is not named after the operator. Sharing the name with the program
@@ -67,10 +81,17 @@ impl<S: clap::Args> Operator<S> {
         self
     }
 
+    /// Adds a [webhook](crate::webhook) at `path`, and with it the `--webhook-*` flags.
+    pub fn webhook<W: Webhook>(mut self, path: &'static str, make: impl FnOnce(&S) -> W + 'static) -> Self {
+        self.webhooks.push((path, Box::new(|settings| Box::new(make(settings)))));
+        self
+    }
+
     /// Reads the command line and does what it says, which is normally to run `controllers` until SIGTERM.
     pub fn run(self, controllers: impl FnOnce(S) -> Result<Vec<Controller>>) -> ExitCode {
-        let own_commands = self.commands.iter().map(|command| command.definition.clone());
-        let result = match flags::parse::<S>(self.name, self.version, own_commands, std::env::args_os()) {
+        let commands = self.commands.iter().map(|command| command.definition.clone()).collect();
+        let extras = Extras { commands, webhooks: !self.webhooks.is_empty() };
+        let result = match flags::parse::<S>(self.name, self.version, extras, std::env::args_os()) {
             Ok((Invocation::Own(name, matches), _)) => {
                 let mut commands = self.commands.into_iter();
                 let command = commands.find(|command| command.definition.get_name() == name);
@@ -82,7 +103,8 @@ impl<S: clap::Args> Operator<S> {
             Ok((Invocation::Run(flags), settings)) => {
                 let process =
                     Process { name: self.name, version: self.version, lease: self.lease, flags: *flags };
-                process.run(|| controllers(settings))
+                let routes = self.webhooks.into_iter().map(|(path, make)| (path, make(&settings))).collect();
+                process.run(routes, || controllers(settings))
             }
             Err(usage) => usage.exit(),
         };
@@ -115,43 +137,60 @@ struct Process {
 }
 
 impl Process {
-    fn run(self, controllers: impl FnOnce() -> Result<Vec<Controller>>) -> Result<()> {
+    fn run(self, routes: Routes, controllers: impl FnOnce() -> Result<Vec<Controller>>) -> Result<()> {
         let _telemetry = telemetry::start(self.name, self.version, &self.flags)?;
         self.flags.check()?;
         // An operator waits far more than it computes, and each further thread costs memory.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let result = runtime.block_on(async { self.serve(controllers()?).await });
+        let result = runtime.block_on(async { self.serve(routes, controllers()?).await });
         runtime.shutdown_background();
         result
     }
 
-    async fn serve(&self, controllers: Vec<Controller>) -> Result<()> {
+    async fn serve(&self, routes: Routes, controllers: Vec<Controller>) -> Result<()> {
         let stop = termination()?.shared();
         let user_agent = format!("{}/{}", self.name, self.version);
         let config = client::configure(self.flags.kubeconfig.as_deref(), &user_agent).await?;
         let election = Election::configure(&self.flags.election, self.lease, &config)?;
+        let webhooks = match &self.flags.webhooks {
+            Some(flags) => {
+                Webhooks::start(flags, routes, config.clone(), self.name, self.flags.settings()).await?
+            }
+            None => None,
+        };
         let server = Server { client: client::for_work(config)?, manager: self.name };
         let running: Vec<_> = controllers
             .into_iter()
             .map(|controller| controller.start(server.clone(), self.flags.settings()))
             .collect();
-        server::start(&self.flags, &running).await?;
+        server::start(&self.flags, &running, webhooks.clone()).await?;
         let Settings { namespace, selector, mode, .. } = self.flags.settings();
         tracing::info!(version = self.version, ?mode, namespace, selector, "Started {}", self.name);
 
-        let Some(mut election) = election else { return work(&running, stop).await };
-        tokio::select! {
-            () = election.acquire() => {}
-            () = stop.clone() => return Ok(()),
-        }
-        tokio::select! {
-            biased;
-            lost = election.hold() => return Err(lost),
-            drained = work(&running, stop) => drained?,
-        }
-        election.release().await;
-        Ok(())
+        let linger = if webhooks.is_some() { LINGER } else { Duration::ZERO };
+        let lingered = stop.clone().then(|()| tokio::time::sleep(linger)).map(Ok);
+        tokio::try_join!(lead(election, &running, stop), lingered).map(drop)
     }
+}
+
+/// Works until `stop`, while it holds the Lease if there is one.
+async fn lead(
+    election: Option<Election>,
+    running: &[Running],
+    stop: impl Future<Output = ()> + Clone,
+) -> Result<()> {
+    let Some(mut election) = election else { return work(running, stop).await };
+    tokio::select! {
+        () = election.acquire() => {}
+        () = stop.clone() => return Ok(()),
+    }
+    tokio::select! {
+        biased;
+        lost = election.hold() => return Err(lost),
+        drained = work(running, stop) => drained?,
+    }
+    election.release().await;
+    Ok(())
 }
 
 /// Runs passes until `stop`, and waits for those under way.

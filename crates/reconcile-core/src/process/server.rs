@@ -12,17 +12,26 @@ use tokio::net::TcpListener;
 
 use super::flags::Flags;
 use crate::controller::Running;
+use crate::webhook::server::Webhooks;
 use crate::{Gauges, metrics};
 
 type Controllers = Arc<[Running]>;
 
-pub(super) async fn start(flags: &Flags, controllers: &[Running]) -> Result<()> {
+pub(super) async fn start(
+    flags: &Flags,
+    controllers: &[Running],
+    webhooks: Option<Arc<Webhooks>>,
+) -> Result<()> {
     let controllers = Controllers::from(controllers);
     let metrics = Router::new().route("/metrics", get(scrape)).with_state(controllers.clone());
     let probes = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness));
     serve("--metrics-bind-address", &flags.metrics_bind_address, metrics).await?;
-    serve("--health-probe-bind-address", &flags.health_probe_bind_address, probes.with_state(controllers))
-        .await
+    serve(
+        "--health-probe-bind-address",
+        &flags.health_probe_bind_address,
+        probes.with_state((controllers, webhooks)),
+    )
+    .await
 }
 
 async fn serve(flag: &str, address: &str, routes: Router) -> Result<()> {
@@ -37,7 +46,7 @@ async fn serve(flag: &str, address: &str, routes: Router) -> Result<()> {
 }
 
 /// As in Go, `:8080` means every address of both families, or of IPv4 where there is no IPv6.
-async fn bind(address: &str) -> std::io::Result<TcpListener> {
+pub(crate) async fn bind(address: &str) -> std::io::Result<TcpListener> {
     match address.strip_prefix(':') {
         Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
             Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
@@ -47,7 +56,12 @@ async fn bind(address: &str) -> std::io::Result<TcpListener> {
     }
 }
 
-async fn readiness(State(controllers): State<Controllers>) -> (StatusCode, String) {
+async fn readiness(
+    State((controllers, webhooks)): State<(Controllers, Option<Arc<Webhooks>>)>,
+) -> (StatusCode, String) {
+    if webhooks.is_some_and(|webhooks| !webhooks.has_certificate()) {
+        return (StatusCode::SERVICE_UNAVAILABLE, "no webhook certificate yet".to_owned());
+    }
     match controllers.iter().filter_map(Running::awaited_kind).collect::<Vec<_>>().join(", ") {
         awaited if awaited.is_empty() => (StatusCode::OK, "ok".to_owned()),
         awaited => (StatusCode::SERVICE_UNAVAILABLE, format!("not yet listed: {awaited}")),

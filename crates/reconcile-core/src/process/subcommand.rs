@@ -23,7 +23,7 @@ impl Subcommand {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::flags::{Invocation, parse};
+    use crate::process::flags::{Extras, Invocation, parse};
 
     #[derive(Args)]
     struct NoFlags {}
@@ -43,7 +43,8 @@ mod tests {
         });
         assert_eq!(greet.definition.get_about().unwrap().to_string(), "Greets someone");
         let line = ["op", "greet", "--namespace=A_b"].map(Into::into);
-        let parsed = parse::<NoFlags>("op", "1", [greet.definition], line);
+        let extras = Extras { commands: vec![greet.definition], webhooks: false };
+        let parsed = parse::<NoFlags>("op", "1", extras, line);
         let Ok((Invocation::Own(name, matches), _)) = parsed else { panic!("greet is not recognised") };
         assert_eq!(name, "greet");
         assert_eq!((greet.action)(&matches).unwrap_err().to_string(), "hello A_b");
