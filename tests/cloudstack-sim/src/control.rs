@@ -43,6 +43,11 @@ impl Simulator {
         self.state.lock().settings.job_duration = duration;
     }
 
+    /// Sets the clock that judges a request's expiry ahead of the machine's, or behind it if negative.
+    pub fn set_clock_offset(&self, seconds: i64) {
+        self.state.lock().settings.clock_offset = seconds;
+    }
+
     /// Keeps every job pending until [`release_jobs`](Self::release_jobs).
     pub fn hold_jobs(&self) {
         self.state.lock().faults.jobs_held = true;

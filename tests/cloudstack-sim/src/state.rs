@@ -45,6 +45,8 @@ pub(crate) struct Settings {
     pub plugin: Plugin,
     pub max_page_size: usize,
     pub job_duration: Duration,
+    /// Seconds by which the clock that judges expiries is ahead.
+    pub clock_offset: i64,
     /// Pairs of an account's ID and a command that its role lacks.
     pub denied: Vec<(String, String)>,
 }
@@ -99,6 +101,7 @@ impl Shared {
             plugin: Plugin::On,
             max_page_size: 500,
             job_duration: Duration::from_millis(100),
+            clock_offset: 0,
             denied: Vec::new(),
         };
         Self(Arc::new(Mutex::new(State {

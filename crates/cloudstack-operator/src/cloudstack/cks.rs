@@ -1,6 +1,7 @@
 //! The commands of the Kubernetes Service, for `ExternalManaged` clusters only.
 
 use std::net::IpAddr;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 
@@ -58,6 +59,10 @@ impl Entry {
     pub fn has_member(&self, vm_id: &str) -> bool {
         self.virtualmachines.iter().any(|vm| vm.id.eq_ignore_ascii_case(vm_id))
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.virtualmachines.is_empty()
+    }
 }
 
 impl Client {
@@ -102,7 +107,7 @@ impl Client {
     }
 
     /// The owner is the project, or else the caller. Naming an account would override the project.
-    pub async fn create_entry(&self, new: &NewEntry) -> Result<Accepted, Error> {
+    pub async fn create_entry(&self, new: &NewEntry, expiry: SystemTime) -> Result<Accepted, Error> {
         let address = new.load_balancer.map(|address| address.to_string()).unwrap_or_default();
         let params = [
             ("name", &*new.name),
@@ -114,7 +119,7 @@ impl Client {
             ("externalloadbalanceripaddress", &address),
             ("projectid", self.project_id.as_deref().unwrap_or_default()),
         ];
-        let reply = self.call("createKubernetesCluster", &params).await?;
+        let reply = self.call_by(expiry, "createKubernetesCluster", &params).await?;
         Ok(Accepted { entry_id: reply.field("id")?, job_id: reply.field("jobid")? })
     }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::reply::Reply;
 use super::{Error, signature};
 
-/// How long after it was signed the server accepts a request.
+/// How long after it was signed the server accepts a request. Its clock may be ahead of ours by nearly as much.
 pub const REQUEST_LIFETIME: Duration = Duration::from_secs(600);
 
 /// A server, and the user to call it as.
@@ -50,11 +50,19 @@ impl Client {
         self.refused.load(Ordering::Relaxed)
     }
 
+    pub(super) async fn call(&self, command: &'static str, params: &Params<'_>) -> Result<Reply, Error> {
+        self.call_by(SystemTime::now() + REQUEST_LIFETIME, command, params).await
+    }
+
     /// Sends a command once. It goes by POST, which newer servers can insist on and which keeps keys out of
     /// logs.
-    pub(super) async fn call(&self, command: &'static str, params: &Params<'_>) -> Result<Reply, Error> {
-        let expires = humantime::format_rfc3339_seconds(SystemTime::now() + REQUEST_LIFETIME);
-        let expires = expires.to_string().replace('Z', "+0000");
+    pub(super) async fn call_by(
+        &self,
+        expiry: SystemTime,
+        command: &'static str,
+        params: &Params<'_>,
+    ) -> Result<Reply, Error> {
+        let expires = humantime::format_rfc3339_seconds(expiry).to_string().replace('Z', "+0000");
         let api_key = self.keys.api.expose_secret();
         let mut form: BTreeMap<_, _> =
             params.iter().copied().filter(|(_, value)| !value.is_empty()).collect();

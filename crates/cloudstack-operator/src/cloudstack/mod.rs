@@ -3,6 +3,7 @@
 mod cks;
 mod client;
 mod clients;
+mod clock;
 mod error;
 mod identity;
 mod reply;

@@ -14,10 +14,13 @@ pub async fn keep(
     duplicates: &[Found],
 ) -> Result<Outcome> {
     let id = &found.entry.id;
-    if !duplicates.is_empty() {
-        let ids: Vec<_> = duplicates.iter().map(|other| other.entry.id.as_str()).collect();
-        let message =
-            format!("Keeping entry {id}; its namesakes {} are deleted with the cluster", ids.join(", "));
+    let in_use: Vec<_> =
+        duplicates.iter().filter(|other| !other.entry.is_empty()).map(|other| &*other.entry.id).collect();
+    if !in_use.is_empty() {
+        let message = format!(
+            "Keeping entry {id}; its namesakes {} have members, so they stay until the cluster is deleted",
+            in_use.join(", ")
+        );
         pass.warn("DuplicateEntries", message);
     }
     // Even status is left alone by a dry run here, since CAPC would act on it.
@@ -26,6 +29,10 @@ pub async fn keep(
     {
         pass.object_mut().record_entry(Some(id));
         pass.event("EntryAdopted", format!("Adopted entry {id}"));
+    }
+    // Its name holds this object's UID, so it comes from a create that was repeated.
+    if let Some(spare) = duplicates.iter().find(|other| other.entry.is_empty()) {
+        return delete(pass, spare).await;
     }
     journal::end_create(pass.object_mut());
     match journal::follow_job(pass, &found.client).await? {
@@ -45,8 +52,9 @@ pub async fn create(pass: &mut Pass<CloudStackCluster>, client: &Client, new: &N
             format!("Entry {id} is gone or is not this cluster's, so a new one is needed"),
         );
     }
-    journal::begin_create(pass).await?;
-    let effect = async { Ok(client.create_entry(new).await?) };
+    let expiry = client.early_expiry().await?;
+    journal::begin_create(pass, expiry).await?;
+    let effect = async { Ok(client.create_entry(new, expiry).await?) };
     let accepted = match pass.act(format!("create the entry {:?}", new.name), effect).await {
         Ok(Some(accepted)) => accepted,
         Ok(None) => return Ok(Outcome::waiting("Creating", "The cluster has no entry")),

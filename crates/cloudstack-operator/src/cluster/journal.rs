@@ -9,21 +9,21 @@ use reconcile_core::{Outcome, Pass};
 use crate::api::CloudStackCluster;
 use crate::cloudstack::{Client, Error, Job, REQUEST_LIFETIME};
 
-/// When a create was about to be sent. It stays until the reply or the entry is seen.
-const CREATE_SENT: &str = "cloudstack-operator/create-sent-at";
+/// When the last create expires, by the server's clock. It stays until the reply or the entry is seen.
+const CREATE_EXPIRY: &str = "cloudstack-operator/create-expires-at";
 /// The job of the last create or delete, until its outcome is known.
 const JOB: &str = "cloudstack-operator/job-id";
 
-/// After this long an unanswered request has expired, or has had a minute to run.
-const DOUBT: Duration = REQUEST_LIFETIME.saturating_add(Duration::from_secs(60));
+/// How long the server may take from accepting a create to listing its entry.
+const GRACE: Duration = Duration::from_secs(5);
 pub const POLL: Duration = Duration::from_secs(2);
 
-/// Stores the intent to create. The server allows duplicates and takes no idempotency key, so this is all
-/// that stops a second create while the first is stuck in a proxy or a busy server.
-pub async fn begin_create(pass: &mut Pass<CloudStackCluster>) -> Result<()> {
+/// Stores the intent to create. The server allows duplicates and takes no idempotency key, so a second
+/// create must wait for as long as the first could still arrive.
+pub async fn begin_create(pass: &mut Pass<CloudStackCluster>, expiry: SystemTime) -> Result<()> {
     pass.confirm().await?;
-    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    pass.object_mut().annotate(CREATE_SENT, Some(&now));
+    let expiry = humantime::format_rfc3339_seconds(expiry).to_string();
+    pass.object_mut().annotate(CREATE_EXPIRY, Some(&expiry));
     let stored = pass.checkpoint().await;
     if stored.is_err() {
         // It may be stored all the same, and would hold up the next pass for a create that was never sent.
@@ -34,22 +34,26 @@ pub async fn begin_create(pass: &mut Pass<CloudStackCluster>) -> Result<()> {
 }
 
 pub fn end_create(object: &mut CloudStackCluster) {
-    object.annotate(CREATE_SENT, None);
+    object.annotate(CREATE_EXPIRY, None);
 }
 
-/// What to answer while a create that got no reply could still make an entry.
-pub fn unanswered_create(object: &CloudStackCluster, now: SystemTime) -> Option<Outcome> {
-    let until = humantime::parse_rfc3339(object.annotations().get(CREATE_SENT)?).ok()? + DOUBT;
-    // A time far ahead was not written by us, and must not hold the object for ever.
-    if until <= now || until > now + DOUBT * 2 {
-        return None;
+/// The expiry of a create that got no reply.
+pub fn unanswered_create(object: &CloudStackCluster, now: SystemTime) -> Option<SystemTime> {
+    let expiry = humantime::parse_rfc3339(object.annotations().get(CREATE_EXPIRY)?).ok()?;
+    // Neither an edited time nor a server whose clock is far behind may hold the object for ever.
+    (now - REQUEST_LIFETIME..now + REQUEST_LIFETIME * 2).contains(&expiry).then_some(expiry)
+}
+
+/// Ends the pass while a create with this expiry could still make an entry.
+pub async fn ensure_expired(client: &Client, expiry: SystemTime) -> Result<()> {
+    if client.has_passed(expiry + GRACE).await? {
+        return Ok(());
     }
     let message = format!(
-        "A request to create the entry got no reply and could take effect until {}; to go on sooner, \
-         remove the annotation {CREATE_SENT}",
-        humantime::format_rfc3339_seconds(until)
+        "A request to create the entry got no reply, and can take effect until {} by CloudStack's clock",
+        humantime::format_rfc3339_seconds(expiry)
     );
-    Some(Outcome::waiting("CreateUnconfirmed", message).recheck_after(Duration::from_secs(15)))
+    Err(Outcome::waiting("CreateUnconfirmed", message).recheck_after(POLL).into())
 }
 
 pub fn record_job(object: &mut CloudStackCluster, id: Option<&str>) {
@@ -71,21 +75,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_create_is_in_doubt_for_as_long_as_its_signature_holds() {
+    fn only_a_plausible_expiry_holds_a_cluster_up() {
         let now = humantime::parse_rfc3339("2030-01-01T12:00:00Z").unwrap();
         let cases = [
             (None, false),
-            (Some("2030-01-01T12:00:00Z"), true),
-            (Some("2030-01-01T11:49:30Z"), true),
+            (Some("2030-01-01T12:00:10Z"), true),
+            (Some("2030-01-01T11:51:00Z"), true),
             (Some("2030-01-01T11:49:00Z"), false),
-            (Some("2030-01-01T12:03:00Z"), true),
+            (Some("2030-01-01T12:10:00Z"), true),
             (Some("9999-12-31T23:59:59Z"), false),
             (Some("yesterday"), false),
         ];
-        for (sent, in_doubt) in cases {
+        for (expiry, in_doubt) in cases {
             let mut object = CloudStackCluster::new("a", Default::default());
-            object.annotate(CREATE_SENT, sent);
-            assert_eq!(unanswered_create(&object, now).is_some(), in_doubt, "{sent:?}");
+            object.annotate(CREATE_EXPIRY, expiry);
+            assert_eq!(unanswered_create(&object, now).is_some(), in_doubt, "{expiry:?}");
         }
     }
 }

@@ -53,7 +53,8 @@ impl Reconciler for Clusters {
 impl Clusters {
     async fn sync(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Outcome> {
         let cluster = capi::unpaused_cluster(pass).await?;
-        if pass.object().entry_id().is_some() {
+        let unanswered = journal::unanswered_create(pass.object(), SystemTime::now());
+        if pass.object().entry_id().is_some() || unanswered.is_some() {
             // A stale write by CAPC can drop it, and it must come back even while CloudStack is down.
             pass.add_finalizer().await?;
         }
@@ -64,11 +65,8 @@ impl Clusters {
 
         let found = Search { access: &self.access, name: &name, domains: &domains }.run(pass).await?;
         pass.add_finalizer().await?;
-        if let [oldest, duplicates @ ..] = &found[..] {
-            return entry::keep(pass, oldest, duplicates).await;
-        }
-        if let Some(waiting) = journal::unanswered_create(pass.object(), SystemTime::now()) {
-            return Ok(waiting);
+        if let [kept, duplicates @ ..] = &found[..] {
+            return entry::keep(pass, kept, duplicates).await;
         }
         let client = self.access.connect(pass, &domains[0].spec).await?;
         entry::create(pass, &client, &desired).await
@@ -90,9 +88,6 @@ impl Clusters {
         let found = Search { access: &self.access, name: &name, domains: &domains }.run(pass).await?;
         if let Some(first) = found.first() {
             return entry::delete(pass, first).await;
-        }
-        if let Some(waiting) = journal::unanswered_create(pass.object(), SystemTime::now()) {
-            return Ok(waiting);
         }
         Ok(entry::forget(pass))
     }

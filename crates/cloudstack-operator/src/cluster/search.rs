@@ -4,10 +4,12 @@
 //! whichever it sees first, so an entry is absent only when no failure domain can see it.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use reconcile_core::Pass;
 
+use super::journal;
 use super::name::EntryName;
 use crate::access::Access;
 use crate::api::CloudStackCluster;
@@ -28,8 +30,19 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The recorded entry alone if it exists, and otherwise all that have the cluster's name, oldest first.
+    /// The recorded entry, and then the others that have the cluster's name, oldest first. If there is none,
+    /// no create is on its way either.
     pub async fn run(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Vec<Found>> {
+        let found = self.look(pass).await?;
+        let unanswered = journal::unanswered_create(pass.object(), SystemTime::now());
+        let (Some(expiry), [], [home, ..]) = (unanswered, &found[..], self.domains) else { return Ok(found) };
+        let client = self.access.connect(pass, &home.spec).await?;
+        journal::ensure_expired(&client, expiry).await?;
+        // Only a look that begins after the expiry proves anything.
+        self.look(pass).await
+    }
+
+    async fn look(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Vec<Found>> {
         let recorded = pass.object().entry_id().unwrap_or_default().to_owned();
         let (mut clients, mut first_is_off) = (Vec::new(), None);
         for (index, domain) in self.distinct_domains().enumerate() {
@@ -43,7 +56,10 @@ impl Search<'_> {
             };
             if let Some(entry) = client.entry(&recorded).await?.filter(|entry| self.name.claims(&entry.name))
             {
-                return Ok(vec![Found { entry, client }]);
+                let mut found = self.by_name(std::slice::from_ref(&client)).await?;
+                found.retain(|other| other.entry.id != entry.id);
+                found.insert(0, Found { entry, client });
+                return Ok(found);
             }
             clients.push(client);
         }

@@ -1,12 +1,16 @@
 //! Whatever is lost on the way, a cluster gets one entry.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use cloudstack_sim::NewEntry;
 use harness::eventually;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use crate::world::*;
 
-const CREATE_SENT: &str = "cloudstack-operator/create-sent-at";
+const CREATE_EXPIRY: &str = "cloudstack-operator/create-expires-at";
 
 #[tokio::test]
 async fn a_lost_reply_is_never_answered_by_a_second_create() -> Result<()> {
@@ -17,7 +21,7 @@ async fn a_lost_reply_is_never_answered_by_a_second_create() -> Result<()> {
     }
     let _operator = world.run().await?;
     world.wait_synced(&VMS).await?;
-    assert!(world.ns.get(CLUSTER, INFRA).await?["metadata"]["annotations"][CREATE_SENT].is_null());
+    assert!(world.ns.get(CLUSTER, INFRA).await?["metadata"]["annotations"][CREATE_EXPIRY].is_null());
     assert_eq!((world.count(CREATE), world.count(ADD)), (1, 2));
 
     world.cloud.release_jobs();
@@ -46,12 +50,20 @@ async fn a_crash_that_loses_the_id_during_the_job_gives_one_entry() -> Result<()
     world.finish()
 }
 
-/// Leaves the operator with a create that may still be on its way: a proxy answered in CloudStack's place.
-async fn create_in_doubt() -> Result<(World, harness::RunningOperator)> {
+/// Loses the first create on its way, as a crash just before sending it would.
+async fn lose_create(clock_offset: i64) -> Result<(World, harness::RunningOperator)> {
     let world = World::new().await?;
+    world.cloud.set_clock_offset(clock_offset);
     world.cloud.fail_next_call(CREATE, 530, "Lost on the way");
     world.cloud.drop_next_reply(CREATE);
-    let mut operator = world.run().await?;
+    let operator = world.run().await?;
+    eventually("a create", async || Ok(world.count(CREATE) > 0)).await?;
+    Ok((world, operator))
+}
+
+/// The server's clock is so far behind that the lost create stays valid until the test moves it.
+async fn create_in_doubt() -> Result<(World, harness::RunningOperator)> {
+    let (world, mut operator) = lose_create(-3600).await?;
     world.ns.wait_event(CLUSTER, INFRA, "CreateUnconfirmed").await?;
     operator.restart().await?;
     operator.wait_passes("cloudstackcluster", 2).await?;
@@ -60,11 +72,42 @@ async fn create_in_doubt() -> Result<(World, harness::RunningOperator)> {
 }
 
 #[tokio::test]
-async fn an_unanswered_create_is_repeated_only_once_it_has_expired() -> Result<()> {
-    let (world, _operator) = create_in_doubt().await?;
-    world.annotate(CLUSTER, INFRA, CREATE_SENT, Some("2020-01-01T00:00:00Z")).await?;
-    world.wait_synced(&VMS).await?;
-    assert_eq!(world.cloud.entries().len(), 1);
+async fn a_lost_create_is_soon_repeated_even_if_the_clocks_differ() -> Result<()> {
+    let recover = async |clock_offset| {
+        let (world, mut operator) = lose_create(clock_offset).await?;
+        operator.restart().await?;
+        world.wait_synced(&VMS).await?;
+        assert_eq!(world.cloud.entries().len(), 1);
+        world.finish()
+    };
+    tokio::try_join!(recover(0), recover(-5), recover(150)).map(drop)
+}
+
+#[tokio::test]
+async fn only_the_servers_clock_ends_the_wait_for_a_lost_create() -> Result<()> {
+    let (world, operator) = create_in_doubt().await?;
+    let past = (Timestamp::now() - Duration::from_secs(60)).to_string();
+    world.annotate(CLUSTER, INFRA, CREATE_EXPIRY, Some(&past)).await?;
+    world.ns.delete(CLUSTER, INFRA).await?;
+    operator.wait_passes("cloudstackcluster", 3).await?;
+    assert_eq!(world.finalizers(CLUSTER, INFRA).await?, [CLUSTER_FINALIZER]);
+
+    world.cloud.set_clock_offset(0);
+    world.ns.wait_gone(CLUSTER, INFRA).await?;
+    world.finish()
+}
+
+#[tokio::test]
+async fn a_create_that_the_server_finishes_after_its_repeat_is_undone() -> Result<()> {
+    let (world, operator, id) = World::synced().await?;
+    let strangers = ["demo - demo-infra - another-uid", "other"].map(NewEntry::named);
+    let strangers = strangers.map(|entry| world.cloud.add_entry(entry));
+    let late = world.cloud.add_entry(NewEntry::named(&world.entry_name().await?));
+    eventually("the duplicate to go", async || Ok(world.cloud.entry(&late).is_none())).await?;
+
+    assert_eq!(world.wait_synced(&VMS).await?, id);
+    operator.wait_at_rest("cloudstackcluster").await?;
+    assert!(strangers.iter().all(|id| world.cloud.entry(id).is_some()));
     world.finish()
 }
 
@@ -76,7 +119,7 @@ async fn a_create_that_lands_after_the_deletion_began_is_not_leaked() -> Result<
     operator.wait_passes("cloudstackcluster", 3).await?;
     assert_eq!(world.finalizers(CLUSTER, INFRA).await?, [CLUSTER_FINALIZER]);
 
-    world.cloud.add_entry(cloudstack_sim::NewEntry::named(&name));
+    world.cloud.add_entry(NewEntry::named(&name));
     world.ns.wait_gone(CLUSTER, INFRA).await?;
     assert!(world.cloud.entries().is_empty());
     world.finish()

@@ -106,6 +106,7 @@ async fn entries_that_capc_left_outside_the_project_are_adopted_and_all_deleted(
     let name = world.entry_name().await?;
     let ids = [(); 3]
         .map(|()| world.cloud.add_entry(NewEntry { owner_id: &team.account, ..NewEntry::named(&name) }));
+    ids.iter().for_each(|id| world.cloud.add_member(id, &vms[0]));
 
     let _operator = world.start().await?;
     let kept = world.wait_synced(&vms).await?;

@@ -6,7 +6,7 @@ mod identity;
 pub(crate) mod jobs;
 mod listing;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
@@ -56,7 +56,8 @@ pub(crate) fn is_command(command: &str) -> bool {
 fn run(state: &mut State, user: Option<User>, params: &Params) -> Result<Value> {
     let unverified = || ApiError::refused(401, "unable to verify user credentials and/or request signature");
     let handler = handler(&state.settings, params.command()).ok_or_else(unverified)?;
-    let user = user.filter(|user| user.enabled && is_fresh(params)).ok_or_else(unverified)?;
+    let user =
+        user.filter(|user| user.enabled && is_fresh(&state.settings, params)).ok_or_else(unverified)?;
     // The server does check the role before the signature.
     check_role(&state.settings, &user, params.command())?;
     let expected = user.keys.as_ref().map(|keys| signature::compute(&params.sent, &keys.secret_key));
@@ -70,9 +71,11 @@ fn run(state: &mut State, user: Option<User>, params: &Params) -> Result<Value> 
     }
 }
 
-fn is_fresh(params: &Params) -> bool {
+fn is_fresh(settings: &Settings, params: &Params) -> bool {
+    let offset = Duration::from_secs(settings.clock_offset.unsigned_abs());
+    let now = if settings.clock_offset < 0 { SystemTime::now() - offset } else { SystemTime::now() + offset };
     params.raw("signatureversion") != Some("3")
-        || params.raw("expires").and_then(signature::parse_expiry).is_some_and(|end| end >= SystemTime::now())
+        || params.raw("expires").and_then(signature::parse_expiry).is_some_and(|end| end >= now)
 }
 
 fn check_role(settings: &Settings, user: &User, command: &str) -> Result<()> {
