@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ConfigMap, PodSpec, Secret, Service};
 use reconcile_core::{Outcome, Pass, digest};
 use serde::Deserialize;
 
-use super::pod;
 use super::shape::Shape;
 use super::validate::Storage;
+use super::{pod, report};
 use crate::api::SwiftStorage;
 use crate::ring::{self, Device};
 
@@ -19,6 +20,8 @@ const SWIFT_CONF_KEY: &str = "swift.conf";
 
 pub struct Inputs {
     pub rings: Rings,
+    /// Whether the pods have rings, and the spec names ConfigMaps that do not.
+    would_lose_rings: bool,
     /// The name of the Secret with the hash values.
     pub swift_conf: String,
     swift_conf_missing: Option<Outcome>,
@@ -64,12 +67,24 @@ impl Inputs {
                 certificates.push(digest(secret_value(pass, name, key).await??));
             }
         }
-        Ok(Self { rings, swift_conf, swift_conf_missing, cache, certificates })
+        let would_lose_rings = match live.filter(|_| rings.missing.is_some()) {
+            Some(live) => {
+                let mounted: Vec<_> = pod::config_maps(live).into_iter().map(str::to_owned).collect();
+                Rings::read(pass, &mounted).await?.missing.is_none()
+            }
+            None => false,
+        };
+        Ok(Self { rings, would_lose_rings, swift_conf, swift_conf_missing, cache, certificates })
     }
 
     /// What keeps pods from starting. They are made all the same, since rings are built from their claims.
     pub fn missing(&self) -> impl Iterator<Item = &Outcome> {
         self.swift_conf_missing.iter().chain(&self.rings.missing)
+    }
+
+    /// Whether these inputs would replace pods that work with pods that cannot start.
+    pub fn would_stop(&self, live: &StatefulSet) -> bool {
+        self.would_lose_rings || (self.missing().next().is_some() && report::ready_pods(live) > 0)
     }
 }
 
@@ -190,11 +205,21 @@ async fn swift_conf(
     Ok((name.to_owned(), value.err()))
 }
 
-fn hash_values(swift_conf: &[u8]) -> [Option<String>; 2] {
-    let text = String::from_utf8_lossy(swift_conf);
-    ["swift_hash_path_prefix", "swift_hash_path_suffix"].map(|option| {
-        let mut options = text.lines().filter_map(|line| line.split_once(['=', ':']));
-        options.rfind(|(name, _)| name.trim() == option).map(|(_, value)| value.trim().to_owned())
+/// The prefix and the suffix as Swift reads them: from their own section, else from `DEFAULT`, else empty.
+fn hash_values(swift_conf: &[u8]) -> [Vec<u8>; 2] {
+    let mut section = &[][..];
+    let mut options = BTreeMap::new();
+    for line in swift_conf.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
+        if let Some(header) = line.strip_prefix(b"[") {
+            section = header.split(|&byte| byte == b']').next().unwrap_or_default();
+        } else if let Some(at) = line.iter().position(|byte| b"=:".contains(byte)) {
+            let name = line[..at].trim_ascii().to_ascii_lowercase();
+            options.insert((section, name), line[at + 1..].trim_ascii());
+        }
+    }
+    ["swift_hash_path_prefix", "swift_hash_path_suffix"].map(|name| {
+        let value_in = |section: &'static str| options.get(&(section.as_bytes(), name.into())).copied();
+        value_in("swift-hash").or_else(|| value_in("DEFAULT")).unwrap_or_default().to_vec()
     })
 }
 
@@ -211,4 +236,27 @@ async fn secret_value(
     let value = secret.data.unwrap_or_default().remove(key).map(|value| value.0).filter(|it| !it.is_empty());
     let message = format!("Secret {name} has no value for the key {key}; add it");
     Ok(value.ok_or(Outcome::waiting("SecretKeyMissing", message)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::hash_values;
+
+    #[test]
+    fn hash_values_are_equal_only_if_swift_would_find_them_so() {
+        let in_use = hash_values(b"[swift-hash]\nswift_hash_path_suffix = a\xe9\n");
+        let cases: [(&[u8], bool); 8] = [
+            (b"[swift-hash]\r\nSWIFT_HASH_PATH_SUFFIX:a\xe9\r\nswift_hash_path_prefix =\r\n", true),
+            (b"[DEFAULT]\nswift_hash_path_suffix = a\xe9\n[swift-hash]\n", true),
+            (b"[swift-hash]\nswift_hash_path_suffix = a\xe9\n# swift_hash_path_prefix = b\n", true),
+            (b"[swift-hash]\nswift_hash_path_suffix = a\xe9\nSwift_Hash_Path_Prefix = b\n", false),
+            (b"[swift-hash]\nswift_hash_path_suffix = b\n[old]\nswift_hash_path_suffix = a\xe9\n", false),
+            (b"[swift_hash]\nswift_hash_path_suffix = a\xe9\n", false),
+            (b"[swift-hash]\nswift_hash_path_suffix = a\xe8\n", false),
+            (b"[swift-hash]\nswift_hash_path_prefix = a\xe9\n", false),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(hash_values(text) == in_use, expected, "{}", text.escape_ascii());
+        }
+    }
 }

@@ -39,7 +39,10 @@ impl Reconciler for Storages {
 
     async fn reconcile(&self, pass: &mut Pass<SwiftStorage>) -> Result<Outcome> {
         let storage = Storage::validate(pass.object(), &self.settings)?;
-        let seen = Observed::read(pass, &storage).await?;
+        let workload = observe::own_workload(pass, &storage.name).await?;
+        // A missing input can end the pass, and the count must not go stale meanwhile.
+        report::count_pods(pass, workload.as_ref());
+        let seen = Observed::read(pass, &storage, workload).await?;
         report::remarks(pass, &storage, &seen);
 
         // The list's name is fixed. A second newcomer stops here, but pods that exist are still looked after.
@@ -54,12 +57,10 @@ impl Reconciler for Storages {
         let workload = match &seen.workload {
             Some(live) if keeps_pods => inherited::keep(pass, &storage, &seen, live).await?,
             // New pods could not start, so a mistyped reference must not replace working ones.
-            Some(live) if seen.inputs.missing().next().is_some() && report::ready_pods(live) > 0 => {
-                live.clone()
-            }
+            Some(live) if seen.inputs.would_stop(live) => live.clone(),
             _ => apply_pods(pass, &storage, &seen, &service).await?,
         };
-        pass.object_mut().status.get_or_insert_default().ready_count = Some(report::ready_pods(&workload));
+        report::count_pods(pass, Some(&workload));
 
         listed?;
         report::outcome(pass, &storage, &seen, &workload).await

@@ -29,8 +29,11 @@ pub struct Observed {
 }
 
 impl Observed {
-    pub async fn read(pass: &mut Pass<SwiftStorage>, storage: &Storage) -> Result<Self> {
-        let workload = own_workload(pass, &storage.name).await?;
+    pub async fn read(
+        pass: &mut Pass<SwiftStorage>,
+        storage: &Storage,
+        workload: Option<StatefulSet>,
+    ) -> Result<Self> {
         let live = workload.as_ref().and_then(|workload| workload.spec.as_ref());
         let live_pod = live.and_then(|live| live.template.spec.as_ref());
 
@@ -67,7 +70,7 @@ impl Observed {
 }
 
 /// The shape depends on the StatefulSet, so nothing is written while another's is in the way.
-async fn own_workload(pass: &mut Pass<SwiftStorage>, name: &str) -> Result<Option<StatefulSet>> {
+pub async fn own_workload(pass: &mut Pass<SwiftStorage>, name: &str) -> Result<Option<StatefulSet>> {
     let Some(live) = pass.get::<StatefulSet>(name).await? else { return Ok(None) };
     let is_leaving = live.metadata.deletion_timestamp.is_some();
     if pass.controls(&live) && !is_leaving {

@@ -75,6 +75,10 @@ pub async fn outcome(
     Ok(Outcome::waiting("WaitingForPods", message))
 }
 
+pub fn count_pods(pass: &mut Pass<SwiftStorage>, workload: Option<&StatefulSet>) {
+    pass.object_mut().status.get_or_insert_default().ready_count = Some(workload.map_or(0, ready_pods));
+}
+
 pub fn ready_pods(workload: &StatefulSet) -> i32 {
     workload.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or_default()
 }

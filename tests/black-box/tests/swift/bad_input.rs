@@ -70,7 +70,12 @@ async fn a_wrong_reference_leaves_working_pods_alone() -> Result<()> {
     ] {
         ns.apply_object(storage(spec)).await?;
         assert!(!not_ready(&ns, reason).await?.contains("hidden-value"));
-        assert_eq!(ns.get("StatefulSet", NAME).await?["metadata"]["generation"], 1, "{reason}");
+        // The mistake may well last until a Node reboots.
+        for (ready, count) in [("False", 0), ("True", 1)] {
+            set_pod_ready(&ns, 0, ready).await?;
+            ns.wait_for(KIND, NAME, "a true count", |it| it["status"]["readyCount"] == count).await?;
+            assert_eq!(ns.get("StatefulSet", NAME).await?["metadata"]["generation"], 1, "{reason}");
+        }
     }
     ns.apply_object(storage(json!({"swiftConfSecret": "copy"}))).await?;
     let volumes = pod(&applied(&ns).await?)["volumes"].clone();
