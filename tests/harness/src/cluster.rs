@@ -15,6 +15,7 @@ use crate::{
     namespace::Namespace,
     node::Node,
     port::Port,
+    programs::{Program, run},
     sandbox::Sandbox,
     skip::skip,
     workspace,
@@ -119,6 +120,13 @@ impl Cluster {
     /// The administrator's kubeconfig, for `kubectl` and `helm`.
     pub fn kubeconfig(&self) -> &Path {
         &self.servers.kubeconfig
+    }
+
+    /// Runs `kubectl` or `helm` as the administrator, and returns what it printed. It must succeed.
+    pub async fn run(&self, program: Program, args: &[&str]) -> Result<String> {
+        let mut command = self.sandbox().command(program.path().await?);
+        command.args(args).env("KUBECONFIG", self.kubeconfig()).env("HOME", self.sandbox().dir());
+        tokio::task::spawn_blocking(move || run(&mut command)).await?
     }
 
     pub(crate) fn sandbox(&self) -> &Sandbox {

@@ -19,6 +19,11 @@ pub fn root() -> &'static Path {
     harness.ancestors().nth(2).unwrap_or(harness)
 }
 
+/// The folder of an operator's Helm chart, as an argument for `helm`.
+pub fn chart(operator: &str) -> String {
+    format!("{}/deploy/charts/{operator}", root().display())
+}
+
 /// A `cargo` command in the workspace's root.
 pub fn cargo() -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));

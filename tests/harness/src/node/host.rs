@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
@@ -12,9 +11,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::cgroups::Cgroups;
 use crate::{
-    programs::{cached, find_in, run},
+    programs::{cached, debian, find_in, run},
     sandbox::Sandbox,
-    workspace::entries,
 };
 
 /// The programs that the machine provides, and the Debian package of each.
@@ -83,33 +81,13 @@ fn is_static(program: &Path) -> bool {
         .is_ok_and(|it| !String::from_utf8_lossy(&it.stdout).contains("=>"))
 }
 
-/// Unpacks Debian packages, and the dependencies that the machine lacks, into `root`.
-///
-/// Installing them would start a containerd service, and could displace Docker's or the machine's busybox.
 fn unpack(packages: &[&str], root: &Path) -> Result<()> {
-    let apt_state = root.join("apt");
-    let (lists, archives) = (apt_state.join("lists"), apt_state.join("archives"));
-    for dir in [&lists, &archives] {
-        fs::create_dir_all(dir.join("partial"))?;
-    }
-    let apt = || {
-        let mut command = Command::new("apt-get");
-        command.args(["--quiet", "--yes", "-oDebug::NoLocking=true"]);
-        command.arg(format!("-oDir::State::Lists={}", lists.display()));
-        command.arg(format!("-oDir::Cache={}", apt_state.display()));
-        command.arg(format!("-oDir::Cache::Archives={}", archives.display()));
-        command
-    };
-    run(apt().arg("update"))?;
-    run(apt().args(["install", "--download-only", "--reinstall", "--no-install-recommends"]).args(packages))?;
-    for archive in entries(&archives)?.iter().filter(|it| it.extension().is_some_and(|it| it == "deb")) {
-        run(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(root))?;
-    }
+    debian::unpack(packages, root)?;
     // An installation would choose these among the alternatives.
     if packages.contains(&"iptables") {
         for name in ["iptables", "iptables-save", "iptables-restore"] {
             symlink("xtables-nft-multi", root.join("usr/sbin").join(name))?;
         }
     }
-    Ok(fs::remove_dir_all(apt_state)?)
+    Ok(())
 }

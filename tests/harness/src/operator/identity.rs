@@ -1,12 +1,19 @@
 //! Each operator process is a user of its own, so that the audit log tells their writes apart.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
+use super::{Operator, access};
 use crate::{
     api::{read_kubeconfig, text},
+    cluster::Cluster,
     credentials,
     namespace::Namespace,
 };
@@ -21,38 +28,61 @@ pub(super) struct Identity {
     pub kubeconfig: PathBuf,
 }
 
-impl Identity {
-    pub async fn create(operator: &str, namespace: &Namespace) -> Result<Self> {
-        let cluster = namespace.cluster();
-        let account = format!("{}-{:08x}", operator.replace('_', "-"), fastrand::u32(..));
-        let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", namespace.name());
-        cluster.api.post(&accounts, &json!({"metadata": {"name": account}})).await?;
-        grant_access(&account, namespace).await?;
+/// A ServiceAccount's user name and token.
+#[derive(Clone)]
+struct Login {
+    user: String,
+    token: String,
+}
 
+impl Identity {
+    pub async fn create(operator: &Operator, namespace: &Namespace) -> Result<Self> {
+        let cluster = namespace.cluster();
+        let account = format!("{}-{:08x}", operator.name.replace('_', "-"), fastrand::u32(..));
+        let (server, Login { user, token }) = match &operator.proxy {
+            Some(proxy) => (json!({"server": proxy}), Login::shared(operator, &account, namespace).await?),
+            None => (server(cluster.kubeconfig())?, Login::create(operator, &account, namespace).await?),
+        };
+        let kubeconfig = credentials::kubeconfig(&server, &json!({"token": token}), namespace.name());
+        let kubeconfig = cluster.sandbox().write(&format!("{account}.kubeconfig"), kubeconfig)?;
+        Ok(Self { account, user, kubeconfig })
+    }
+}
+
+impl Login {
+    async fn create(operator: &Operator, account: &str, namespace: &Namespace) -> Result<Self> {
+        let access = if operator.is_example {
+            access::unlimited(account, namespace)
+        } else {
+            access::of_chart(&operator.name, account, namespace).await?
+        };
+        access::grant(access, namespace).await?;
+
+        let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", namespace.name());
         let request = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
-        let reply = cluster.api.post(&format!("{accounts}/{account}/token"), &request).await?;
-        let login = json!({"token": text(&reply, "/status/token")?});
-        let kubeconfig = credentials::kubeconfig(&server(cluster.kubeconfig())?, &login, namespace.name());
-        Ok(Self {
-            user: format!("system:serviceaccount:{}:{account}", namespace.name()),
-            kubeconfig: cluster.sandbox().write(&format!("{account}.kubeconfig"), kubeconfig)?,
-            account,
+        let reply = namespace.cluster().api.post(&format!("{accounts}/{account}/token"), &request).await?;
+        let user = format!("system:serviceaccount:{}:{account}", namespace.name());
+        Ok(Self { user, token: text(&reply, "/status/token")?.to_owned() })
+    }
+
+    /// The first login that was made for this operator in this cluster.
+    async fn shared(operator: &Operator, account: &str, namespace: &Namespace) -> Result<Self> {
+        static SHARED: Mutex<BTreeMap<(PathBuf, String), Login>> = Mutex::const_new(BTreeMap::new());
+        let key = (namespace.cluster().kubeconfig().to_owned(), operator.name.clone());
+        Ok(match SHARED.lock().await.entry(key) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Self::create(operator, account, namespace).await?).clone(),
         })
     }
 }
 
-/// Decides what an operator may do. The namespace owns the binding, so deleting it takes the grant away.
-async fn grant_access(account: &str, namespace: &Namespace) -> Result<()> {
-    let uid = &namespace.get("Namespace", namespace.name()).await?["metadata"]["uid"];
-    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace.name(), "uid": uid});
-    let binding = json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": "ClusterRoleBinding",
-        "metadata": {"name": account, "ownerReferences": [owner]},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace.name()}],
-    });
-    namespace.apply_object(binding).await.map(drop)
+impl Cluster {
+    /// The API server's URL and the PEM certificate of its authority, for a proxy to reach it with.
+    pub fn api_server(&self) -> Result<(String, Vec<u8>)> {
+        let server = server(self.kubeconfig())?;
+        let authority = BASE64_STANDARD.decode(text(&server, "/certificate-authority-data")?)?;
+        Ok((text(&server, "/server")?.to_owned(), authority))
+    }
 }
 
 /// The `cluster` entry of a kubeconfig's current context.

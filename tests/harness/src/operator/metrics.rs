@@ -1,7 +1,7 @@
 //! Reading values from Prometheus's text format.
 
 /// The sum of the samples of a metric that carry all of `labels`, unless there is none.
-pub(super) fn sum(text: &str, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+pub fn sum(text: &str, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
     let value = |line: &str| {
         let (series, value) = line.rsplit_once(' ')?;
         let (found, pairs) = series.split_once('{').unwrap_or((series, ""));
@@ -9,7 +9,7 @@ pub(super) fn sum(text: &str, name: &str, labels: &[(&str, &str)]) -> Option<f64
         let has = |(label, value): &(&str, &str)| pairs.contains(&format!(",{label}={value:?}"));
         (found == name && labels.iter().all(has)).then(|| value.parse::<f64>().ok())?
     };
-    text.lines().filter_map(value).reduce(|sum, value| sum + value)
+    text.lines().filter(|line| line.starts_with(name)).filter_map(value).reduce(|sum, value| sum + value)
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Starting an operator's real binary.
 
+mod access;
 mod identity;
 mod metrics;
 mod running;
@@ -8,10 +9,13 @@ use std::{path::Path, process::Command};
 
 use anyhow::{Context, Result};
 
+pub use self::metrics::sum as sum_metric;
 pub use self::running::RunningOperator;
 use crate::{namespace::Namespace, programs::run, workspace};
 
 /// How to run an operator. By default it installs its CRDs and watches only the test's namespace.
+///
+/// It may do what its Helm chart allows and no more, so a verb that the chart lacks fails a test.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Operator {
@@ -20,6 +24,7 @@ pub struct Operator {
     args: Vec<String>,
     env: Vec<(String, String)>,
     all_namespaces: bool,
+    proxy: Option<String>,
     /// The arguments after `crds`, or nothing when no CRD is to be installed.
     crds_args: Option<Vec<String>>,
 }
@@ -33,6 +38,7 @@ impl Operator {
             args: Vec::new(),
             env: Vec::new(),
             all_namespaces: false,
+            proxy: None,
             crds_args: Some(Vec::new()),
         }
     }
@@ -57,6 +63,15 @@ impl Operator {
     /// Leaves out `--namespace`. On a shared cluster, keep other tests' objects away with a label selector.
     pub fn all_namespaces(mut self) -> Self {
         self.all_namespaces = true;
+        self
+    }
+
+    /// Reaches the API server through a proxy at this `http://` URL.
+    ///
+    /// Such processes of one operator share a ServiceAccount, since thousands of bindings would slow the server
+    /// down. Only the proxy can tell their writes apart.
+    pub fn through(mut self, proxy: &str) -> Self {
+        self.proxy = Some(proxy.to_owned());
         self
     }
 

@@ -34,7 +34,7 @@ pub struct RunningOperator {
 impl RunningOperator {
     pub(super) async fn spawn(operator: Operator, binary: &Path, namespace: &Namespace) -> Result<Self> {
         let cluster = namespace.cluster().clone();
-        let identity = Identity::create(&operator.name, namespace).await?;
+        let identity = Identity::create(&operator, namespace).await?;
         let (metrics_port, probe_port) = (Port::reserve()?, Port::reserve()?);
         let mut defaults = vec![
             ("--kubeconfig", identity.kubeconfig.display().to_string()),

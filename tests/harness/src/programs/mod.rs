@@ -1,5 +1,6 @@
 //! Finding or installing the programs that a cluster is made of.
 
+pub(crate) mod debian;
 mod download;
 mod packages;
 
@@ -18,7 +19,8 @@ use crate::env;
 
 /// A program that is taken from `PATH`, or else installed into a cache at a pinned version.
 ///
-/// It is installed from conda-forge where `micromamba` exists, and otherwise from its makers' downloads.
+/// It is installed from conda-forge where `micromamba` exists, and otherwise from its makers' downloads. What
+/// conda-forge lacks comes from Debian where `apt-get` exists.
 #[derive(Clone, Copy)]
 pub struct Program {
     name: &'static str,
@@ -30,6 +32,8 @@ impl Program {
     pub const KUBECTL: Self = Self { name: "kubectl", package: &packages::KUBERNETES };
     /// `helm`.
     pub const HELM: Self = Self { name: "helm", package: &packages::HELM };
+    /// `promtool`.
+    pub const PROMTOOL: Self = Self { name: "promtool", package: &packages::PROMETHEUS };
 
     pub(crate) const ETCD: Self = Self { name: "etcd", package: &packages::ETCD };
     pub(crate) const API_SERVER: Self = Self { name: "kube-apiserver", ..Self::KUBECTL };
@@ -61,12 +65,16 @@ impl Program {
     }
 
     fn install(self) -> Result<PathBuf> {
-        let Package { conda, conda_dir, version, release, .. } = self.package;
-        if let Some(micromamba) = on_path("micromamba") {
+        let Package { conda, conda_dir, debian, version, release, .. } = self.package;
+        if let Some(micromamba) = on_path("micromamba").filter(|_| !conda.is_empty()) {
             let dir = cached(&format!("conda-{}", conda[0].replace('=', "-")), |dir| {
                 install_from_conda(&micromamba, conda, dir)
             })?;
             return Ok(dir.join(conda_dir).join(self.name));
+        }
+        if let Some(package) = debian.filter(|_| on_path("apt-get").is_some()) {
+            let dir = cached(&format!("debian-{package}"), |dir| debian::unpack(&[package], dir))?;
+            return Ok(dir.join("usr/bin").join(self.name));
         }
         let (os, arch) = platform()?;
         let release = release(self.name, version, os, arch);

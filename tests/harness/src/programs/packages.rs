@@ -11,6 +11,8 @@ pub(super) struct Package {
     pub conda: &'static [&'static str],
     /// Where a conda environment has the programs.
     pub conda_dir: &'static str,
+    /// The Debian package, for a program that conda-forge lacks.
+    pub debian: Option<&'static str>,
     /// The version to download.
     pub version: &'static str,
     pub release: fn(program: &str, version: &str, os: &str, arch: &str) -> Release,
@@ -20,6 +22,7 @@ pub(super) const KUBERNETES: Package = Package {
     from_path: true,
     conda: &["kubernetes-server=1.34.3", "kubernetes-node=1.34.3", "kubernetes-client=1.34.3"],
     conda_dir: "bin",
+    debian: None,
     version: "1.34.3",
     release: |program, version, os, arch| {
         Release::beside(format!("https://dl.k8s.io/release/v{version}/bin/{os}/{arch}/{program}"), "sha256")
@@ -30,6 +33,7 @@ pub(super) const ETCD: Package = Package {
     from_path: true,
     conda: &["etcd=3.4.16"],
     conda_dir: "bin",
+    debian: None,
     version: "3.6.5",
     release: |_, version, os, arch| {
         let dir = format!("https://github.com/etcd-io/etcd/releases/download/v{version}");
@@ -44,9 +48,26 @@ pub(super) const HELM: Package = Package {
     from_path: true,
     conda: &["kubernetes-helm=4.2.0"],
     conda_dir: "bin",
+    debian: None,
     version: "4.2.0",
     release: |_, version, os, arch| {
         Release::beside(format!("https://get.helm.sh/helm-v{version}-{os}-{arch}.tar.gz"), "sha256sum")
+    },
+};
+
+pub(super) const PROMETHEUS: Package = Package {
+    from_path: true,
+    // conda-forge's package has the server alone.
+    conda: &[],
+    conda_dir: "bin",
+    debian: Some("prometheus"),
+    version: "2.42.0",
+    release: |_, version, os, arch| {
+        let dir = format!("https://github.com/prometheus/prometheus/releases/download/v{version}");
+        Release {
+            url: format!("{dir}/prometheus-{version}.{os}-{arch}.tar.gz"),
+            checksums: format!("{dir}/sha256sums.txt"),
+        }
     },
 };
 
@@ -54,6 +75,7 @@ pub(super) const COREDNS: Package = Package {
     from_path: true,
     conda: &["coredns=1.8.4"],
     conda_dir: "bin",
+    debian: None,
     version: "1.12.1",
     release: |_, version, os, arch| {
         let dir = format!("https://github.com/coredns/coredns/releases/download/v{version}");
@@ -66,6 +88,7 @@ pub(super) const CNI_PLUGINS: Package = Package {
     from_path: false,
     conda: &["cni-plugins=1.3.0"],
     conda_dir: "lib/cni",
+    debian: None,
     version: "1.3.0",
     release: |_, version, os, arch| {
         let dir = format!("https://github.com/containernetworking/plugins/releases/download/v{version}");
