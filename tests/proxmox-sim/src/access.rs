@@ -9,25 +9,35 @@ use crate::USER;
 use crate::error::{Body, Error, Result};
 use crate::world::unix_time;
 
-/// What a careful administrator gives an operator. It lacks `Sys.Modify` and `Sys.Console`.
+/// Every privilege that a simulated call asks for. Some things still need the login `root@pam`.
 pub const OPERATOR_PRIVILEGES: &[&str] = &[
+    "Datastore.Allocate",
     "Datastore.AllocateSpace",
     "Datastore.AllocateTemplate",
     "Datastore.Audit",
+    "Mapping.Use",
+    "Pool.Audit",
     "SDN.Use",
     "Sys.AccessNetwork",
     "Sys.Audit",
+    "Sys.Console",
+    "Sys.Modify",
     "VM.Allocate",
     "VM.Audit",
     "VM.Clone",
+    "VM.Config.CDROM",
     "VM.Config.CPU",
+    "VM.Config.Cloudinit",
     "VM.Config.Disk",
+    "VM.Config.HWType",
     "VM.Config.Memory",
     "VM.Config.Network",
     "VM.Config.Options",
+    "VM.GuestAgent.Audit",
+    "VM.Monitor",
     "VM.PowerMgmt",
+    "VM.Snapshot",
 ];
-const FURTHER_ROOT_PRIVILEGES: &[&str] = &["Datastore.Allocate", "Sys.Console", "Sys.Modify"];
 
 #[derive(Default)]
 pub struct Access {
@@ -37,6 +47,8 @@ pub struct Access {
     /// Privileges by path, then by user or token.
     pub acl: BTreeMap<String, BTreeMap<String, Vec<String>>>,
     pub tickets: Vec<Ticket>,
+    pub pools: BTreeSet<String>,
+    pub pool_members: BTreeMap<u32, String>,
 }
 
 #[derive(Clone)]
@@ -108,14 +120,31 @@ impl Access {
         self.acl.entry(path.to_owned()).or_default().insert(who.to_owned(), privileges);
     }
 
-    /// The entry nearest to `path` replaces those above it; they do not add up.
+    /// What is granted on a pool also holds for its guests.
     pub fn privileges(&self, who: &str, path: &str) -> Vec<&str> {
         if who == USER {
-            return [OPERATOR_PRIVILEGES, FURTHER_ROOT_PRIVILEGES].concat();
+            return OPERATOR_PRIVILEGES.to_vec();
         }
+        let pool = path.strip_prefix("/vms/").and_then(|vmid| self.pool_members.get(&vmid.parse().ok()?));
+        let mut held = self.granted(who, path);
+        held.extend(pool.into_iter().flat_map(|pool| self.granted(who, &format!("/pool/{pool}"))));
+        held
+    }
+
+    /// The entry nearest to `path` replaces those above it; they do not add up.
+    fn granted(&self, who: &str, path: &str) -> Vec<&str> {
         let ancestors = std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0));
         let nearest = ancestors.chain(["/"]).find_map(|path| self.acl.get(path)?.get(who));
         nearest.into_iter().flatten().map(String::as_str).collect()
+    }
+
+    pub fn check_pool_exists(&self, pool: Option<&str>) -> Result {
+        let unknown = pool.filter(|pool| !self.pools.contains(*pool));
+        unknown.map_or(Ok(()), |pool| Err(Error::forbidden(&format!("pool '{pool}' does not exist"))))
+    }
+
+    pub fn join_pool(&mut self, vmid: u32, pool: Option<&str>) {
+        self.pool_members.extend(pool.map(|pool| (vmid, pool.to_owned())));
     }
 
     pub fn allows(&self, who: &str, path: &str, privilege: &str) -> bool {

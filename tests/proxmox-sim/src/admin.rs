@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
-use crate::api::lxc;
+use crate::api::{lxc, qemu};
 use crate::error::Result;
 use crate::property::MIB;
+use crate::world::World;
 use crate::{Guest, GuestKind, Simulator, StorageKind};
 
 /// # Acting as an administrator
@@ -26,12 +27,12 @@ impl Simulator {
         self.world().storages.kinds.insert(storage.to_owned(), kind);
     }
 
-    /// Adds a bridge to every node. A container on an unknown bridge fails to start.
+    /// Adds a bridge to every node. A guest on an unknown bridge fails to start.
     pub fn add_bridge(&self, bridge: &str) {
         self.world().bridges.insert(bridge.to_owned());
     }
 
-    /// Uploads a template file, such as `local:vztmpl/nginx-alpine.tar`.
+    /// Uploads a file, such as `local:vztmpl/nginx-alpine.tar`, `local:iso/a.iso` or `local:snippets/a.yaml`.
     pub fn add_file(&self, node: &str, volid: &str) {
         insist(self.world().storages.put(node, volid, 120 * MIB, None, None));
     }
@@ -47,14 +48,6 @@ impl Simulator {
     pub fn add_template(&self, node: &str, hostname: &str) -> u32 {
         let vmid = self.add_container(node, hostname);
         self.set_option(vmid, "template", "1");
-        vmid
-    }
-
-    /// Adds a stopped virtual machine, and returns its VMID: the lowest free.
-    pub fn add_vm(&self, node: &str, name: &str) -> u32 {
-        let mut world = self.world();
-        let vmid = world.next_vmid();
-        insist(world.add_guest(GuestKind::Vm, node, vmid)).set("name", name);
         vmid
     }
 
@@ -85,15 +78,31 @@ impl Simulator {
 
     /// Starts a guest.
     pub fn start_guest(&self, vmid: u32) {
+        let (kind, node) = self.edit(vmid, |guest| (guest.kind, guest.node.clone()));
+        insist(boot(&mut self.world(), kind, &node, vmid));
+    }
+
+    /// Stops a guest. A VM's pending changes are applied.
+    pub fn stop_guest(&self, vmid: u32) {
         match self.edit(vmid, |guest| (guest.kind, guest.node.clone())) {
-            (GuestKind::Container, node) => insist(lxc::power::boot(&mut self.world(), &node, vmid)),
-            (GuestKind::Vm, _) => self.edit(vmid, |guest| guest.started = Some(Instant::now())),
+            (GuestKind::Container, _) => self.edit(vmid, |guest| guest.started = None),
+            (GuestKind::Vm, node) => insist(qemu::power::halt(&mut self.world(), &node, vmid)),
         }
     }
 
-    /// Stops a guest.
-    pub fn stop_guest(&self, vmid: u32) {
-        self.edit(vmid, |guest| guest.started = None);
+    /// Sets whether a guest stays up when asked to shut down. The wait then takes one task duration.
+    pub fn set_ignores_shutdown(&self, vmid: u32, ignores: bool) {
+        self.edit(vmid, |guest| guest.ignores_shutdown = ignores);
+    }
+
+    /// Sets whether the guest agent runs inside a VM and its future clones, as it does at first.
+    pub fn set_agent_running(&self, vmid: u32, running: bool) {
+        self.edit(vmid, |guest| guest.runs_agent = running);
+    }
+
+    /// Takes a snapshot, unchecked.
+    pub fn add_snapshot(&self, vmid: u32, name: &str, description: &str) {
+        self.edit(vmid, |guest| guest.take_snapshot(name, description, false));
     }
 
     /// Destroys a guest and its disks, whatever its state.
@@ -141,7 +150,14 @@ impl Simulator {
     }
 }
 
+pub fn boot(world: &mut World, kind: GuestKind, node: &str, vmid: u32) -> Result {
+    match kind {
+        GuestKind::Container => lxc::power::boot(world, node, vmid),
+        GuestKind::Vm => qemu::power::boot(world, node, vmid),
+    }
+}
+
 /// A test that asks the impossible of the administrator has a bug.
-fn insist<T>(outcome: Result<T>) -> T {
+pub fn insist<T>(outcome: Result<T>) -> T {
     outcome.unwrap_or_else(|error| panic!("{}", error.headline()))
 }

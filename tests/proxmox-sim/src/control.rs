@@ -1,6 +1,6 @@
 //! Timing and faults that a test can arrange.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
@@ -24,7 +24,10 @@ pub enum Outage {
 #[derive(Default)]
 pub struct Faults {
     pub outage: Option<Outage>,
-    pub unpullable: BTreeSet<String>,
+    /// The OCI references and URLs that cannot be fetched.
+    pub missing: BTreeSet<String>,
+    /// The true checksums of downloads, by URL.
+    pub checksums: BTreeMap<String, String>,
     steals_vmid: bool,
     traps: Vec<Trap>,
 }
@@ -67,6 +70,8 @@ impl Simulator {
     }
 
     /// Keeps tasks of this kind running, without progress, until they are released.
+    ///
+    /// A VM clone still makes its nameless target, and a snapshot task still locks its guest.
     pub fn hold_tasks(&self, kind: TaskKind) {
         self.world().tasks.held.insert(kind);
     }
@@ -87,18 +92,25 @@ impl Simulator {
     }
 
     /// The next create or clone finds its VMID just taken by a running container named `rival`.
+    ///
+    /// A VM clone finds that out only in its task.
     pub fn steal_next_vmid(&self) {
         self.world().faults.steals_vmid = true;
     }
 
     /// Sets whether the registry has `reference`. If not, pulling it fails in the task.
     pub fn set_pullable(&self, reference: &str, pullable: bool) {
-        let unpullable = &mut self.world().faults.unpullable;
-        if pullable {
-            unpullable.remove(reference);
-        } else {
-            unpullable.insert(reference.to_owned());
-        }
+        self.set_missing(reference, !pullable);
+    }
+
+    /// Sets whether the web has `url`. If not, downloading it fails in the task.
+    pub fn set_downloadable(&self, url: &str, downloadable: bool) {
+        self.set_missing(url, !downloadable);
+    }
+
+    /// Sets the checksum of what `url` serves. Until then, whichever a client expects is right.
+    pub fn set_checksum(&self, url: &str, checksum: &str) {
+        self.world().faults.checksums.insert(url.to_owned(), checksum.to_owned());
     }
 
     /// Brings `/cluster/resources` up to date without waiting for the next interval.
@@ -120,6 +132,15 @@ impl Simulator {
     pub fn set_outage(&self, outage: Option<Outage>) {
         self.world().faults.outage = outage;
         self.server.restart();
+    }
+
+    fn set_missing(&self, source: &str, is_missing: bool) {
+        let missing = &mut self.world().faults.missing;
+        if is_missing {
+            missing.insert(source.to_owned());
+        } else {
+            missing.remove(source);
+        }
     }
 
     fn set_trap(&self, method: &str, path_end: &str, effect: Effect) {

@@ -49,6 +49,12 @@ impl Error {
         Self { body, ..self }
     }
 
+    /// The headline, and what is wrong with each parameter.
+    pub fn summary(&self) -> String {
+        let fields = self.fields.iter().map(|(name, problem)| format!(" {name}: {}", problem.trim_end()));
+        std::iter::once(self.headline().to_owned()).chain(fields).collect()
+    }
+
     /// The first line, which is all that fits in a reason phrase or a task's exit status.
     pub fn headline(&self) -> &str {
         self.message.lines().next().unwrap_or_default()

@@ -12,6 +12,9 @@ use crate::property::{self, Properties};
 /// A guest's options, as PVE reads them back from its configuration file.
 pub type Config = BTreeMap<String, String>;
 
+/// The families of a VM's drives, in the order in which PVE looks for one to boot from.
+pub const DRIVES: &str = "ide scsi virtio sata efidisk tpmstate";
+
 /// Containers and virtual machines share one range of VMIDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GuestKind {
@@ -37,6 +40,24 @@ impl GuestKind {
     }
 }
 
+/// A snapshot of a guest's disks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    /// Its name, which is unique within the guest.
+    pub name: String,
+    /// Its description as PVE reads it back, or nothing.
+    pub description: String,
+    /// When it was taken, in seconds since 1970.
+    pub time: u64,
+    /// The snapshot that was taken before it.
+    pub parent: Option<String>,
+    /// Whether the guest's memory was saved too.
+    pub has_memory: bool,
+    /// What a task is doing to it: `prepare` or `delete`.
+    pub(crate) state: Option<&'static str>,
+    pub(crate) volumes: Vec<String>,
+}
+
 /// A container or virtual machine, as it was when asked for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Guest {
@@ -57,6 +78,11 @@ pub struct Guest {
     /// Whether it is a resource of the HA manager.
     pub ha_managed: bool,
     pub(crate) started: Option<Instant>,
+    pub(crate) snapshots: Vec<Snapshot>,
+    /// The keys that were put into a container when it was created.
+    pub(crate) installed_keys: String,
+    pub(crate) runs_agent: bool,
+    pub(crate) ignores_shutdown: bool,
 }
 
 impl Guest {
@@ -95,6 +121,12 @@ impl Guest {
         self.lease(0)
     }
 
+    /// The public keys that a container was created with, or that cloud-init gives to a VM.
+    pub fn ssh_keys(&self) -> Vec<String> {
+        let keys = self.get("sshkeys").map_or_else(|| self.installed_keys.clone(), crate::wire::unescape);
+        crate::ssh::lines(&keys).map(str::to_owned).collect()
+    }
+
     pub(crate) fn lease(&self, device: u32) -> Ipv4Addr {
         Ipv4Addr::new(10, device as u8, (self.vmid / 250) as u8, (self.vmid % 250 + 2) as u8)
     }
@@ -110,13 +142,48 @@ impl Guest {
     }
 
     pub(crate) fn disks(&self) -> Vec<(String, Properties)> {
-        [self.devices("rootfs"), self.devices("mp")].concat()
+        let families = match self.kind {
+            GuestKind::Container => "rootfs mp",
+            GuestKind::Vm => DRIVES,
+        };
+        families.split(' ').flat_map(|family| self.devices(family)).collect()
+    }
+
+    /// The value that an option will have once pending changes are applied.
+    pub(crate) fn upcoming(&self, option: &str) -> Option<&str> {
+        self.pending.get(option).map_or_else(|| self.get(option), Option::as_deref)
+    }
+
+    /// Keeps a detached disk under the first free `unused` key.
+    pub(crate) fn keep_unused(&mut self, volid: &str) {
+        let free_slot =
+            (0..256).map(|number| format!("unused{number}")).find(|slot| self.get(slot).is_none());
+        self.config.extend(free_slot.map(|slot| (slot, volid.to_owned())));
+    }
+
+    /// Records a snapshot of the disks as they are.
+    pub(crate) fn take_snapshot(&mut self, name: &str, description: &str, has_memory: bool) {
+        self.snapshots.push(Snapshot {
+            name: name.to_owned(),
+            description: self.stored_description(description),
+            time: crate::world::unix_time(),
+            parent: self.snapshots.last().map(|snapshot| snapshot.name.clone()),
+            has_memory,
+            state: None,
+            volumes: self.disks().iter().map(|(_, disk)| disk.volume().to_owned()).collect(),
+        });
+    }
+
+    /// A VM's description loses its trailing white space, while a container's gains a newline.
+    fn stored_description(&self, description: &str) -> String {
+        let lines = comment_lines(description);
+        if self.kind == GuestKind::Vm { lines.trim_end().to_owned() } else { lines }
     }
 
     /// Stores an option the way a trip through the configuration file leaves it.
     pub(crate) fn set(&mut self, option: &str, value: &str) {
         let stored = match (option, value.trim()) {
-            ("description", _) => comment_lines(value),
+            ("description", _) => self.stored_description(value),
             // The line `tags: ` is read back as one blank.
             ("tags", "") => " ".to_owned(),
             (_, trimmed) => trimmed.to_owned(),
@@ -129,7 +196,7 @@ impl Guest {
     }
 
     pub(crate) fn digest(&self) -> String {
-        let file = format!("{:?}{:?}", self.config, self.pending);
+        let file = format!("{:?}{:?}{:?}", self.config, self.pending, self.snapshots);
         hex::encode(digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, file.as_bytes()))
     }
 
@@ -160,7 +227,11 @@ fn comment_lines(description: &str) -> String {
 
 /// A network device as PVE stores it: reordered, with a type, and with a new MAC if it had none.
 pub(crate) fn complete_nic(nic: Properties) -> String {
-    let [a, b, c, _] = fastrand::u32(..).to_be_bytes();
-    let mac = nic.get("hwaddr").map_or_else(|| format!("BC:24:11:{a:02X}:{b:02X}:{c:02X}"), Into::into);
+    let mac = nic.get("hwaddr").map_or_else(random_mac, Into::into);
     nic.with("hwaddr", mac).with("type", "veth").to_string()
+}
+
+pub(crate) fn random_mac() -> String {
+    let [a, b, c, _] = fastrand::u32(..).to_be_bytes();
+    format!("BC:24:11:{a:02X}:{b:02X}:{c:02X}")
 }

@@ -1,7 +1,7 @@
 //! A stateful simulator of the Proxmox VE (PVE) HTTP API, as strict and as odd as the real one.
 //!
-//! It serves logins, nodes, containers, storage content and tasks. Virtual machines only take
-//! VMIDs and appear in lists. What PVE accepts but this crate does not model is answered with 501.
+//! It serves logins, nodes, containers, virtual machines, snapshots, storage content, certificates
+//! and tasks. What PVE accepts but this crate does not model is answered with 501.
 //!
 //! ```
 //! use proxmox_sim::{Options, Simulator, TaskKind};
@@ -23,10 +23,11 @@
 //! | What | Value |
 //! | --- | --- |
 //! | Nodes | `pve1` and `pve2`, with the bridges `vmbr0` and `vmbr1` |
-//! | Storages | `local` (templates) and `local-lvm` (disks), separate on each node |
+//! | Storages | `local` (archives and ISO images) and `local-lvm` (disks), separate on each node |
 //! | Guests | [`TEMPLATE_NAME`], VMID [`TEMPLATE_VMID`], on `pve1`: 1 core, 512 MiB, a 4 GiB disk, DHCP |
 //! | Logins | [`USER`] with [`PASSWORD`]; [`TOKEN_ID`] with [`TOKEN_SECRET`] and [`OPERATOR_PRIVILEGES`] |
 //! | Registries | Every OCI reference can be pulled, until [`Simulator::set_pullable`] says otherwise |
+//! | The web | Every URL can be downloaded, until [`Simulator::set_downloadable`] says otherwise |
 //!
 //! The server has a thread of its own, so both plain and async tests can use it. Methods that act
 //! as an administrator take effect at once, and panic if what they name does not exist.
@@ -36,14 +37,17 @@
 mod access;
 mod admin;
 mod api;
+mod certificate;
 mod control;
 mod error;
 mod guest;
+mod inventory;
 mod log;
 mod params;
 mod property;
 mod schema;
 mod server;
+mod ssh;
 mod storage;
 mod task;
 mod tls;
@@ -55,8 +59,9 @@ use std::sync::MutexGuard;
 use std::time::Duration;
 
 pub use access::OPERATOR_PRIVILEGES;
+pub use certificate::Certificate;
 pub use control::Outage;
-pub use guest::{Config, Guest, GuestKind};
+pub use guest::{Config, Guest, GuestKind, Snapshot};
 pub use log::Request;
 pub use storage::{StorageKind, Volume};
 pub use task::{Task, TaskKind};
@@ -73,11 +78,20 @@ pub const TOKEN_SECRET: &str = "00000000-0000-4000-8000-000000000000";
 pub const TEMPLATE_NAME: &str = "debian-template";
 /// The VMID of [`TEMPLATE_NAME`].
 pub const TEMPLATE_VMID: u32 = 9000;
+/// The name of the template VM that [`Options::vm_template`] puts on `pve1`.
+pub const VM_TEMPLATE_NAME: &str = "ubuntu-template";
+/// The VMID of [`VM_TEMPLATE_NAME`].
+pub const VM_TEMPLATE_VMID: u32 = 9001;
+/// The size in bytes of a disk imported from a file: 2252 MiB, which is no whole number of GiB.
+pub const IMAGE_SIZE: u64 = 2252 << 20;
+/// A well-formed public key of nobody, with the characters that a wrong encoding would spoil.
+pub const SSH_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIPvvvv////vvvv////vvvv////vvvv////vvvv////vv demo@example.com";
 
 /// The release whose behaviour is simulated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Version {
-    /// Like 8.4, but an error's text is only in the reason phrase, and more numbers come as strings.
+    /// Like 8.4, but errors are only in the reason phrase, more numbers are strings, and `import` is unknown.
     #[value(name = "8.2")]
     V8_2,
     /// No OCI images, and a new container is privileged by default.
@@ -105,8 +119,10 @@ pub struct Options {
     pub ticket_lifetime: Duration,
     /// How long a write waits for a task that has locked the config file. Default: 10 s, as in PVE.
     pub lock_timeout: Duration,
-    /// How long a started container takes to get an address by DHCP. Default: no time.
+    /// How long a started guest takes to get an address by DHCP. Default: no time.
     pub dhcp_delay: Duration,
+    /// Whether the cluster starts with [`VM_TEMPLATE_NAME`]. Default: no.
+    pub vm_template: bool,
 }
 
 impl Default for Options {
@@ -120,6 +136,7 @@ impl Default for Options {
             ticket_lifetime: Duration::from_secs(2 * 60 * 60),
             lock_timeout: Duration::from_secs(10),
             dhcp_delay: Duration::ZERO,
+            vm_template: false,
         }
     }
 }
@@ -143,9 +160,11 @@ impl Simulator {
     /// The certificate is valid for `localhost`, `127.0.0.1`, `::1` and the listener's address.
     pub fn start_on(listener: TcpListener, options: Options) -> anyhow::Result<Self> {
         let address = listener.local_addr()?;
-        let (ca_pem, acceptor) = tls::issue(address.ip())?;
+        let (ca_pem, node_pem, acceptor) = tls::issue(address.ip())?;
         let acceptor = options.tls.then_some(acceptor);
         let world = world::Shared::new(world::World::seeded(options));
+        world.lock().certificates.built_in =
+            vec![("pve-root-ca.pem", ca_pem.clone()), ("pve-ssl.pem", node_pem)];
         let server = server::Server::start(listener, acceptor, world.clone())?;
         Ok(Self { world, server, address, ca_pem })
     }
@@ -181,7 +200,7 @@ impl Simulator {
         self.guests().into_iter().filter(|guest| guest.name() == name).collect()
     }
 
-    /// Every disk and template file.
+    /// Every disk and file.
     pub fn volumes(&self) -> Vec<Volume> {
         self.world().storages.volumes.clone()
     }
@@ -189,6 +208,26 @@ impl Simulator {
     /// Every task, running or finished, oldest first.
     pub fn tasks(&self) -> Vec<Task> {
         self.world().tasks.all.clone()
+    }
+
+    /// A guest's snapshots, oldest first. A guest that does not exist has none.
+    pub fn snapshots(&self, vmid: u32) -> Vec<Snapshot> {
+        self.guest(vmid).map(|guest| guest.snapshots).unwrap_or_default()
+    }
+
+    /// The pool that a guest is a member of.
+    pub fn pool_of(&self, vmid: u32) -> Option<String> {
+        self.world().access.pool_members.get(&vmid).cloned()
+    }
+
+    /// The certificate that was uploaded to a node. The server goes on presenting its own.
+    pub fn custom_certificate(&self, node: &str) -> Option<Certificate> {
+        self.world().certificates.custom.get(node).map(|(certificate, _)| certificate.clone())
+    }
+
+    /// How often a node's proxy was asked to restart.
+    pub fn proxy_restarts(&self, node: &str) -> usize {
+        self.world().certificates.restarts.iter().filter(|restarted| *restarted == node).count()
     }
 
     fn world(&self) -> MutexGuard<'_, world::World> {

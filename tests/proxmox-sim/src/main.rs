@@ -45,6 +45,15 @@ struct Arguments {
     /// Add a template container, and its node if that is new.
     #[arg(long, value_name = "NODE/NAME", value_parser = parse_template)]
     template: Vec<(String, String)>,
+    /// Add a template VM, and its node if that is new.
+    #[arg(long, value_name = "NODE/NAME", value_parser = parse_template)]
+    vm_template: Vec<(String, String)>,
+    /// Enable a further content type on a storage.
+    #[arg(long, value_name = "STORAGE=TYPE", value_parser = parse_content)]
+    content: Vec<(String, String)>,
+    /// Put a file on a storage of a node, which is added if it is new.
+    #[arg(long, value_name = "NODE/VOLID", value_parser = parse_file)]
+    file: Vec<(String, String)>,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -84,6 +93,27 @@ fn start(arguments: &Arguments) -> anyhow::Result<Simulator> {
         pve.add_node(node);
         pve.add_template(node, name);
     }
+    for (node, name) in &arguments.vm_template {
+        pve.add_node(node);
+        pve.add_vm_template(node, name);
+    }
+    let check_known = |storage: &str| {
+        let mut known = arguments.storage.iter().map(|(name, _)| name.as_str()).chain(["local", "local-lvm"]);
+        anyhow::ensure!(
+            known.any(|name| name == storage),
+            "there is no storage {storage}; add it with --storage"
+        );
+        Ok(())
+    };
+    for (storage, content) in &arguments.content {
+        check_known(storage)?;
+        pve.enable_content(storage, content);
+    }
+    for (node, volid) in &arguments.file {
+        check_known(volid.split(':').next().unwrap_or_default())?;
+        pve.add_node(node);
+        pve.add_file(node, volid);
+    }
     pve.refresh_statistics();
     Ok(pve)
 }
@@ -98,4 +128,15 @@ fn parse_storage(text: &str) -> anyhow::Result<(String, StorageKind)> {
 fn parse_template(text: &str) -> anyhow::Result<(String, String)> {
     let (node, name) = text.split_once('/').context("write NODE/NAME, such as pve2/alpine-template")?;
     Ok((node.to_owned(), name.to_owned()))
+}
+
+fn parse_content(text: &str) -> anyhow::Result<(String, String)> {
+    let (storage, content) = text.split_once('=').context("write STORAGE=TYPE, such as local=import")?;
+    Ok((storage.to_owned(), content.to_owned()))
+}
+
+fn parse_file(text: &str) -> anyhow::Result<(String, String)> {
+    let parts = text.split_once('/').filter(|(_, volid)| volid.contains(':'));
+    let (node, volid) = parts.context("write NODE/VOLID, such as pve1/local:iso/debian.iso")?;
+    Ok((node.to_owned(), volid.to_owned()))
 }

@@ -19,6 +19,8 @@ pub struct Param {
     /// How many there are of a numbered option, such as `net0`; otherwise zero.
     count: u32,
     since: Version,
+    /// Whether its key may be left out of a property string.
+    keyless: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +37,8 @@ pub enum Rule {
     Format(&'static str, &'static str),
     List(&'static Rule),
     Properties(&'static [Param]),
+    /// A property string with shorthands, which the function spells out.
+    Shorthand(fn(&str) -> String, &'static [Param]),
     /// Accepted by PVE, but with an effect that is not modelled here.
     NotSimulated,
 }
@@ -50,10 +54,28 @@ pub const DNS_NAME: Rule = Rule::Format(
     r"(?i)([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]*[a-z0-9])?",
     "value does not look like a valid DNS name",
 );
+pub const POOL: Param =
+    optional("pool", Rule::Format(r"[\w.-]+(/[\w.-]+){0,2}", "pool name contains invalid characters"));
+pub const CONFIG_ID: Rule = Rule::Format(r"(?i)[a-z][\w-]+", "invalid configuration ID");
+pub const DISK_SIZE: Rule = Rule::Format(r"\d+(\.\d+)?[KMGT]?", "value does not look like a valid disk size");
+pub const IPV4: Rule = Rule::Format(r"\d+(\.\d+){3}", "value does not look like a valid IPv4 address");
+pub const IPV4_CONFIG: Rule = Rule::Format(
+    r"dhcp|manual|\d+(\.\d+){3}/\d+",
+    "value does not look like a valid ipv4 network configuration",
+);
+pub const MAC: Rule = Rule::Format(
+    r"[[:xdigit:]]{2}(:[[:xdigit:]]{2}){5}",
+    "value does not look like a valid unicast MAC address",
+);
+pub const ADDRESSES: Rule =
+    Rule::List(&Rule::Format(r"[[:xdigit:].:]+(%\w+)?", "value does not look like a valid IP address"));
+pub const STARTUP: Rule = Rule::Format(r"((order=|up=|down=)?\d+,?)+", "unable to parse startup options");
+pub const TAGS: Rule = Rule::List(&Rule::Format(r"\w[\w+.-]*", "invalid characters in tag"));
+pub const SKIP_LOCK: Param = optional("skiplock", Rule::NotSimulated);
 const UNKNOWN: &str = "property is not defined in schema and the schema does not allow additional properties";
 
 pub const fn optional(name: &'static str, rule: Rule) -> Param {
-    Param { name, rule, required: false, count: 0, since: Version::V8_2 }
+    Param { name, rule, required: false, count: 0, since: Version::V8_2, keyless: false }
 }
 
 pub const fn required(name: &'static str, rule: Rule) -> Param {
@@ -67,6 +89,10 @@ impl Param {
 
     pub const fn since(self, since: Version) -> Self {
         Self { since, ..self }
+    }
+
+    pub const fn keyless(self) -> Self {
+        Self { keyless: true, ..self }
     }
 
     pub fn rule_for(&self, key: &str) -> Option<Rule> {
@@ -140,6 +166,9 @@ impl Rule {
             Self::Properties(params) => {
                 property_problem(params, value, version).map(|text| invalid_format(&text))
             }
+            Self::Shorthand(spell_out, params) => {
+                Self::Properties(params).problem(&spell_out(value), version)
+            }
             _ => None,
         }
     }
@@ -152,7 +181,7 @@ fn invalid_format(complaint: &str) -> String {
 fn property_problem(params: &[Param], text: &str, version: Version) -> Option<String> {
     let mut values = Values::new();
     for (key, value) in property::items(text) {
-        let Some(key) = key.or(params.iter().any(|param| param.name == "volume").then_some("volume")) else {
+        let Some(key) = key.or(params.iter().find(|param| param.keyless).map(|param| param.name)) else {
             return Some("value without key, but schema does not define a default key".into());
         };
         if key.is_empty() || value.is_empty() {

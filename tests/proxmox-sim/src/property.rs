@@ -1,6 +1,6 @@
 //! PVE's small text formats: property strings, lists and sizes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 pub const MIB: u64 = 1 << 20;
@@ -63,6 +63,17 @@ pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c.is_whitespace() || ",;\0".contains(c)).filter(|item| !item.is_empty())
 }
 
+/// Tags as PVE stores them: in lower case, sorted, and each once.
+pub fn unique_tags(tags: &str) -> String {
+    let unique: BTreeSet<_> = list(tags).map(str::to_lowercase).collect();
+    Vec::from_iter(unique).join(";")
+}
+
+/// Whether `word` is among `words`, which are separated by blanks.
+pub fn is_among(word: &str, words: &str) -> bool {
+    words.split_whitespace().any(|candidate| candidate == word)
+}
+
 /// Splits a numbered option such as `net0` into its family and number.
 pub fn numbered(key: &str) -> Option<(&str, u32)> {
     let family = key.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -79,6 +90,12 @@ pub fn parse_size(text: &str) -> Option<u64> {
     let with_unit = UNITS.iter().find_map(|(unit, factor)| Some((text.strip_suffix(*unit)?, *factor)));
     let (number, factor) = with_unit.unwrap_or((text, 1));
     Some((number.parse::<f64>().ok()? * factor as f64) as u64)
+}
+
+/// The size that a disk has after a resize to `size`, which with a `+` is relative.
+pub fn resized(current: u64, size: &str) -> u64 {
+    let (base, amount) = size.strip_prefix('+').map_or((0, size), |more| (current, more));
+    base.saturating_add(parse_size(amount).unwrap_or_default())
 }
 
 pub fn format_size(bytes: u64) -> String {

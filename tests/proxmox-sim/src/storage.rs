@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, fail_if};
+use crate::params::is_match;
 use crate::property::{self, GIB, Properties};
 
 /// What a storage can hold, and whether nodes share it.
@@ -25,7 +26,7 @@ impl StorageKind {
         }
     }
 
-    pub(crate) fn content(self) -> &'static [&'static str] {
+    fn content(self) -> &'static [&'static str] {
         match self {
             Self::Directory => &["backup", "vztmpl", "iso"],
             Self::LvmThin => &["images", "rootdir"],
@@ -34,7 +35,7 @@ impl StorageKind {
     }
 }
 
-/// A disk or a template file.
+/// A disk or a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
     /// Such as `local-lvm:vm-100-disk-0` or `local:vztmpl/nginx-alpine.tar`.
@@ -43,9 +44,9 @@ pub struct Volume {
     pub node: Option<String>,
     /// Its size in bytes.
     pub size: u64,
-    /// The guest that owns this disk. A template file has none.
+    /// The guest that owns this disk. A file has none.
     pub vmid: Option<u32>,
-    /// The OCI reference that a file was pulled from, or the disk that a linked clone depends on.
+    /// A file's URL or OCI reference; or what a disk was imported from, or as a linked clone depends on.
     pub origin: Option<String>,
 }
 
@@ -58,6 +59,8 @@ impl Volume {
 #[derive(Default)]
 pub struct Storages {
     pub kinds: BTreeMap<String, StorageKind>,
+    /// The content types that were enabled besides those of a storage's kind.
+    pub further_content: BTreeMap<String, Vec<String>>,
     pub volumes: Vec<Volume>,
 }
 
@@ -69,8 +72,56 @@ impl Storages {
             .ok_or_else(|| Error::failed(format!("storage '{storage}' does not exist")))
     }
 
+    pub fn content(&self, storage: &str) -> Vec<&str> {
+        let usual = self.kinds.get(storage).into_iter().flat_map(|kind| kind.content()).copied();
+        usual.chain(self.further_content.get(storage).into_iter().flatten().map(String::as_str)).collect()
+    }
+
     pub fn holds(&self, storage: &str, content: &str) -> Result<bool> {
-        Ok(self.kind(storage)?.content().contains(&content))
+        self.kind(storage)?;
+        Ok(self.content(storage).contains(&content))
+    }
+
+    /// The folder of a storage that is made of files.
+    pub fn root(&self, storage: &str) -> Option<String> {
+        match self.kinds.get(storage)? {
+            StorageKind::LvmThin => None,
+            _ if storage == "local" => Some("/var/lib/vz".to_owned()),
+            _ => Some(format!("/mnt/pve/{storage}")),
+        }
+    }
+
+    /// Where a file lies on its node.
+    pub fn path(&self, volid: &str) -> Option<String> {
+        let (storage, name) = volid.split_once(':')?;
+        let (content, file) = name.split_once('/')?;
+        let folder = match content {
+            "iso" => "template/iso".to_owned(),
+            "vztmpl" => "template/cache".to_owned(),
+            "import" | "snippets" => content.to_owned(),
+            vmid => format!("images/{vmid}"),
+        };
+        Some(format!("{}/{folder}/{file}", self.root(storage)?))
+    }
+
+    /// The content type that a volume's name implies, whether or not the volume exists.
+    pub fn content_of(&self, volid: &str) -> Result<&'static str> {
+        let storage = storage_of(volid)?;
+        let name = &volid[storage.len() + 1..];
+        if self.kind(storage)? == StorageKind::LvmThin {
+            fail_if!(!is_match(r"(vm|base)-\d+-\S+", name), "unable to parse lvm volume name '{name}'");
+            return Ok("images");
+        }
+        let patterns = [
+            ("images", r"\d+/\S+"),
+            ("iso", r"iso/[^/]+\.(?i:iso|img)"),
+            ("vztmpl", r"vztmpl/[^/]+\.(?i:tar(\.(gz|xz|zst|bz2))?)"),
+            ("import", r"import/[\w.+=-]+\.(ova|ovf|qcow2|raw|vmdk)"),
+            ("snippets", "snippets/[^/]+"),
+        ];
+        let found = patterns.into_iter().find(|(_, pattern)| is_match(pattern, name));
+        let unknown = || Error::failed(format!("unable to parse directory volume name '{name}'"));
+        found.map(|(content, _)| content).ok_or_else(unknown)
     }
 
     pub fn find(&mut self, node: &str, volid: &str) -> Result<&mut Volume> {
@@ -109,11 +160,35 @@ impl Storages {
             !self.holds(storage, "rootdir")?,
             "storage '{storage}' does not support container directories"
         );
-        let index = self.volumes.iter().filter(|volume| volume.vmid == Some(vmid)).count();
-        let volid = match self.kind(storage)? {
-            StorageKind::LvmThin => format!("{storage}:vm-{vmid}-disk-{index}"),
-            _ => format!("{storage}:{vmid}/vm-{vmid}-disk-{index}.raw"),
+        let name = self.free_disk_name(storage, vmid);
+        self.allocate_named(node, storage, vmid, (&name, "raw"), size)
+    }
+
+    pub fn free_disk_name(&self, storage: &str, vmid: u32) -> String {
+        let own = self.volumes.iter().filter(|volume| volume.vmid == Some(vmid));
+        let own: Vec<_> =
+            own.filter(|volume| storage_of(&volume.volid).is_ok_and(|on| on == storage)).collect();
+        let is_taken = |index: &usize| {
+            let mut stems = own.iter().flat_map(|volume| volume.volid.split('.'));
+            stems.any(|stem| stem.ends_with(&format!("-{vmid}-disk-{index}")))
         };
+        format!("vm-{vmid}-disk-{}", (0..own.len()).find(|index| !is_taken(index)).unwrap_or(own.len()))
+    }
+
+    /// Makes a disk with this name and, on a storage of files, this format. Returns its id.
+    pub fn allocate_named(
+        &mut self,
+        node: &str,
+        storage: &str,
+        vmid: u32,
+        (name, format): (&str, &str),
+        size: u64,
+    ) -> Result<String> {
+        let volid = match self.kind(storage)? {
+            StorageKind::LvmThin => format!("{storage}:{name}"),
+            _ => format!("{storage}:{vmid}/{name}.{format}"),
+        };
+        fail_if!(self.find(node, &volid).is_ok(), "disk image '{volid}' already exists");
         self.put(node, &volid, size, Some(vmid), None)?;
         Ok(volid)
     }
@@ -136,4 +211,14 @@ impl Storages {
 pub fn storage_of(volid: &str) -> Result<&str> {
     let storage = volid.split_once(':').map(|(storage, _)| storage);
     storage.ok_or_else(|| Error::failed(format!("unable to parse volume ID '{volid}'")))
+}
+
+/// The guest that a disk's name says it belongs to.
+pub fn owner_of(volid: &str) -> Option<u32> {
+    let name = volid.rsplit([':', '/']).next()?;
+    name.strip_prefix("vm-").or(name.strip_prefix("base-"))?.split('-').next()?.parse().ok()
+}
+
+pub fn format_of(volid: &str) -> &str {
+    ["qcow2", "vmdk"].into_iter().find(|format| volid.ends_with(format)).unwrap_or("raw")
 }

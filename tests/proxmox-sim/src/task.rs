@@ -6,25 +6,26 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use crate::GuestKind;
 use crate::error::{Error, Result};
 use crate::world::{World, unix_time};
 
 /// What a task does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TaskKind {
-    /// `vzcreate`
+    /// `vzcreate` or `qmcreate`
     Create,
-    /// `vzclone`
+    /// `vzclone` or `qmclone`
     Clone,
-    /// `vzstart`
+    /// `vzstart` or `qmstart`
     Start,
-    /// `vzstop`
+    /// `vzstop` or `qmstop`
     Stop,
-    /// `vzshutdown`
+    /// `vzshutdown` or `qmshutdown`
     Shutdown,
-    /// `vzreboot`
+    /// `vzreboot` or `qmreboot`
     Reboot,
-    /// `vzdestroy`
+    /// `vzdestroy` or `qmdestroy`
     Destroy,
     /// `resize`
     Resize,
@@ -34,27 +35,46 @@ pub enum TaskKind {
     HaStart,
     /// `hastop`, which only files a request: the guest stops one task duration later.
     HaStop,
+    /// `qmconfig`
+    Configure,
+    /// `qmtemplate`
+    Template,
+    /// `vzsnapshot` or `qmsnapshot`
+    Snapshot,
+    /// `vzdelsnapshot` or `qmdelsnapshot`
+    DeleteSnapshot,
+    /// `download`
+    Download,
+    /// `imgdel`
+    DeleteVolume,
 }
 
 impl TaskKind {
-    pub(crate) fn api_name(self) -> &'static str {
+    fn api_name(self) -> &'static str {
         match self {
-            Self::Create => "vzcreate",
-            Self::Clone => "vzclone",
-            Self::Start => "vzstart",
-            Self::Stop => "vzstop",
-            Self::Shutdown => "vzshutdown",
-            Self::Reboot => "vzreboot",
-            Self::Destroy => "vzdestroy",
+            Self::Create => "create",
+            Self::Clone => "clone",
+            Self::Start => "start",
+            Self::Stop => "stop",
+            Self::Shutdown => "shutdown",
+            Self::Reboot => "reboot",
+            Self::Destroy => "destroy",
             Self::Resize => "resize",
             Self::OciPull => "ociregistrypull",
             Self::HaStart => "hastart",
             Self::HaStop => "hastop",
+            Self::Configure => "config",
+            Self::Template => "template",
+            Self::Snapshot => "snapshot",
+            Self::DeleteSnapshot => "delsnapshot",
+            Self::Download => "download",
+            Self::DeleteVolume => "imgdel",
         }
     }
 
     fn locks_config_file(self) -> bool {
-        !matches!(self, Self::Clone | Self::OciPull | Self::HaStart | Self::HaStop)
+        use TaskKind::{Configure, Create, Destroy, Reboot, Resize, Shutdown, Start, Stop, Template};
+        matches!(self, Create | Start | Stop | Shutdown | Reboot | Destroy | Resize | Configure | Template)
     }
 }
 
@@ -67,12 +87,13 @@ pub struct Task {
     pub kind: TaskKind,
     /// The node that it runs on.
     pub node: String,
-    /// A VMID (for a clone, the source's) or a file name.
+    /// A VMID (for a clone, the source's), a file name or a storage.
     pub id: String,
     /// The user or token that started it.
     pub user: String,
     /// `OK`, `WARNINGS: <n>` or an error; `None` while it runs.
     pub exit_status: Option<String>,
+    pub(crate) type_name: String,
     pub(crate) pid: u32,
     pub(crate) pstart: u32,
     pub(crate) start_time: u64,
@@ -87,13 +108,40 @@ type Cleanup = Box<dyn FnOnce(&mut World) + Send>;
 pub struct Job {
     kind: TaskKind,
     id: String,
+    guest: Option<GuestKind>,
+    /// Further guests whose configuration files it keeps locked once it has opened.
+    holds: Vec<u32>,
+    opening: Option<Step>,
     steps: VecDeque<Step>,
     on_failure: Option<(String, Cleanup)>,
 }
 
 impl Job {
     pub fn new(kind: TaskKind, id: impl ToString) -> Self {
-        Self { kind, id: id.to_string(), steps: VecDeque::new(), on_failure: None }
+        let (id, steps) = (id.to_string(), VecDeque::new());
+        Self { kind, id, guest: None, holds: Vec::new(), opening: None, steps, on_failure: None }
+    }
+
+    pub fn on(guest: GuestKind, kind: TaskKind, vmid: u32) -> Self {
+        Self { guest: Some(guest), ..Self::new(kind, vmid) }
+    }
+
+    /// Sets a first step that even a held or doomed task takes. If it fails, nothing is cleaned up.
+    pub fn opening(self, step: impl FnOnce(&mut World) -> Result + Send + 'static) -> Self {
+        Self { opening: Some(Box::new(step)), ..self }
+    }
+
+    pub fn holding(self, vmids: &[u32]) -> Self {
+        Self { holds: vmids.to_vec(), ..self }
+    }
+
+    fn type_name(&self) -> String {
+        let prefix = match self.guest.filter(|_| self.kind != TaskKind::Resize) {
+            Some(GuestKind::Container) => "vz",
+            Some(GuestKind::Vm) => "qm",
+            None => "",
+        };
+        format!("{prefix}{}", self.kind.api_name())
     }
 
     pub fn step(mut self, step: impl FnOnce(&mut World) -> Result + Send + 'static) -> Self {
@@ -119,6 +167,17 @@ struct Worker {
     due: Instant,
     step_duration: Duration,
     warning: Option<String>,
+    has_opened: bool,
+}
+
+impl Worker {
+    fn locks(&self, id: &str) -> bool {
+        self.job.kind.locks_config_file() && self.job.id == id
+    }
+
+    fn holds(&self, id: &str) -> bool {
+        self.has_opened && self.job.holds.iter().any(|vmid| vmid.to_string() == id)
+    }
 }
 
 #[derive(Default)]
@@ -132,15 +191,15 @@ pub struct Tasks {
 impl Tasks {
     /// Refuses while a task has the guest's configuration file locked, which no API call shows.
     pub fn check_config_file_free(&self, vmid: u32) -> Result {
-        if !self
-            .workers
-            .iter()
-            .any(|worker| worker.job.kind.locks_config_file() && worker.job.id == vmid.to_string())
-        {
+        let id = vmid.to_string();
+        let Some(worker) = self.workers.iter().find(|worker| worker.locks(&id) || worker.holds(&id)) else {
             return Ok(());
-        }
-        let error =
-            Error::failed(format!("can't lock file '/run/lock/lxc/pve-config-{vmid}.lock' - got timeout"));
+        };
+        let file = match worker.job.guest {
+            Some(GuestKind::Vm) => format!("/var/lock/qemu-server/lock-{vmid}.conf"),
+            _ => format!("/run/lock/lxc/pve-config-{vmid}.lock"),
+        };
+        let error = Error::failed(format!("can't lock file '{file}' - got timeout"));
         Err(Error { waits: true, ..error })
     }
 }
@@ -152,7 +211,7 @@ impl World {
         let (pid, pstart) = (4000 + index as u32, 50_000 + 7 * index as u32);
         let upid = format!(
             "UPID:{node}:{pid:08X}:{pstart:08X}:{start_time:08X}:{}:{}:{user}:",
-            kind.api_name(),
+            job.type_name(),
             job.id
         );
         self.tasks.all.push(Task {
@@ -162,6 +221,7 @@ impl World {
             id: job.id.clone(),
             user: user.to_owned(),
             exit_status: None,
+            type_name: job.type_name(),
             pid,
             pstart,
             start_time,
@@ -177,22 +237,40 @@ impl World {
             Some(Mishap::Warning(text)) => warning = Some(text),
             None => {}
         }
-        let step_duration = self.options.task_duration / job.steps.len().max(1) as u32;
+        let steps = job.steps.len() + usize::from(job.opening.is_some());
+        let step_duration = self.options.task_duration / steps.max(1) as u32;
         self.tasks.workers.push(Worker {
             index,
             job,
             due: Instant::now() + step_duration,
             step_duration,
             warning,
+            has_opened: false,
         });
         upid
     }
 
+    /// Interrupts the shutdowns of a guest that are under way.
+    pub fn overrule_shutdowns(&mut self, vmid: u32) {
+        let is_victim =
+            |worker: &Worker| worker.job.kind == TaskKind::Shutdown && worker.job.id == vmid.to_string();
+        while let Some(position) = self.tasks.workers.iter().position(is_victim) {
+            let worker = self.tasks.workers.remove(position);
+            self.finish(worker, Err(Error::failed("received interrupt")));
+        }
+    }
+
     pub fn run_due_steps(&mut self) {
         while let Some(position) = self.next_due_worker() {
-            let step = self.tasks.workers[position].job.steps.pop_front();
+            let job = &mut self.tasks.workers[position].job;
+            let is_opening = job.opening.is_some();
+            let step = job.opening.take().or_else(|| job.steps.pop_front());
             let outcome = step.map_or(Ok(()), |step| step(self));
             let worker = &mut self.tasks.workers[position];
+            worker.has_opened = true;
+            if is_opening && outcome.is_err() {
+                worker.job.on_failure = None;
+            }
             worker.due += worker.step_duration;
             if outcome.is_err() || worker.job.steps.is_empty() {
                 let worker = self.tasks.workers.remove(position);
@@ -204,10 +282,11 @@ impl World {
     fn next_due_worker(&self) -> Option<usize> {
         let workers = &self.tasks.workers;
         let can_run = |(position, worker): &(usize, &Worker)| {
+            let Job { kind, id, opening, .. } = &worker.job;
             let blocks =
-                |earlier: &Worker| earlier.job.kind.locks_config_file() && earlier.job.id == worker.job.id;
+                |earlier: &Worker| earlier.locks(id) || (kind.locks_config_file() && earlier.holds(id));
             worker.due <= Instant::now()
-                && !self.tasks.held.contains(&worker.job.kind)
+                && (opening.is_some() || !self.tasks.held.contains(kind))
                 && self.is_online(&self.tasks.all[worker.index].node)
                 && !workers[..*position].iter().any(blocks)
         };
@@ -226,7 +305,10 @@ impl World {
                 ("WARNINGS: 1".to_owned(), vec![format!("WARN: {text}"), "TASK WARNINGS: 1".to_owned()])
             }
             (Err(error), _) => {
-                let mut status = error.headline().to_owned();
+                let mut status = error.summary();
+                if error.status != 500 {
+                    status.insert_str(0, &format!("{} ", error.status));
+                }
                 if let Some((prefix, cleanup)) = worker.job.on_failure {
                     cleanup(self);
                     status.insert_str(0, &prefix);

@@ -7,8 +7,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::TlsAcceptor;
 
-/// Returns a new authority's certificate as PEM, and a server with a certificate signed by it.
-pub fn issue(address: IpAddr) -> anyhow::Result<(String, TlsAcceptor)> {
+/// Returns a new authority's certificate and a node's as PEM, and a server that presents the latter.
+pub fn issue(address: IpAddr) -> anyhow::Result<(String, String, TlsAcceptor)> {
     let mut authority = CertificateParams::default();
     authority.distinguished_name.push(DnType::CommonName, "Simulated PVE cluster CA");
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -31,5 +31,5 @@ pub fn issue(address: IpAddr) -> anyhow::Result<(String, TlsAcceptor)> {
             vec![certificate.der().clone()],
             PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
         )?;
-    Ok((authority.pem(), Arc::new(config).into()))
+    Ok((authority.pem(), certificate.pem(), Arc::new(config).into()))
 }

@@ -54,7 +54,7 @@ pub async fn answer(world: Shared, request: http::Request<Incoming>) -> io::Resu
         _ if !path.starts_with(BASE_PATH) => Err(early(501, &format!("no such file '{path}'"))),
         _ => carry_out(&world, &mut entry, &credentials(&head), params).await,
     };
-    entry.error = outcome.as_ref().err().map(describe);
+    entry.error = outcome.as_ref().err().map(Error::summary);
     if let Some(Effect::DropReply) = effect {
         record(&world, entry);
         return Err(io::ErrorKind::ConnectionAborted.into());
@@ -105,13 +105,10 @@ async fn suffer(world: &Shared, entry: Request, outage: Outage) -> io::Result<Re
 }
 
 fn record(world: &Shared, mut entry: Request) {
-    entry.params.entry("password".into()).and_modify(|password| *password = "********".into());
+    for name in ["password", "cipassword", "key"] {
+        entry.params.entry(name.into()).and_modify(|secret| *secret = "********".into());
+    }
     world.lock().requests.push(entry);
-}
-
-fn describe(error: &Error) -> String {
-    let fields = error.fields.iter().map(|(name, problem)| format!(" {name}: {}", problem.trim_end()));
-    std::iter::once(error.headline().to_owned()).chain(fields).collect()
 }
 
 /// An error raised before the request is dispatched.

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
 use crate::access::Access;
+use crate::api::qemu;
+use crate::certificate::Certificates;
 use crate::control::Faults;
 use crate::error::{Error, Result, fail_if};
 use crate::guest::{self, Config};
@@ -37,6 +39,8 @@ pub struct World {
     /// Whether each node is online.
     pub nodes: BTreeMap<String, bool>,
     pub bridges: BTreeSet<String>,
+    pub pci_mappings: BTreeSet<String>,
+    pub certificates: Certificates,
     pub guests: BTreeMap<u32, Guest>,
     /// The guests as their nodes last reported them. An entry can outlive its guest.
     pub statistics: BTreeMap<u32, Guest>,
@@ -56,9 +60,11 @@ impl World {
             options,
             nodes: [("pve1".into(), true), ("pve2".into(), true)].into(),
             bridges: ["vmbr0".into(), "vmbr1".into()].into(),
+            pci_mappings: BTreeSet::new(),
+            certificates: Certificates::default(),
             guests: BTreeMap::new(),
             statistics: BTreeMap::new(),
-            storages: Storages { kinds: kinds.into(), volumes: Vec::new() },
+            storages: Storages { kinds: kinds.into(), ..Storages::default() },
             access: Access::default(),
             tasks: Tasks::default(),
             faults: Faults::default(),
@@ -71,6 +77,11 @@ impl World {
         world.access.grant(crate::TOKEN_ID, "/", OPERATOR_PRIVILEGES);
         let template = world.add_container("pve1", crate::TEMPLATE_VMID, crate::TEMPLATE_NAME);
         template.expect("the first guest of a cluster can be made").set("template", "1");
+        if world.options.vm_template {
+            qemu::create::by_hand(&mut world, "pve1", crate::VM_TEMPLATE_VMID, crate::VM_TEMPLATE_NAME)
+                .and_then(|()| qemu::template::convert(&mut world, "pve1", crate::VM_TEMPLATE_VMID))
+                .expect("the first VM of a cluster can be made");
+        }
         world.take_statistics();
         world
     }
@@ -98,15 +109,27 @@ impl World {
         Err(Error::failed(format!("{} {vmid} already exists on node '{node}'", kind.label())))
     }
 
-    /// A node sees only its own containers: one that has migrated looks like one that is gone.
-    pub fn container(&mut self, node: &str, vmid: u32) -> Result<&mut Guest> {
-        let guest = self
-            .guests
-            .get_mut(&vmid)
-            .filter(|guest| guest.node == node && guest.kind == GuestKind::Container);
+    /// A node sees only its own guests: one that has migrated looks like one that is gone.
+    pub fn guest(&mut self, kind: GuestKind, node: &str, vmid: u32) -> Result<&mut Guest> {
+        let folder = if kind == GuestKind::Vm { "qemu-server" } else { "lxc" };
+        let guest = self.guests.get_mut(&vmid).filter(|guest| guest.node == node && guest.kind == kind);
         guest.ok_or_else(|| {
-            Error::failed(format!("Configuration file 'nodes/{node}/lxc/{vmid}.conf' does not exist"))
+            Error::failed(format!("Configuration file 'nodes/{node}/{folder}/{vmid}.conf' does not exist"))
         })
+    }
+
+    pub fn container(&mut self, node: &str, vmid: u32) -> Result<&mut Guest> {
+        self.guest(GuestKind::Container, node, vmid)
+    }
+
+    pub fn vm(&mut self, node: &str, vmid: u32) -> Result<&mut Guest> {
+        self.guest(GuestKind::Vm, node, vmid)
+    }
+
+    /// PVE looks for the bridge only when it plugs the device in.
+    pub fn missing_bridge(&self, nic: &Properties) -> Option<String> {
+        let bridge = nic.get("bridge").filter(|bridge| !self.bridges.contains(*bridge))?;
+        Some(format!("bridge '{bridge}' does not exist"))
     }
 
     /// Takes a VMID for a guest that has no options yet.
@@ -124,6 +147,10 @@ impl World {
             boots: Vec::new(),
             ha_managed: false,
             started: None,
+            snapshots: Vec::new(),
+            installed_keys: String::new(),
+            runs_agent: true,
+            ignores_shutdown: false,
         }))
     }
 
@@ -155,6 +182,7 @@ impl World {
     pub fn remove_guest(&mut self, vmid: u32) {
         self.free_disks(vmid);
         self.guests.remove(&vmid);
+        self.access.pool_members.remove(&vmid);
     }
 
     pub fn move_guest(&mut self, vmid: u32, node: &str) {

@@ -84,7 +84,7 @@ fn resources(world: &mut World, call: &Call) -> Result<Reply> {
     let wants = |kind| call.get("type").is_none_or(|wanted| wanted == kind);
     let mut entries = Vec::new();
     if wants("vm") {
-        entries.extend(guests::visible(world, call).map(|guest| guest_resource(world, guest)));
+        entries.extend(guests::visible(world, call).map(|guest| guest_resource(world, call, guest)));
     }
     if wants("node") {
         entries.extend(nodes(world, call));
@@ -95,8 +95,8 @@ fn resources(world: &mut World, call: &Call) -> Result<Reply> {
     reply(entries)
 }
 
-/// Place, tags and lock are current. The rest is as old as the last statistics for that VMID.
-fn guest_resource(world: &World, guest: &Guest) -> Value {
+/// Place, pool, tags and lock are current. The rest is as old as the last statistics for that VMID.
+fn guest_resource(world: &World, call: &Call, guest: &Guest) -> Value {
     let Guest { vmid, node, .. } = guest;
     let kind = guest.kind.api_name();
     let mut entry = json!({ "id": format!("{kind}/{vmid}"), "vmid": vmid, "node": node, "type": kind, "status": "unknown" });
@@ -109,6 +109,10 @@ fn guest_resource(world: &World, guest: &Guest) -> Value {
         entry["template"] = u8::from(reported.is_template()).into();
     }
     guests::add_tags_and_lock(&mut entry, guest);
+    let may_see = |pool: &&String| world.access.allows(&call.user, &format!("/pool/{pool}"), "Pool.Audit");
+    if let Some(pool) = world.access.pool_members.get(vmid).filter(may_see) {
+        entry["pool"] = pool.as_str().into();
+    }
     if guest.ha_managed {
         entry["hastate"] = guests::ha_state(guest).into();
     }
@@ -122,7 +126,7 @@ fn storage_resources(world: &World, call: &Call) -> Vec<Value> {
             entries.extend(world.nodes.iter().map(|(node, &online)| {
                 json!({
                     "id": format!("storage/{node}/{storage}"), "type": "storage", "storage": storage, "node": node,
-                    "plugintype": kind.api_name(), "content": kind.content().join(","),
+                    "plugintype": kind.api_name(), "content": world.storages.content(storage).join(","),
                     "status": if online { "available" } else { "unknown" },
                 })
             }));

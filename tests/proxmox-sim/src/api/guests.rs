@@ -1,20 +1,30 @@
-//! A node's lists of guests, and a guest's status.
+//! What containers and VMs have in common: their lists, their status, power and end.
 
 use serde_json::{Value, json};
 
+use super::qemu::hardware;
 use super::{Call, Reply, Route, reply, route};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::params::{Rule, optional};
 use crate::property::{self, GIB, MIB};
+use crate::task::Job;
 use crate::world::World;
-use crate::{Guest, GuestKind, Version};
+use crate::{Guest, GuestKind, TaskKind, Version};
 
 pub const AUDIT: &[(&str, &str)] = &[("/vms/{vmid}", "VM.Audit")];
+pub const POWER: &[(&str, &str)] = &[("/vms/{vmid}", "VM.PowerMgmt")];
 pub const HOST_CPUS: u64 = 16;
 
 pub const ROUTES: &[Route] = &[
     route("GET /nodes/{node}/lxc", |world, call| list(world, call, GuestKind::Container)),
-    route("GET /nodes/{node}/qemu", |world, call| list(world, call, GuestKind::Vm)),
-    route("GET /nodes/{node}/lxc/{vmid}/status/current", container_status).needs(AUDIT),
+    route("GET /nodes/{node}/qemu", |world, call| list(world, call, GuestKind::Vm))
+        .takes(&[&[optional("full", Rule::Boolean)]]),
+    route("GET /nodes/{node}/lxc/{vmid}/status/current", |world, call| {
+        status(world, call, GuestKind::Container)
+    })
+    .needs(AUDIT),
+    route("GET /nodes/{node}/qemu/{vmid}/status/current", |world, call| status(world, call, GuestKind::Vm))
+        .needs(AUDIT),
 ];
 
 /// A guest that the caller may not audit is left out without a word.
@@ -33,15 +43,21 @@ fn list(world: &World, call: &Call, kind: GuestKind) -> Result<Reply> {
     reply(entries)
 }
 
-fn container_status(world: &mut World, call: &Call) -> Result<Reply> {
+fn status(world: &mut World, call: &Call, kind: GuestKind) -> Result<Reply> {
     let version = world.options.version;
-    let guest = world.container(call.node(), call.vmid())?;
+    let guest = world.guest(kind, call.node(), call.vmid())?;
     let mut status = summary(guest, version);
     status["ha"] = if guest.ha_managed {
         json!({ "managed": 1, "state": ha_state(guest) })
     } else {
         json!({ "managed": 0 })
     };
+    if kind == GuestKind::Vm {
+        status["qmpstatus"] = status["status"].clone();
+        if hardware::has_agent(guest) {
+            status["agent"] = 1.into();
+        }
+    }
     reply(status)
 }
 
@@ -49,15 +65,15 @@ pub fn summary(guest: &Guest, version: Version) -> Value {
     let loose =
         |number: u64| if version == Version::V8_2 { json!(number.to_string()) } else { json!(number) };
     let is_container = guest.kind == GuestKind::Container;
-    let disk = guest.property("rootfs", "size").and_then(|size| property::parse_size(&size));
+    let (cpus, memory, disk) = sizes(guest);
     let mut entry = json!({
         "vmid": loose(guest.vmid.into()),
         "name": guest.name(),
         "status": if guest.running() { "running" } else { "stopped" },
         "uptime": guest.started.map_or(0, |started| started.elapsed().as_secs()),
-        "cpus": guest.number("cores").unwrap_or(if is_container { HOST_CPUS } else { 1 }),
-        "maxmem": guest.number("memory").unwrap_or(512).saturating_mul(MIB),
-        "maxdisk": disk.unwrap_or(if is_container { 4 * GIB } else { 0 }),
+        "cpus": cpus,
+        "maxmem": memory.saturating_mul(MIB),
+        "maxdisk": disk,
         "cpu": 0, "mem": 0, "disk": 0, "diskread": 0, "diskwrite": 0, "netin": 0, "netout": 0,
     });
     if is_container {
@@ -77,6 +93,23 @@ pub fn summary(guest: &Guest, version: Version) -> Value {
     entry
 }
 
+/// CPUs, MiB of memory and bytes of the boot disk, by the options in force and not the pending ones.
+fn sizes(guest: &Guest) -> (u64, u64, u64) {
+    let size_of = |option: &str| property::parse_size(&guest.property(option, "size")?);
+    match guest.kind {
+        GuestKind::Container => (
+            guest.number("cores").unwrap_or(HOST_CPUS),
+            guest.number("memory").unwrap_or(512),
+            size_of("rootfs").unwrap_or(4 * GIB),
+        ),
+        GuestKind::Vm => (
+            guest.number("vcpus").unwrap_or(hardware::cpus(guest).min(HOST_CPUS)),
+            hardware::memory(guest.get("memory")),
+            hardware::boot_disk(guest).and_then(size_of).unwrap_or(0),
+        ),
+    }
+}
+
 pub fn add_tags_and_lock(entry: &mut Value, guest: &Guest) {
     for option in ["tags", "lock"] {
         if let Some(value) = guest.get(option) {
@@ -87,4 +120,47 @@ pub fn add_tags_and_lock(entry: &mut Value, guest: &Guest) {
 
 pub fn ha_state(guest: &Guest) -> &'static str {
     if guest.running() { "started" } else { "stopped" }
+}
+
+pub fn is_ha_managed(world: &World, call: &Call) -> bool {
+    world.guests.get(&call.vmid()).is_some_and(|guest| guest.ha_managed)
+}
+
+/// Starts a task that changes the power state.
+///
+/// For an HA resource the caller's task only files a request, which the HA manager then carries out.
+pub fn submit(world: &mut World, call: &Call, request: TaskKind, mut job: Job) -> Result<Reply> {
+    if call.flag("overrule-shutdown") == Some(true) {
+        if is_ha_managed(world, call) {
+            return Err(Error::parameter("overrule-shutdown", "Not applicable for HA resources."));
+        }
+        world.overrule_shutdowns(call.vmid());
+    }
+    if is_ha_managed(world, call) {
+        let node = call.node().to_owned();
+        job = Job::new(request, call.vmid()).step(move |world| {
+            world.spawn(&node, crate::USER, job);
+            Ok(())
+        });
+    }
+    reply(world.spawn(call.node(), &call.user, job))
+}
+
+/// Whether a stop or shutdown ends a guest that does not go down by itself.
+pub fn is_forced(world: &World, call: &Call, kind: TaskKind) -> bool {
+    kind == TaskKind::Stop || call.flag("forceStop") == Some(true) || is_ha_managed(world, call)
+}
+
+/// The first half of destroying a guest. Its VMID stays taken by a husk without name or description.
+pub fn hollow_out(world: &mut World, vmid: u32) {
+    if let Some(guest) = world.guests.get_mut(&vmid) {
+        (guest.started, guest.config) = (None, [("lock".into(), "destroyed".into())].into());
+    }
+    world.free_disks(vmid);
+}
+
+pub fn remove_husk(world: &mut World, vmid: u32) -> Result {
+    world.access.acl.remove(&format!("/vms/{vmid}"));
+    world.remove_guest(vmid);
+    Ok(())
 }

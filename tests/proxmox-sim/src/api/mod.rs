@@ -1,11 +1,17 @@
 //! The endpoints. Each module has a table of routes; a new family of them is one more table.
 
 mod access;
+mod certificates;
 mod cluster;
+mod download;
 mod guests;
 pub mod lxc;
+mod privileges;
+pub mod qemu;
+mod snapshots;
 mod storage;
 mod tasks;
+mod views;
 
 use serde_json::Value;
 
@@ -18,7 +24,9 @@ pub const LOGIN_PATH: &str = "/access/ticket";
 
 const TABLES: &[&[Route]] = &[
     access::ROUTES,
+    certificates::ROUTES,
     cluster::ROUTES,
+    download::ROUTES,
     guests::ROUTES,
     lxc::clone::ROUTES,
     lxc::config::ROUTES,
@@ -27,6 +35,15 @@ const TABLES: &[&[Route]] = &[
     lxc::interfaces::ROUTES,
     lxc::power::ROUTES,
     lxc::resize::ROUTES,
+    qemu::agent::ROUTES,
+    qemu::clone::ROUTES,
+    qemu::config::ROUTES,
+    qemu::create::ROUTES,
+    qemu::destroy::ROUTES,
+    qemu::power::ROUTES,
+    qemu::resize::ROUTES,
+    qemu::template::ROUTES,
+    snapshots::ROUTES,
     storage::ROUTES,
     tasks::ROUTES,
 ];
@@ -158,6 +175,8 @@ fn path_param(name: &str) -> Param {
         "node" => optional("node", params::NODE),
         "vmid" => optional("vmid", Rule::Vmid),
         "storage" => optional("storage", params::STORAGE),
+        "snapname" => snapshots::NAME,
+        "volume" => optional("volume", TEXT),
         _ => optional("upid", TEXT),
     }
 }

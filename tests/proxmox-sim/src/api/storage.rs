@@ -1,14 +1,15 @@
-//! A node's storages, their content, and pulling OCI images.
+//! A node's storages, and their content.
 
 use serde_json::{Value, json};
 
-use super::{Call, Reply, Route, reply, route};
-use crate::error::{Result, fail_if};
-use crate::params::{self, Rule, optional, required};
-use crate::property::{self, GIB, MIB};
+use super::{Call, Reply, Route, privileges, reply, route};
+use crate::error::{Error, Result, fail_if};
+use crate::params::{self, Rule, optional};
+use crate::property::{self, GIB};
+use crate::storage::{format_of, owner_of};
 use crate::task::Job;
 use crate::world::{World, unix_time};
-use crate::{StorageKind, TaskKind, Version, Volume};
+use crate::{GuestKind, StorageKind, TaskKind, Volume};
 
 pub const READ: &str = "Datastore.Audit|Datastore.AllocateSpace";
 
@@ -24,24 +25,15 @@ pub const ROUTES: &[Route] = &[
     route("GET /nodes/{node}/storage/{storage}/content", content)
         .takes(&[&[optional("content", CONTENT), optional("vmid", Rule::Vmid)]])
         .needs(&[("/storage/{storage}", READ)]),
-    route("POST /nodes/{node}/storage/{storage}/oci-registry-pull", pull)
-        .takes(&[&[required("reference", REFERENCE), optional("filename", Rule::Text(1, 255))]])
-        .needs(&[
-            ("/storage/{storage}", "Datastore.AllocateTemplate"),
-            ("/nodes/{node}", "Sys.AccessNetwork"),
-        ])
-        .since(Version::V9_1),
+    route("GET /nodes/{node}/storage/{storage}/content/{volume}", attributes),
+    route("DELETE /nodes/{node}/storage/{storage}/content/{volume}", delete)
+        .takes(&[&[optional("delay", Rule::NotSimulated)]]),
+    route("GET /storage/{storage}", configuration).needs(&[("/storage/{storage}", "Datastore.Allocate")]),
 ];
 
 const CAPACITY: u64 = 1000 * GIB;
 const CONTENT: Rule =
     Rule::Format("images|rootdir|vztmpl|iso|backup|snippets|import", "invalid content type");
-/// An optional registry, a repository and a tag. A digest does not fit.
-const REFERENCE: Rule = Rule::Pattern(concat!(
-    r"([[:alnum:]]+((-+|\.)[[:alnum:]]+)*(:\d+)?/)?",
-    r"[a-z0-9]+(([._/]|__|-+)[a-z0-9]+)*",
-    r":\w[\w.-]{0,127}",
-));
 
 fn volumes<'a>(world: &'a World, node: &str, storage: &str) -> impl Iterator<Item = &'a Volume> {
     let prefix = format!("{storage}:");
@@ -56,18 +48,18 @@ fn describe(world: &World, node: &str, storage: &str, kind: StorageKind) -> Valu
     let used =
         volumes(world, node, storage).fold(0, |used, volume| volume.size.saturating_add(used).min(CAPACITY));
     json!({
-        "storage": storage, "type": kind.api_name(), "content": kind.content().join(","),
+        "storage": storage, "type": kind.api_name(), "content": world.storages.content(storage).join(","),
         "active": 1, "enabled": 1, "shared": u8::from(kind == StorageKind::Nfs),
         "total": CAPACITY, "used": used, "avail": CAPACITY - used,
     })
 }
 
 fn list(world: &mut World, call: &Call) -> Result<Reply> {
-    let wanted = world.storages.kinds.iter().filter(|(storage, kind)| {
+    let wanted = world.storages.kinds.iter().filter(|(storage, _)| {
         call.get("storage").is_none_or(|wanted| wanted == *storage)
-            && call
-                .get("content")
-                .is_none_or(|list| property::list(list).any(|item| kind.content().contains(&item)))
+            && call.get("content").is_none_or(|list| {
+                property::list(list).any(|item| world.storages.content(storage).contains(&item))
+            })
             && world.access.require(&call.user, &format!("/storage/{storage}"), READ).is_ok()
     });
     reply(wanted.map(|(storage, kind)| describe(world, call.node(), storage, *kind)).collect::<Value>())
@@ -81,11 +73,16 @@ fn status(world: &mut World, call: &Call) -> Result<Reply> {
 fn content(world: &mut World, call: &Call) -> Result<Reply> {
     let storage = call.text("storage");
     let kind = world.storages.kind(storage)?;
-    let content_of = |volume: &Volume| if volume.vmid.is_some() { "rootdir" } else { "vztmpl" };
+    let content_of = |volume: &Volume| match volume.vmid.map(|vmid| world.guests.get(&vmid)) {
+        Some(Some(guest)) if guest.kind == GuestKind::Vm => "images",
+        Some(_) => "rootdir",
+        None => world.storages.content_of(&volume.volid).unwrap_or("vztmpl"),
+    };
     let may_see = |vmid| world.access.allows(&call.user, &format!("/vms/{vmid}"), "VM.Config.Disk");
     let wanted = volumes(world, call.node(), storage).filter(|volume| {
         call.get("content").is_none_or(|wanted| wanted == content_of(volume))
             && call.number("vmid").is_none_or(|wanted| Some(wanted) == volume.vmid)
+            && world.storages.content(storage).contains(&content_of(volume))
             && volume.vmid.is_none_or(may_see)
     });
     let entry = |volume: &Volume| {
@@ -93,10 +90,7 @@ fn content(world: &mut World, call: &Call) -> Result<Reply> {
         let ctime =
             if kind == StorageKind::LvmThin { json!(unix_time().to_string()) } else { json!(unix_time()) };
         let mut entry = json!({ "volid": volume.volid, "content": content_of(volume), "size": volume.size, "ctime": ctime });
-        entry["format"] = match volume.volid.rsplit_once(".tar.") {
-            Some((_, compression)) => format!("t{compression}").into(),
-            None => if volume.vmid.is_some() { "raw" } else { "tar" }.into(),
-        };
+        entry["format"] = format(&volume.volid, content_of(volume)).into();
         if let Some(vmid) = volume.vmid {
             entry["vmid"] = vmid.into();
         }
@@ -105,31 +99,64 @@ fn content(world: &mut World, call: &Call) -> Result<Reply> {
     reply(wanted.map(entry).collect::<Value>())
 }
 
-/// The file appears only when the task ends, so two pulls of one image can run side by side.
-fn pull(world: &mut World, call: &Call) -> Result<Reply> {
-    let (node, storage, reference) =
-        (call.node().to_owned(), call.text("storage"), call.text("reference").to_owned());
-    let kind = world.storages.kind(storage)?;
-    fail_if!(
-        kind == StorageKind::LvmThin,
-        "can't upload to storage type 'lvmthin', not a file based storage!"
-    );
-    let file = format!("{}.tar", safe_file_name(call.get("filename").unwrap_or(&reference)));
-    let volid = format!("{storage}:vztmpl/{file}");
-    fail_if!(world.storages.find(&node, &volid).is_ok(), "refusing to override existing file '{file}'");
-
-    let job = Job::new(TaskKind::OciPull, &file).step(move |world| {
-        fail_if!(
-            world.faults.unpullable.contains(&reference),
-            "command 'skopeo copy docker://{reference} oci-archive:/var/lib/vz/template/cache/{file}.tmp.4242' \
-             failed: exit code 2\ninitializing source docker://{reference}: reading manifest: manifest unknown"
-        );
-        world.storages.put(&node, &volid, 24 * MIB, None, Some(reference))
-    });
-    reply(world.spawn(call.node(), &call.user, job))
+fn format(volid: &str, content: &str) -> String {
+    match (content, volid.rsplit_once(".tar.")) {
+        ("vztmpl", Some((_, compression))) => format!("t{compression}"),
+        ("vztmpl", None) => "tar".into(),
+        ("iso", _) => "iso".into(),
+        ("snippets", _) => "snippet".into(),
+        _ if volid.ends_with(".ova") => "ova".into(),
+        _ => format_of(volid).into(),
+    }
 }
 
-fn safe_file_name(name: &str) -> String {
-    let base = name.rsplit(['/', '\\']).next().unwrap_or(name);
-    base.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_")
+fn configuration(world: &mut World, call: &Call) -> Result<Reply> {
+    let storage = call.text("storage");
+    let kind = world.storages.kind(storage)?;
+    let content = world.storages.content(storage).join(",");
+    let mut data =
+        json!({ "storage": storage, "type": kind.api_name(), "content": content, "digest": "0".repeat(40) });
+    match world.storages.root(storage) {
+        Some(path) => data["path"] = path.into(),
+        None => (data["vgname"], data["thinpool"]) = ("pve".into(), "data".into()),
+    }
+    if kind == StorageKind::Nfs {
+        data["shared"] = 1.into();
+    }
+    reply(data)
+}
+
+/// The path may name a volume with or without its storage.
+fn volume_id(call: &Call) -> Result<String> {
+    let (storage, volume) = (call.text("storage"), call.text("volume"));
+    match volume.split_once(':') {
+        Some((named, _)) if named != storage => {
+            Err(Error::parameter("volume", format!("storage ID mismatch ({named} != {storage})\n")))
+        }
+        Some(_) => Ok(volume.to_owned()),
+        None => Ok(format!("{storage}:{volume}")),
+    }
+}
+
+fn attributes(world: &mut World, call: &Call) -> Result<Reply> {
+    let volid = volume_id(call)?;
+    privileges::check_may_use_volume(world, call, &volid)?;
+    let size = world.storages.find(call.node(), &volid).map_or(0, |volume| volume.size);
+    fail_if!(size == 0, "volume_size_info on '{volid}' failed - no format");
+    let device = || volid.replacen(&format!("{}:", call.text("storage")), "/dev/pve/", 1);
+    let path = world.storages.path(&volid).unwrap_or_else(device);
+    reply(json!({ "path": path, "size": size, "used": size, "format": format_of(&volid) }))
+}
+
+/// Nothing checks whether a guest uses the volume, and a file that is already gone is no error.
+fn delete(world: &mut World, call: &Call) -> Result<Reply> {
+    let (node, storage, volid) = (call.node().to_owned(), call.text("storage"), volume_id(call)?);
+    let is_disk = world.storages.content_of(&volid)? == "images";
+    world.access.require(&call.user, &format!("/storage/{storage}"), "Datastore.Allocate")?;
+    let owner = owner_of(&volid).filter(|_| is_disk).map(|vmid| format!("{vmid}@")).unwrap_or_default();
+    let job = Job::new(TaskKind::DeleteVolume, format!("{owner}{storage}")).step(move |world| {
+        world.storages.free(&node, &volid);
+        Ok(())
+    });
+    reply(world.spawn(call.node(), &call.user, job))
 }

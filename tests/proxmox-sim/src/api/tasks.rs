@@ -51,7 +51,7 @@ fn find<'a>(world: &'a World, call: &Call) -> Result<&'a Task> {
 fn describe(task: &Task) -> Value {
     let mut entry = json!({
         "upid": task.upid, "node": task.node, "pid": task.pid, "pstart": task.pstart,
-        "starttime": task.start_time, "type": task.kind.api_name(), "id": task.id, "user": task.user,
+        "starttime": task.start_time, "type": task.type_name, "id": task.id, "user": task.user,
     });
     if let Some((user, token)) = task.user.split_once('!') {
         (entry["user"], entry["tokenid"]) = (user.into(), token.into());
@@ -86,7 +86,7 @@ fn list(world: &mut World, call: &Call) -> Result<Reply> {
             && check_may_see(world, call, task).is_ok()
             && (source == "all" || (source == "active") == task.exit_status.is_none())
             && call.get("vmid").is_none_or(|vmid| vmid == task.id)
-            && call.get("typefilter").is_none_or(|kind| kind == task.kind.api_name())
+            && call.get("typefilter").is_none_or(|kind| kind == task.type_name)
             && task.user.to_lowercase().contains(&call.text("userfilter").to_lowercase())
             && (call.flag("errors") != Some(true) || task.exit_status.as_deref() != Some("OK"))
             && (call.number("since").unwrap_or(0)..=call.number("until").unwrap_or(u64::MAX))

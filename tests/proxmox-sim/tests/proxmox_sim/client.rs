@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use hyper::ext::ReasonPhrase;
-use proxmox_sim::{Options, Simulator, TOKEN_ID, TOKEN_SECRET, Version};
+use proxmox_sim::{Options, PASSWORD, Simulator, TOKEN_ID, TOKEN_SECRET, USER, Version};
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
@@ -14,6 +14,9 @@ pub const CREATE: &str = "POST /nodes/pve1/lxc";
 pub const PULL: &str = "POST /nodes/pve1/storage/local/oci-registry-pull";
 pub const GET_CONFIG: &str = "GET /nodes/pve1/lxc/100/config";
 pub const PUT_CONFIG: &str = "PUT /nodes/pve1/lxc/100/config";
+pub const GET_VM: &str = "GET /nodes/pve1/qemu/100/config";
+pub const PUT_VM: &str = "PUT /nodes/pve1/qemu/100/config";
+pub const POST_VM: &str = "POST /nodes/pve1/qemu/100/config";
 pub const ARCHIVE: &str = "local:vztmpl/debian.tar.zst";
 pub const NEW_CONTAINER: Params = &[("vmid", "100"), ("ostemplate", ARCHIVE), ("rootfs", "local-lvm:8")];
 
@@ -61,6 +64,15 @@ impl Client {
         client
     }
 
+    /// A cluster with the template VM and the stopped VM 100 on `pve1`.
+    pub fn with_vm(version: Version) -> Self {
+        let options =
+            Options { version, task_duration: Duration::ZERO, vm_template: true, ..Options::default() };
+        let client = Self::with(options);
+        client.pve.add_vm("pve1", "web");
+        client
+    }
+
     pub fn with(options: Options) -> Self {
         Self::to(Simulator::start(options).unwrap())
     }
@@ -84,6 +96,21 @@ impl Client {
 
     pub async fn call(&self, endpoint: &str, params: Params<'_>) -> Answer {
         Answer::to(self.request(endpoint, params)).await
+    }
+
+    pub async fn call_as_root(&self, endpoint: &str, params: Params<'_>) -> Answer {
+        let login = self.anonymous("POST /access/ticket", &[("username", USER), ("password", PASSWORD)]);
+        let login = Answer::to(login).await.body;
+        let text = |key: &str| login["data"][key].as_str().unwrap().to_owned();
+        let request =
+            self.anonymous(endpoint, params).header("Cookie", format!("PVEAuthCookie={}", text("ticket")));
+        Answer::to(request.header("CSRFPreventionToken", text("CSRFPreventionToken"))).await
+    }
+
+    /// What is wrong with one parameter of a call.
+    pub async fn problem(&self, endpoint: &str, params: Params<'_>, name: &str) -> String {
+        let answer = self.call(endpoint, params).await;
+        answer.body["errors"][name].as_str().unwrap_or_else(|| panic!("{answer:?}")).to_owned()
     }
 
     pub async fn refusal(&self, endpoint: &str, params: Params<'_>) -> String {

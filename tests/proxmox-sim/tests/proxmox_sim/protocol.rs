@@ -58,7 +58,7 @@ async fn bad_parameters_are_named() {
         assert_eq!(answer.line(), "400 Parameter verification failed.", "{name}={value}");
         assert!(answer.body["errors"][name].as_str().unwrap().contains(problem), "{answer:?}");
     }
-    assert_eq!(client.call(CLONE, &[("newid", "101"), ("pool", "a")]).await.status, 501);
+    assert_eq!(client.call(CLONE, &[("newid", "101"), ("snapname", "a")]).await.status, 501);
     assert_eq!(client.pve.guests(), before);
 }
 

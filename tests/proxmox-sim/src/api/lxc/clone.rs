@@ -3,8 +3,7 @@
 //! By the time of the reply the clone has every option but its disks, and `lock: create`. The
 //! source has `lock: disk` until the task ends, so it can be cloned only once at a time.
 
-use super::options;
-use crate::api::{Call, Reply, Route, reply, route};
+use crate::api::{Call, Reply, Route, privileges, reply, route};
 use crate::error::{Result, fail_if};
 use crate::guest::complete_nic;
 use crate::params::{self, Rule, TEXT, optional, required};
@@ -23,10 +22,10 @@ pub const ROUTES: &[Route] = &[route("POST /nodes/{node}/lxc/{vmid}/clone", clon
         optional("storage", params::STORAGE),
         optional("target", params::NODE),
         optional("bwlimit", Rule::Number),
-        optional("pool", Rule::NotSimulated),
+        params::POOL,
         optional("snapname", Rule::NotSimulated),
     ]])
-    .needs(&[("/vms/{vmid}", "VM.Clone"), ("/vms/{newid}", "VM.Allocate")])];
+    .needs(&[("/vms/{vmid}", "VM.Clone")])];
 
 /// One disk to be copied or linked.
 struct DiskCopy {
@@ -39,6 +38,9 @@ struct DiskCopy {
 fn clone(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, vmid, newid) = (call.node().to_owned(), call.vmid(), call.number("newid").unwrap_or_default());
     let target = call.get("target").unwrap_or(&node).to_owned();
+    let pool = call.get("pool").map(str::to_owned);
+    privileges::require_on(world, call, newid, "VM.Allocate")?;
+    world.access.check_pool_exists(pool.as_deref())?;
     world.check_node_exists(&target)?;
     if let Some(storage) = call.get("storage") {
         let is_shared = world.storages.kind(storage)? == StorageKind::Nfs;
@@ -49,16 +51,20 @@ fn clone(world: &mut World, call: &Call) -> Result<Reply> {
     source.check_unlocked()?;
     world.race_for_vmid(&node, newid)?;
     world.check_vmid_unused(newid)?;
-    source.devices("net").iter().try_for_each(|(_, nic)| options::check_may_use_bridge(world, call, nic))?;
+    source
+        .devices("net")
+        .iter()
+        .try_for_each(|(_, nic)| privileges::check_may_use_bridge(world, call, nic))?;
     let copies = plan_copies(world, call, &source, &target)?;
 
     world.container(&node, vmid)?.set("lock", "disk");
     inherit(world.add_guest(GuestKind::Container, &node, newid)?, &source, call);
-    let job = Job::new(TaskKind::Clone, vmid)
+    let job = Job::on(GuestKind::Container, TaskKind::Clone, vmid)
         .step(move |world| copies.into_iter().try_for_each(|copy| copy_disk(world, &node, newid, copy)))
         .step(move |world| {
             unlock(world, vmid);
             unlock(world, newid);
+            world.access.join_pool(newid, pool.as_deref());
             world.move_guest(newid, &target);
             Ok(())
         })
@@ -77,7 +83,7 @@ fn plan_copies(world: &World, call: &Call, source: &Guest, target: &str) -> Resu
         fail_if!(volid.starts_with('/'), "unable to clone mountpoint '{option}' (type bind)");
         let storage = call.get("storage").unwrap_or(storage_of(volid)?).to_owned();
         let is_shared = world.storages.kind(&storage)? == StorageKind::Nfs;
-        options::check_may_allocate(world, call, &storage)?;
+        privileges::check_may_allocate(world, call, &storage)?;
         fail_if!(
             !is_linked && source.running(),
             "Full clone of a running container is only possible from a snapshot"
@@ -95,6 +101,7 @@ fn plan_copies(world: &World, call: &Call, source: &Guest, target: &str) -> Resu
 /// Tags, description and even `protection` and `onboot` are inherited. MAC addresses are not.
 fn inherit(clone: &mut Guest, source: &Guest, call: &Call) {
     clone.config = source.config.clone();
+    clone.installed_keys = source.installed_keys.clone();
     clone
         .config
         .retain(|option, _| !matches!(property::family(option), "rootfs" | "mp" | "unused" | "template"));

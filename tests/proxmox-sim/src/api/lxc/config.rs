@@ -1,12 +1,11 @@
 //! Reading and changing a container's configuration.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::options::{self, OPTIONS};
 use crate::Guest;
 use crate::api::guests::AUDIT;
+use crate::api::views::{self, Changes};
 use crate::api::{Call, Reply, Route, reply, route};
 use crate::error::{Error, Result, fail_if};
 use crate::guest::complete_nic;
@@ -32,56 +31,12 @@ pub const ROUTES: &[Route] = &[
 const LIVE: &str =
     "cores cpulimit cpuunits description hostname lock memory net onboot protection startup swap tags unused";
 
-/// New values by option. `None` is a removal.
-type Changes = BTreeMap<String, Option<String>>;
-
-fn typed(option: &str, value: &str) -> Value {
-    let is_numeric = matches!(options::rule(option), Some(Rule::Boolean | Rule::Integer(..)));
-    value.parse::<i64>().ok().filter(|_| is_numeric).map_or_else(|| value.into(), Value::from)
-}
-
-fn is_raw(option: &str) -> bool {
-    option.starts_with("lxc.")
-}
-
-/// Pending changes are shown as if they were in force, unless `current` is set.
 fn read(world: &mut World, call: &Call) -> Result<Reply> {
-    let guest = world.container(call.node(), call.vmid())?;
-    let mut shown: Changes =
-        guest.config.iter().map(|(option, value)| (option.clone(), Some(value.clone()))).collect();
-    if call.flag("current") != Some(true) {
-        shown.extend(guest.pending.clone());
-    }
-    let (raw, plain): (Vec<_>, Vec<_>) = shown
-        .into_iter()
-        .filter_map(|(option, value)| Some((option, value?)))
-        .partition(|(option, _)| is_raw(option));
-    let mut data: Map<_, _> =
-        plain.iter().map(|(option, value)| (option.clone(), typed(option, value))).collect();
-    data.insert("digest".into(), guest.digest().into());
-    if !raw.is_empty() {
-        data.insert("lxc".into(), json!(raw));
-    }
-    reply(data)
+    reply(views::config(world.container(call.node(), call.vmid())?, call, options::rule))
 }
 
 fn pending(world: &mut World, call: &Call) -> Result<Reply> {
-    let guest = world.container(call.node(), call.vmid())?;
-    let keys: BTreeSet<_> =
-        guest.config.keys().chain(guest.pending.keys()).filter(|option| !is_raw(option)).collect();
-    let entries = keys.into_iter().map(|option| {
-        let mut entry = json!({ "key": option });
-        if let Some(value) = guest.get(option) {
-            entry["value"] = typed(option, value);
-        }
-        match guest.pending.get(option) {
-            Some(Some(value)) => entry["pending"] = typed(option, value),
-            Some(None) => entry["delete"] = 1.into(),
-            None => {}
-        }
-        entry
-    });
-    reply(entries.chain([json!({ "key": "digest", "value": guest.digest() })]).collect::<Value>())
+    reply(views::pending(world.container(call.node(), call.vmid())?, options::rule))
 }
 
 fn update(world: &mut World, call: &Call) -> Result<Reply> {
@@ -111,7 +66,7 @@ fn update(world: &mut World, call: &Call) -> Result<Reply> {
             continue;
         }
         let is_new_mount = property::family(&option) == "mp" && guest.get(&option).is_none();
-        if !guest.running() || is_new_mount || LIVE.split(' ').any(|live| live == property::family(&option)) {
+        if !guest.running() || is_new_mount || property::is_among(property::family(&option), LIVE) {
             apply(&mut world.storages, &mut guest, &option, value.as_deref())?;
         } else {
             guest.pending.insert(option, value);
@@ -123,18 +78,9 @@ fn update(world: &mut World, call: &Call) -> Result<Reply> {
 
 /// The options named by the parameter `delete` or `revert`.
 fn listed<'a>(world: &World, call: &'a Call, param: &str) -> Result<Vec<&'a str>> {
-    let check = |option: &'a str| {
-        options::check_may_change(world, call, option, None)?;
-        match (options::rule(option), call.get(option)) {
-            (None, _) => Err(Error::parameter(param, format!("unknown option '{option}'"))),
-            (_, Some(_)) => Err(Error::parameter(
-                param,
-                format!("you can't use '-{option}' and '-{param} {option}' at the same time"),
-            )),
-            _ => Ok(option),
-        }
-    };
-    property::list(call.text(param)).map(check).collect()
+    property::list(call.text(param))
+        .try_for_each(|option| options::check_may_change(world, call, option, None))?;
+    views::listed(call, param, options::rule)
 }
 
 fn check_change(world: &World, guest: &Guest, option: &str, value: Option<&str>) -> Result {
@@ -165,9 +111,7 @@ fn check_change(world: &World, guest: &Guest, option: &str, value: Option<&str>)
             );
         }
     }
-    match options::missing_bridge(world, &device)
-        .filter(|_| guest.running() && property::family(option) == "net")
-    {
+    match world.missing_bridge(&device).filter(|_| guest.running() && property::family(option) == "net") {
         Some(problem) => Err(Error::parameter(option, format!("unable to hotplug {option}: {problem}\n"))),
         None => Ok(()),
     }
@@ -188,11 +132,7 @@ pub fn apply(storages: &mut Storages, guest: &mut Guest, option: &str, value: Op
     let detached = old_volume
         .filter(|old| !old.starts_with('/') && guest.property(option, "volume").as_ref() != Some(old));
     match (property::family(option), detached) {
-        ("mp", Some(volid)) => {
-            let free_slot =
-                (0..256).map(|number| format!("unused{number}")).find(|slot| guest.get(slot).is_none());
-            guest.config.extend(free_slot.map(|slot| (slot, volid)));
-        }
+        ("mp", Some(volid)) => guest.keep_unused(&volid),
         ("unused", Some(volid)) => storages.free(&guest.node, &volid),
         _ => {}
     }

@@ -5,14 +5,14 @@
 
 use super::options::{self, OPTIONS};
 use super::{config, power};
-use crate::api::{Call, Reply, Route, reply, route, storage};
+use crate::api::{Call, Reply, Route, privileges, reply, route, storage};
 use crate::error::{Error, Result, fail_if};
 use crate::params::{self, Rule, TEXT, Values, optional, required};
 use crate::property::Properties;
 use crate::storage::storage_of;
 use crate::task::Job;
 use crate::world::World;
-use crate::{Guest, GuestKind, TaskKind, Version};
+use crate::{Guest, GuestKind, TaskKind, Version, ssh};
 
 pub const ROUTES: &[Route] = &[route("POST /nodes/{node}/lxc", create).takes(&[
     OPTIONS,
@@ -27,7 +27,7 @@ pub const ROUTES: &[Route] = &[route("POST /nodes/{node}/lxc", create).takes(&[
         optional("force", Rule::Boolean),
         optional("ignore-unpack-errors", Rule::Boolean),
         optional("ha-managed", Rule::NotSimulated).since(Version::V9_1),
-        optional("pool", Rule::NotSimulated),
+        params::POOL,
         optional("restore", Rule::NotSimulated),
         optional("unique", Rule::NotSimulated),
     ],
@@ -42,9 +42,8 @@ fn create(world: &mut World, call: &Call) -> Result<Reply> {
     }
     world.race_for_vmid(&node, vmid)?;
     world.check_vmid_unused(vmid)?;
-    if !world.access.allows(&call.user, &format!("/vms/{vmid}"), "VM.Allocate") {
-        return Err(Error::new(403, "Permission check failed\n"));
-    }
+    ssh::check_keys(call.text("ssh-public-keys"))?;
+    privileges::check_may_create(world, call)?;
     let mut wanted = options::given(call);
     wanted.remove("unprivileged");
     wanted
@@ -56,12 +55,18 @@ fn create(world: &mut World, call: &Call) -> Result<Reply> {
         wanted.insert("unprivileged".into(), "1".into());
     }
 
-    world.add_guest(GuestKind::Container, &node, vmid)?.set("lock", "create");
+    let guest = world.add_guest(GuestKind::Container, &node, vmid)?;
+    guest.set("lock", "create");
+    guest.installed_keys = call.text("ssh-public-keys").to_owned();
+    let pool = call.get("pool").map(str::to_owned);
     let starter = call.flag("start").unwrap_or(false).then(|| call.user.clone());
     let unpacking_node = node.clone();
-    let job = Job::new(TaskKind::Create, vmid)
+    let job = Job::on(GuestKind::Container, TaskKind::Create, vmid)
         .step(move |world| unpack(world, &unpacking_node, vmid, &archive, wanted))
-        .step(move |world| finish(world, &node, vmid, starter))
+        .step(move |world| {
+            world.access.join_pool(vmid, pool.as_deref());
+            finish(world, &node, vmid, starter)
+        })
         .on_failure(&format!("unable to create CT {vmid} - "), move |world| world.remove_guest(vmid));
     reply(world.spawn(call.node(), &call.user, job))
 }
@@ -100,7 +105,7 @@ fn plan_disks(world: &World, call: &Call, wanted: &mut Values) -> Result {
                 format!("storage '{storage}' does not support container directories"),
             ));
         }
-        options::check_may_allocate(world, call, storage)?;
+        privileges::check_may_allocate(world, call, storage)?;
     }
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! Destroying a container.
 
-use crate::api::{Call, Reply, Route, reply, route};
+use crate::api::{Call, Reply, Route, guests, reply, route};
 use crate::error::{Result, fail_if};
 use crate::params::{Rule, optional};
 use crate::task::Job;
 use crate::world::World;
-use crate::{Guest, TaskKind};
+use crate::{Guest, GuestKind, TaskKind};
 
 pub const ROUTES: &[Route] = &[route("DELETE /nodes/{node}/lxc/{vmid}", destroy)
     .takes(&[&[
@@ -30,19 +30,12 @@ fn destroy(world: &mut World, call: &Call) -> Result<Reply> {
     };
     check(world.container(&node, vmid)?)?;
 
-    // Between the steps the VMID is held by a husk that has no hostname and no description.
-    let job = Job::new(TaskKind::Destroy, vmid)
+    let job = Job::on(GuestKind::Container, TaskKind::Destroy, vmid)
         .step(move |world| {
-            let guest = world.container(&node, vmid)?;
-            check(guest)?;
-            (guest.started, guest.config) = (None, [("lock".into(), "destroyed".into())].into());
-            world.free_disks(vmid);
+            check(world.container(&node, vmid)?)?;
+            guests::hollow_out(world, vmid);
             Ok(())
         })
-        .step(move |world| {
-            world.access.acl.remove(&format!("/vms/{vmid}"));
-            world.remove_guest(vmid);
-            Ok(())
-        });
+        .step(move |world| guests::remove_husk(world, vmid));
     reply(world.spawn(call.node(), &call.user, job))
 }

@@ -1,9 +1,9 @@
 //! A container's options: their syntax, and who may set them.
 
-use crate::api::Call;
+use crate::api::{Call, privileges};
 use crate::error::{Error, Result};
-use crate::params::Rule::{Boolean, Format, Integer, List, NotSimulated, Number, OneOf, Pattern, Text};
-use crate::params::{COUNT, DNS_NAME, Param, Rule, TEXT, Values, optional, required};
+use crate::params::Rule::{Boolean, Integer, List, NotSimulated, Number, OneOf, Pattern, Text};
+use crate::params::{self, COUNT, DNS_NAME, Param, Rule, TEXT, Values, optional, required};
 use crate::property::{self, Properties};
 use crate::storage::storage_of;
 use crate::world::World;
@@ -30,19 +30,16 @@ pub const OPTIONS: &[Param] = &[
     optional("lock", Pattern(LOCKS)),
     optional("memory", Integer(16, i64::MAX)),
     optional("mp", Rule::Properties(MOUNT_POINT)).numbered(256),
-    optional(
-        "nameserver",
-        List(&Format(r"[[:xdigit:].:]+(%\w+)?", "value does not look like a valid IP address")),
-    ),
+    optional("nameserver", params::ADDRESSES),
     optional("net", Rule::Properties(NIC)).numbered(32),
     optional("onboot", Boolean),
     optional("ostype", Pattern(SYSTEMS)),
     optional("protection", Boolean),
     optional("rootfs", Rule::Properties(MOUNT_POINT.split_at(2).1)),
     optional("searchdomain", List(&DNS_NAME)),
-    optional("startup", Format(r"((order=|up=|down=)?\d+,?)+", "unable to parse startup options")),
+    optional("startup", params::STARTUP),
     optional("swap", COUNT),
-    optional("tags", List(&Format(r"\w[\w+.-]*", "invalid characters in tag"))),
+    optional("tags", params::TAGS),
     optional("template", Boolean),
     optional("timezone", TEXT),
     optional("tty", Integer(0, 6)),
@@ -54,8 +51,8 @@ pub const OPTIONS: &[Param] = &[
 const MOUNT_POINT: &[Param] = &[
     required("mp", TEXT),
     optional("backup", Boolean),
-    required("volume", TEXT),
-    optional("size", Format(r"\d+(\.\d+)?[KMGT]?", "value does not look like a valid disk size")),
+    required("volume", TEXT).keyless(),
+    optional("size", params::DISK_SIZE),
     optional("acl", Boolean),
     optional("mountoptions", TEXT),
     optional("quota", Boolean),
@@ -68,23 +65,11 @@ const NIC: &[Param] = &[
     required("name", Pattern(r"[\w.-]+")),
     optional("bridge", Pattern(r"[\w.-]+")),
     optional("firewall", Boolean),
-    optional("gw", Format(r"\d+(\.\d+){3}", "value does not look like a valid IPv4 address")),
+    optional("gw", params::IPV4),
     optional("gw6", TEXT),
     optional("host-managed", Boolean).since(Version::V9_1),
-    optional(
-        "hwaddr",
-        Format(
-            r"[[:xdigit:]]{2}(:[[:xdigit:]]{2}){5}",
-            "value does not look like a valid unicast MAC address",
-        ),
-    ),
-    optional(
-        "ip",
-        Format(
-            r"dhcp|manual|\d+(\.\d+){3}/\d+",
-            "value does not look like a valid ipv4 network configuration",
-        ),
-    ),
+    optional("hwaddr", params::MAC),
+    optional("ip", params::IPV4_CONFIG),
     optional("ip6", TEXT),
     optional("link_down", Boolean),
     optional("mtu", Integer(64, 65535)),
@@ -107,14 +92,16 @@ pub fn rule(option: &str) -> Option<Rule> {
     OPTIONS.iter().find_map(|param| param.rule_for(option))
 }
 
-/// The container options among a call's parameters, with tags in the form that PVE stores.
+/// The container options among a call's parameters, with lists in the form that PVE stores.
 pub fn given(call: &Call) -> Values {
     let mut options = call.values.clone();
     options.retain(|option, _| rule(option).is_some());
-    options.entry("tags".into()).and_modify(|tags| {
-        let unique: std::collections::BTreeSet<_> = property::list(tags).map(str::to_lowercase).collect();
-        *tags = Vec::from_iter(unique).join(";");
-    });
+    options.entry("tags".into()).and_modify(|tags| *tags = property::unique_tags(tags));
+    for option in ["nameserver", "searchdomain"] {
+        options
+            .entry(option.into())
+            .and_modify(|list| *list = Vec::from_iter(property::list(list)).join(" "));
+    }
     options
 }
 
@@ -136,16 +123,20 @@ pub fn check_may_change(world: &World, call: &Call, option: &str, value: Option<
         "features" => "VM.Allocate",
         _ => "VM.Config.Options",
     };
-    world.access.require(&call.user, &format!("/vms/{}", call.vmid()), privilege)?;
+    if family == "features" && !is_unprivileged(world, call) {
+        return Err(Error::forbidden(
+            "changing feature flags for privileged container is only allowed for root@pam",
+        ));
+    }
+    privileges::require(world, call, privilege)?;
     let Some(value) = value.map(Properties::parse) else { return Ok(()) };
     match family {
-        "net" => check_may_use_bridge(world, call, &value),
+        "net" => privileges::check_may_use_bridge(world, call, &value),
         "rootfs" | "mp" if value.volume().starts_with('/') => {
             Err(Error::forbidden("mount point type bind is only allowed for root@pam"))
         }
-        "rootfs" | "mp" => {
-            storage_of(value.volume()).map_or(Ok(()), |storage| check_may_allocate(world, call, storage))
-        }
+        "rootfs" | "mp" => storage_of(value.volume())
+            .map_or(Ok(()), |storage| privileges::check_may_allocate(world, call, storage)),
         "features" if value.0.keys().any(|feature| feature != "nesting") => {
             Err(Error::forbidden("changing feature flags (except nesting) is only allowed for root@pam"))
         }
@@ -153,18 +144,9 @@ pub fn check_may_change(world: &World, call: &Call, option: &str, value: Option<
     }
 }
 
-pub fn check_may_allocate(world: &World, call: &Call, storage: &str) -> Result {
-    world.access.require(&call.user, &format!("/storage/{storage}"), "Datastore.AllocateSpace")
-}
-
-pub fn check_may_use_bridge(world: &World, call: &Call, nic: &Properties) -> Result {
-    let Some(bridge) = nic.get("bridge") else { return Ok(()) };
-    let vlan = nic.get("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
-    world.access.require(&call.user, &format!("/sdn/zones/localnetwork/{bridge}{vlan}"), "SDN.Use")
-}
-
-/// PVE looks for the bridge only when it plugs the device in.
-pub fn missing_bridge(world: &World, nic: &Properties) -> Option<String> {
-    let bridge = nic.get("bridge").filter(|bridge| !world.bridges.contains(*bridge))?;
-    Some(format!("bridge '{bridge}' does not exist"))
+fn is_unprivileged(world: &World, call: &Call) -> bool {
+    match world.guests.get(&call.vmid()) {
+        Some(guest) => guest.get("unprivileged") == Some("1"),
+        None => call.flag("unprivileged").unwrap_or(world.options.version >= Version::V9_1),
+    }
 }

@@ -5,16 +5,15 @@
 
 use std::time::Instant;
 
-use super::{config, options};
+use super::config;
+use crate::api::guests::{self, POWER, submit};
 use crate::api::{Call, Reply, Route, reply, route};
 use crate::error::{Error, Result, fail_if};
-use crate::params::{COUNT, Param, Rule, optional};
+use crate::params::{COUNT, Param, Rule, SKIP_LOCK, optional};
 use crate::task::Job;
 use crate::world::World;
-use crate::{Guest, TaskKind};
+use crate::{Guest, GuestKind, TaskKind};
 
-const POWER: &[(&str, &str)] = &[("/vms/{vmid}", "VM.PowerMgmt")];
-const SKIP_LOCK: Param = optional("skiplock", Rule::NotSimulated);
 const TIMEOUT: Param = optional("timeout", COUNT);
 
 pub const ROUTES: &[Route] = &[
@@ -43,32 +42,21 @@ fn start(world: &mut World, call: &Call) -> Result<Reply> {
 
 fn stop(world: &mut World, call: &Call, kind: TaskKind) -> Result<Reply> {
     fail_if!(!is_running(world, call), "CT {} not running", call.vmid());
-    submit(world, call, TaskKind::HaStop, stop_job(kind, call))
+    let job = stop_job(kind, call, guests::is_forced(world, call, kind));
+    submit(world, call, TaskKind::HaStop, job)
 }
 
 fn reboot(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, vmid) = (call.node().to_owned(), call.vmid());
     // PVE does say "VM" here.
     fail_if!(!is_running(world, call), "VM {vmid} not running");
-    let job = stop_job(TaskKind::Reboot, call).step(move |world| boot(world, &node, vmid));
-    reply(world.spawn(call.node(), &call.user, job))
-}
-
-/// For an HA resource the caller's task only files a request, which the HA manager then carries out.
-fn submit(world: &mut World, call: &Call, request: TaskKind, mut job: Job) -> Result<Reply> {
-    if world.guests.get(&call.vmid()).is_some_and(|guest| guest.ha_managed) {
-        let node = call.node().to_owned();
-        job = Job::new(request, call.vmid()).step(move |world| {
-            world.spawn(&node, crate::USER, job);
-            Ok(())
-        });
-    }
+    let job = stop_job(TaskKind::Reboot, call, true).step(move |world| boot(world, &node, vmid));
     reply(world.spawn(call.node(), &call.user, job))
 }
 
 pub fn start_job(node: &str, vmid: u32) -> Job {
     let node = node.to_owned();
-    Job::new(TaskKind::Start, vmid).step(move |world| {
+    Job::on(GuestKind::Container, TaskKind::Start, vmid).step(move |world| {
         let guest = world.container(&node, vmid)?;
         fail_if!(guest.is_template(), "you can't start a CT if it's a template");
         check_lock(guest, TaskKind::Start)?;
@@ -76,11 +64,12 @@ pub fn start_job(node: &str, vmid: u32) -> Job {
     })
 }
 
-fn stop_job(kind: TaskKind, call: &Call) -> Job {
+fn stop_job(kind: TaskKind, call: &Call, is_forced: bool) -> Job {
     let (node, vmid) = (call.node().to_owned(), call.vmid());
-    Job::new(kind, vmid).step(move |world| {
+    Job::on(GuestKind::Container, kind, vmid).step(move |world| {
         let guest = world.container(&node, vmid)?;
         check_lock(guest, kind)?;
+        fail_if!(guest.running() && guest.ignores_shutdown && !is_forced, "container did not stop");
         guest.started = None;
         Ok(())
     })
@@ -103,7 +92,7 @@ pub fn boot(world: &mut World, node: &str, vmid: u32) -> Result {
     for (option, value) in std::mem::take(&mut guest.pending) {
         config::apply(&mut world.storages, &mut guest, &option, value.as_deref())?;
     }
-    let problem = guest.devices("net").iter().find_map(|(_, nic)| options::missing_bridge(world, nic));
+    let problem = guest.devices("net").iter().find_map(|(_, nic)| world.missing_bridge(nic));
     if problem.is_none() {
         guest.started = Some(Instant::now());
         guest.boots.push(guest.config.clone());

@@ -1,14 +1,14 @@
 //! Growing a container's disk.
 
 use super::options;
-use crate::TaskKind;
-use crate::api::{Call, Reply, Route, reply, route};
+use crate::api::{Call, Reply, Route, privileges, reply, route};
 use crate::error::{Error, Result, fail_if};
 use crate::params::{DIGEST, Rule, required};
 use crate::property::{self, Properties};
 use crate::storage::storage_of;
 use crate::task::Job;
 use crate::world::World;
+use crate::{GuestKind, TaskKind};
 
 pub const ROUTES: &[Route] = &[route("PUT /nodes/{node}/lxc/{vmid}/resize", resize)
     .takes(&[&[
@@ -22,7 +22,7 @@ pub const ROUTES: &[Route] = &[route("PUT /nodes/{node}/lxc/{vmid}/resize", resi
 fn resize(world: &mut World, call: &Call) -> Result<Reply> {
     plan(world, call)?;
     let again = call.clone();
-    let job = Job::new(TaskKind::Resize, call.vmid()).step(move |world| {
+    let job = Job::on(GuestKind::Container, TaskKind::Resize, call.vmid()).step(move |world| {
         let (disk, size) = plan(world, &again)?;
         world.storages.find(again.node(), disk.volume())?.size = size;
         let disk = disk.with("size", property::format_size(size)).to_string();
@@ -41,12 +41,10 @@ fn plan(world: &mut World, call: &Call) -> Result<(Properties, u64)> {
     guest.check_digest(call.get("digest"))?;
     let disk =
         guest.get(call.text("disk")).map(Properties::parse).ok_or_else(|| Error::failed("format error"))?;
-    options::check_may_allocate(world, call, storage_of(disk.volume())?)?;
+    privileges::check_may_allocate(world, call, storage_of(disk.volume())?)?;
 
     let current = world.storages.find(call.node(), disk.volume())?.size;
-    let (base, amount) =
-        call.text("size").strip_prefix('+').map_or((0, call.text("size")), |more| (current, more));
-    let size = base.saturating_add(property::parse_size(amount).unwrap_or_default());
+    let size = property::resized(current, call.text("size"));
     fail_if!(size < current, "unable to shrink disk size");
     fail_if!(size == current, "disk is already at specified size");
     Ok((disk, size))
