@@ -41,6 +41,7 @@ async fn the_program_serves_what_its_flags_add_and_prints_requests() {
     let mut program = Command::new(env!("CARGO_BIN_EXE_proxmox-sim"))
         .args(["--listen=127.0.0.1:0", "--template=tower/alpine", "--storage=nvme=lvm-thin", "--ca-file"])
         .arg(ca_file.path())
+        .args(["--vm-template=tower/fedora", "--content=local=import", "--file=tower/local:import/a.qcow2"])
         .stdout(Stdio::piped())
         .kill_on_drop(true)
         .spawn()
@@ -51,7 +52,12 @@ async fn the_program_serves_what_its_flags_add_and_prints_requests() {
 
     let authority = reqwest::Certificate::from_pem(&std::fs::read(&ca_file).unwrap()).unwrap();
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([authority]).build().unwrap();
-    for (path, expected) in [("/nodes/tower/lxc", "alpine"), ("/nodes/tower/storage", "nvme")] {
+    for (path, expected) in [
+        ("/nodes/tower/lxc", "alpine"),
+        ("/nodes/tower/storage", "nvme"),
+        ("/nodes/tower/qemu", "fedora"),
+        ("/nodes/tower/storage/local/content", "local:import/a.qcow2"),
+    ] {
         let request = http
             .get(format!("{url}{path}"))
             .header("Authorization", format!("PVEAPIToken={TOKEN_ID}={TOKEN_SECRET}"));
