@@ -1,5 +1,6 @@
 //! Automation for this workspace, run as `cargo xtask`. Each command has a module.
 
+mod chaos;
 mod demo;
 mod gen_crds;
 mod image;
@@ -19,6 +20,8 @@ enum Task {
     Demo(demo::Args),
     /// Run every test that this machine allows, and name the others.
     Test(test::Args),
+    /// Repeat each kind's lifecycle under every fault.
+    Chaos(chaos::Args),
     /// Write deploy/crds from what the operators print.
     GenCrds(gen_crds::Args),
     /// Make the operators' container images, without a container engine.
@@ -30,6 +33,7 @@ async fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args).await,
         Task::Test(args) => test::run(args).await,
+        Task::Chaos(args) => chaos::run(args),
         Task::GenCrds(args) => gen_crds::run(args),
         Task::Image(args) => image::run(args),
     };

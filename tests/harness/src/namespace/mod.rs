@@ -114,6 +114,17 @@ impl Namespace {
         self.select(kind, &query("labelSelector", selector)).await
     }
 
+    /// The path in the API of the collection that a manifest would join.
+    pub async fn collection_of(&self, object: &Value) -> Result<String> {
+        Ok(self.cluster.api.resource_of(object).await?.collection(&self.name))
+    }
+
+    /// Like [`list`](Self::list), for the path of a collection.
+    pub async fn list_at(&self, collection: &str, selector: &str) -> Result<Vec<Value>> {
+        let path = format!("{collection}?{}", query("labelSelector", selector));
+        Ok(items(&self.cluster.api.get(&path).await?["items"]).to_vec())
+    }
+
     /// Sends a JSON merge patch, in which `null` removes a field, and returns the stored object.
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<Value> {
         self.cluster.api.merge(&self.path(kind, name).await?, &patch).await

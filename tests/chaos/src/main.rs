@@ -1,0 +1,112 @@
+//! The fault sweep, run as `cargo xtask chaos`. docs/guarantees.md says what it proves and how to add a kind.
+
+mod backends;
+mod lifecycle;
+mod plan;
+mod report;
+mod scenario;
+mod scenarios;
+mod state;
+mod tap;
+mod trials;
+mod world;
+
+use std::num::NonZero;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use futures::{StreamExt, stream};
+
+use self::plan::Run;
+use self::report::Report;
+use self::scenario::Scenario;
+use self::trials::{Trial, in_world};
+use self::world::{Stage, World};
+
+/// Repeats each kind's lifecycle under every fault, and checks that it ends as a clean run does.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask chaos")]
+struct Args {
+    /// A kind, a run, or the start of a run's name up to a slash. `*` stands for one part. Default: everything.
+    names: Vec<String>,
+    /// Print the names of the runs instead of making them.
+    #[arg(long)]
+    list: bool,
+    /// Make only a few runs of each kind and of each fault.
+    #[arg(long)]
+    sample: bool,
+    /// Chooses the sample and the random edits.
+    #[arg(long, env = "CHAOS_SEED", default_value_t = 1)]
+    seed: u64,
+    /// Runs at once. Default: ten for each processor, up to 60.
+    #[arg(long)]
+    jobs: Option<NonZero<usize>>,
+    /// Seconds after which a wait fails. After an outage of a minute, the next retry may take another.
+    #[arg(long, default_value_t = 180)]
+    patience: u64,
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    match sweep(Args::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn sweep(args: Args) -> Result<()> {
+    let started = Instant::now();
+    let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let jobs = args.jobs.map_or((10 * processors).min(60), NonZero::get);
+    let scenarios = plan::choose_scenarios(scenarios::all(), &args.names)?;
+    let stage = Stage::start(&scenarios, Duration::from_secs(args.patience)).await?;
+    let report = Report::default();
+
+    let recorded = stream::iter(scenarios).map(|it| record(&stage, it, &args, &report)).buffered(jobs);
+    let mut runs = recorded.concat().await;
+    if !runs.is_empty() {
+        plan::choose_runs(&mut runs, &args.names)?;
+    }
+    if args.sample {
+        plan::sample(&mut runs, args.seed);
+    }
+    if args.list {
+        runs.iter().for_each(|run| println!("{}", run.name()));
+    } else {
+        println!("Making {} runs, {jobs} at once, with the seed {}", runs.len(), args.seed);
+        // Mixing the kinds mixes those that wait with those that compute.
+        fastrand::Rng::with_seed(args.seed).shuffle(&mut runs);
+        let (slow, quick): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run.trial.is_slow());
+        let make = |runs: Vec<_>| {
+            stream::iter(runs).for_each_concurrent(jobs, async |run: &Run| {
+                report.add(run.scenario.name, &run.name(), &run.make(&stage).await);
+            })
+        };
+        tokio::join!(make(slow), make(quick));
+        println!("\n{report}\nThat took {} s.", started.elapsed().as_secs());
+    }
+    ensure!(report.is_success(), "the sweep failed");
+    Ok(())
+}
+
+/// Makes the clean run, and returns the runs that follow from it.
+async fn record(stage: &Stage, scenario: Scenario, args: &Args, report: &Report) -> Vec<Run> {
+    let scenario = Rc::new(scenario);
+    match in_world(stage, &scenario, |it| it, World::record).await.map(Rc::new) {
+        Ok(clean) => {
+            let run = |trial| Run { scenario: scenario.clone(), clean: clean.clone(), trial };
+            let seed = plan::named_seed(&args.names).unwrap_or(args.seed);
+            Trial::all(&scenario, &clean, seed).into_iter().map(run).collect()
+        }
+        Err(error) => {
+            report.add(scenario.name, &format!("{}/clean", scenario.name), &Err(error));
+            Vec::new()
+        }
+    }
+}

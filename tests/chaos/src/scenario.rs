@@ -1,0 +1,157 @@
+//! How a kind's lifecycle is described.
+//!
+//! In manifests and patches, `$NS` stands for the run's namespace and `$BACKEND` for the simulator's address, as in
+//! `http://127.0.0.1:41234`. The name of a cluster-scoped object must contain `$NS`.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+use harness::{current_condition, workspace};
+use serde_json::Value;
+
+use crate::backends::Backend;
+use crate::world::World;
+
+/// A lifecycle. It starts with [`create`](Self::create), and the runner ends it by deleting what that made.
+#[derive(Default)]
+pub struct Scenario {
+    pub name: &'static str,
+    pub operator: &'static str,
+    pub args: Vec<&'static str>,
+    pub backend: Option<fn() -> Result<Box<dyn Backend>>>,
+    pub given: Vec<Value>,
+    pub subjects: Vec<Value>,
+    pub steps: Vec<Step>,
+    pub meanwhile: Option<Hook<()>>,
+    pub ignored: Vec<&'static str>,
+    pub left: Vec<&'static str>,
+    pub secrets: Vec<&'static str>,
+    pub choices: Vec<Vec<Value>>,
+    pub mistakes: Vec<(Value, &'static str)>,
+    pub namesake_reason: Option<&'static str>,
+}
+
+pub struct Step {
+    pub name: &'static str,
+    pub action: Hook<()>,
+    pub until: Hook<bool>,
+}
+
+pub type Hook<T> = Rc<dyn for<'a> Fn(&'a World) -> LocalBoxFuture<'a, Result<T>>>;
+
+impl Scenario {
+    /// `name` begins the names of its runs. `operator` is a binary.
+    pub fn new(name: &'static str, operator: &'static str) -> Self {
+        Self { name, operator, ..Self::default() }
+    }
+
+    /// Adds a flag for the operator.
+    pub fn arg(mut self, arg: &'static str) -> Self {
+        self.args.push(arg);
+        self
+    }
+
+    /// Gives each run a simulator.
+    pub fn backend(self, start: fn() -> Result<Box<dyn Backend>>) -> Self {
+        Self { backend: Some(start), ..self }
+    }
+
+    /// Objects that exist from the start, and must be the same at the end.
+    pub fn given(mut self, yaml: &str) -> Self {
+        self.given.extend(parse(yaml));
+        self
+    }
+
+    /// The first step. It makes the subjects, which the operator reconciles, and lasts until all are `Ready`.
+    pub fn create(mut self, yaml: &str) -> Self {
+        self.subjects = parse(yaml);
+        let until = hook(async |world: &World| {
+            let is_ready =
+                |it: &Value| current_condition(it, "Ready").is_some_and(|it| it["status"] == "True");
+            Ok(world.live_subjects().await?.iter().all(is_ready))
+        });
+        self.steps.push(Step { name: "create", action: hook(World::create), until });
+        self
+    }
+
+    /// A step that sends a merge patch to the first subject's spec.
+    pub fn change(self, name: &'static str, spec: Value) -> Self {
+        self.step(name, async move |world: &World| world.change(&spec).await)
+    }
+
+    /// A step that does anything. Like every step, it ends as the one before does unless told otherwise.
+    pub fn step(mut self, name: &'static str, action: impl AsyncFn(&World) -> Result<()> + 'static) -> Self {
+        let until = self.last_step().until.clone();
+        self.steps.push(Step { name, action: hook(action), until });
+        self
+    }
+
+    /// Ends the last step when the first subject's `Ready` has this reason.
+    pub fn until_reason(self, reason: &'static str) -> Self {
+        self.until(async move |world: &World| world.has_reason(reason).await)
+    }
+
+    /// Ends the last step when `check` holds. After that, nothing but the operator may change the outcome.
+    pub fn until(mut self, check: impl AsyncFn(&World) -> Result<bool> + 'static) -> Self {
+        self.last_step().until = hook(check);
+        self
+    }
+
+    /// Plays another party's part, such as a kubelet's. It is called again and again while a step lasts.
+    pub fn meanwhile(self, play: impl AsyncFn(&World) -> Result<()> + 'static) -> Self {
+        Self { meanwhile: Some(hook(play)), ..self }
+    }
+
+    /// Leaves out of every comparison the values whose path, as a failure shows it, contains this text.
+    pub fn ignoring(mut self, path: &'static str) -> Self {
+        self.ignored.push(path);
+        self
+    }
+
+    /// Lets the values whose path contains this text outlive the subjects.
+    pub fn leaving(mut self, path: &'static str) -> Self {
+        self.left.push(path);
+        self
+    }
+
+    /// A text in the manifests that must never be shown.
+    pub fn secret(mut self, text: &'static str) -> Self {
+        self.secrets.push(text);
+        self
+    }
+
+    /// Merge patches of the first subject's spec, for random edits. Any may follow any other, or be undone.
+    pub fn reversible(mut self, alternatives: impl IntoIterator<Item = Value>) -> Self {
+        self.choices.push(alternatives.into_iter().collect());
+        self
+    }
+
+    /// A merge patch of that spec that admission lets through, and the reason of the event that it earns.
+    pub fn mistake(mut self, spec: Value, reason: &'static str) -> Self {
+        self.mistakes.push((spec, reason));
+        self
+    }
+
+    /// The reason of `Ready` when a recreated subject meets what its namesake left in the backend.
+    pub fn namesake_stalls(self, reason: &'static str) -> Self {
+        Self { namesake_reason: Some(reason), ..self }
+    }
+
+    fn last_step(&mut self) -> &mut Step {
+        self.steps.last_mut().expect("a scenario's first step is `create`")
+    }
+}
+
+fn hook<T: 'static>(function: impl AsyncFn(&World) -> Result<T> + 'static) -> Hook<T> {
+    let function = Rc::new(function);
+    Rc::new(move |world| {
+        let function = function.clone();
+        Box::pin(async move { function(world).await })
+    })
+}
+
+#[track_caller]
+fn parse(yaml: &str) -> Vec<Value> {
+    workspace::parse_yaml(yaml).expect("a scenario's manifests are YAML")
+}

@@ -1,0 +1,41 @@
+//! entangle-operator.
+
+use serde_json::json;
+
+use crate::scenario::Scenario;
+
+const TOKEN: &str =
+    "b3RwOiB7ZGh0OiAmYSB7aW50ZXJ2YWw6IDksIGxlbmd0aDogOSwga2V5OiBwbGFudGVkfSwgY3J5cHRvOiAqYX0=";
+
+/// It has the name that a consumer's Service would have, and a publisher must not take it for its own.
+const NAMESAKE: &str = "
+apiVersion: v1
+kind: Service
+metadata: {name: orders-db-publisher}
+spec: {type: ExternalName, externalName: db.example.com}
+";
+
+pub fn all() -> Vec<Scenario> {
+    vec![
+        base("entanglement")
+            .create(example!("entangle-operator/inbound.yaml"))
+            .until_reason("WaitingForPods")
+            .change("publish", json!({"inbound": false, "serviceSpec": null, "host": "db.example.com"}))
+            .reversible([json!({"serviceUUID": "other"})])
+            .reversible([json!({"env": [{"name": "A", "value": "1"}]}), json!({"env": [{"name": "B"}]})])
+            .reversible([
+                json!({"inbound": false, "serviceSpec": null}),
+                json!({"port": "80", "serviceSpec": {"type": "NodePort", "ports": [{"port": 80}]}}),
+            ])
+            .mistake(json!({"secretRef": "missing"}), "SecretNotFound"),
+        base("entanglement-publisher")
+            .given(NAMESAKE)
+            .create(example!("entangle-operator/publisher.yaml"))
+            .meanwhile(super::start_pods),
+    ]
+}
+
+fn base(name: &'static str) -> Scenario {
+    let secret = example!("entangle-operator/network.yaml").replace("replace-me", TOKEN);
+    Scenario::new(name, "entangle-operator").given(&secret).secret(TOKEN)
+}

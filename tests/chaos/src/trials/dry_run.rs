@@ -1,0 +1,98 @@
+//! Each step is previewed before it is carried out.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::lifecycle::Recording;
+use crate::world::{World, kind, name};
+
+const MODE: &str = "reconcile-core/mode";
+
+struct Preview {
+    listed: Vec<String>,
+    /// How many actions had been taken before it.
+    taken_before: usize,
+}
+
+pub async fn run(world: &World, clean: &Recording) -> Result<()> {
+    let previews = RefCell::new(Vec::new());
+    world
+        .replay_around(clean, async |action| {
+            let preview = preview(world, action).await?;
+            previews.borrow_mut().push(preview);
+            world.resume().await
+        })
+        .await?;
+
+    let (previews, taken) = (previews.into_inner(), actions_taken(world).await);
+    let ends = previews.iter().skip(1).map(|next| next.taken_before).chain([taken.len()]);
+    for (Preview { listed, taken_before }, end) in previews.iter().zip(ends) {
+        let taken = &taken[*taken_before..end];
+        // An edit of the spec is part of saving the object, and is not logged. The state shows it.
+        let was_taken = |action: &String| taken.contains(action) || action.starts_with("set spec.");
+        ensure!(
+            listed.iter().all(was_taken) && (taken.is_empty() || listed.iter().any(|it| taken.contains(it))),
+            "the dry run listed {listed:?}, but the operator went on to {taken:?}"
+        );
+    }
+    Ok(())
+}
+
+async fn preview(world: &World, action: impl Future<Output = Result<()>>) -> Result<Preview> {
+    world.begin_dry_run().await?;
+    world.rest().await?;
+    let before = world.tap.write_count();
+    action.await?;
+    // The first round may count a pass that began before the action.
+    world.rest().await?;
+    world.rest().await?;
+
+    let subjects = world.live_subjects().await?;
+    let is_own = |path: &str| subjects.iter().any(|it| path.ends_with(&format!("/{}/status", name(it))));
+    for write in world.tap.writes_after(before) {
+        ensure!(write.is_event() || is_own(&write.path), "a dry run wrote {} to {}", write.name, write.path);
+    }
+    let events = world.tap.events_after(before);
+    let latest: BTreeMap<_, _> = events
+        .iter()
+        .filter(|event| event["reason"] == "DryRun")
+        .filter_map(|event| Some((event["involvedObject"]["uid"].as_str()?, event["message"].as_str()?)))
+        .collect();
+    let listed = latest.values().flat_map(|plan| plan.trim_start_matches("Would ").split("; "));
+    Ok(Preview {
+        listed: listed.map(str::to_owned).collect(),
+        taken_before: actions_taken(world).await.len(),
+    })
+}
+
+async fn actions_taken(world: &World) -> Vec<String> {
+    let action = |line: &str| {
+        let line: Value = serde_json::from_str(line).ok()?;
+        Some(line["message"].as_str()?.strip_prefix("About to ")?.to_owned())
+    };
+    world.operator.lock().await.logs().lines().filter_map(action).collect()
+}
+
+impl World {
+    /// It holds for the subjects that exist, and for those that are made from now on.
+    async fn begin_dry_run(&self) -> Result<()> {
+        self.annotations.replace(Some(json!({MODE: "DryRun"})));
+        self.patch_subjects(json!({"annotations": {MODE: "DryRun"}})).await.map(drop)
+    }
+
+    /// One subject at a time and the last one first, so that none does away with what another has planned.
+    async fn resume(&self) -> Result<()> {
+        self.annotations.take();
+        for (index, subject) in self.live_subjects().await?.iter().enumerate().rev() {
+            let patch = json!({"metadata": {"annotations": {MODE: null}}});
+            self.ns.patch(&kind(subject), name(subject), patch).await?;
+            if index > 0 {
+                self.rest().await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! The things that are done to a lifecycle.
+
+mod dry_run;
+mod edits;
+mod outages;
+mod secrets;
+mod watches;
+mod writes;
+
+use std::rc::Rc;
+
+use anyhow::{Result, anyhow};
+use harness::Operator;
+
+use self::outages::Garbage;
+use self::writes::Fault;
+use crate::lifecycle::Recording;
+use crate::scenario::Scenario;
+use crate::tap::{Party, Write};
+use crate::world::{Stage, World};
+
+/// How many sequences of edits a kind gets.
+const SEQUENCES: u64 = 8;
+const LINES_SHOWN: usize = 12;
+
+pub enum Trial {
+    /// No fault, to show that the recording can be repeated.
+    Clean,
+    Write(String, Fault),
+    LateWatches,
+    ExpiredWatches,
+    RecreatedWhileDown,
+    RecreatedWhileBehind,
+    Outage(Party),
+    Garbage(Garbage),
+    Edits(u64),
+    DryRun,
+    Secrets,
+}
+
+/// How a run ended, if it did not fail.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Passed,
+    /// The write to disturb was not made this time, so the run proves nothing.
+    NotReached,
+}
+
+impl Trial {
+    /// Every trial that applies to a scenario.
+    pub fn all(scenario: &Scenario, clean: &Recording, seed: u64) -> Vec<Self> {
+        let mut all = vec![Self::Clean, Self::DryRun, Self::LateWatches, Self::ExpiredWatches];
+        all.extend([Self::RecreatedWhileDown, Self::RecreatedWhileBehind, Self::Outage(Party::Kubernetes)]);
+        if scenario.backend.is_some() {
+            all.push(Self::Outage(Party::Backend));
+            all.extend(Garbage::ALL.map(Self::Garbage));
+        }
+        if !scenario.secrets.is_empty() {
+            all.push(Self::Secrets);
+        }
+        if !scenario.choices.is_empty() || !scenario.mistakes.is_empty() {
+            all.extend((0..SEQUENCES).map(|offset| Self::Edits(seed.wrapping_add(offset))));
+        }
+        let of_write = |write: &Write| {
+            Fault::for_write(write, &clean.writes)
+                .into_iter()
+                .map(|it| Self::Write(write.name.clone(), it))
+                .collect()
+        };
+        all.extend(clean.writes.iter().flat_map::<Vec<_>, _>(of_write));
+        all
+    }
+
+    /// What follows the scenario's name in the name of the run.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Write(write, _) => format!("{write}/{}", self.family()),
+            Self::Edits(seed) => format!("edits/{seed}"),
+            _ => self.family().to_owned(),
+        }
+    }
+
+    pub fn family(&self) -> &'static str {
+        match self {
+            Self::Clean => "clean",
+            Self::Write(_, fault) => fault.name(),
+            Self::LateWatches => "late-watches",
+            Self::ExpiredWatches => "expired-watches",
+            Self::RecreatedWhileDown => "recreated-while-down",
+            Self::RecreatedWhileBehind => "recreated-while-behind",
+            Self::Outage(Party::Kubernetes) => "api-outage",
+            Self::Outage(Party::Backend) => "backend-outage",
+            Self::Garbage(garbage) => garbage.name(),
+            Self::Edits(_) => "edits",
+            Self::DryRun => "dry-run",
+            Self::Secrets => "secrets",
+        }
+    }
+
+    /// Whether it spends half a minute or more doing nothing.
+    pub fn is_slow(&self) -> bool {
+        matches!(self, Self::Outage(_) | Self::Write(_, Fault::Unanswered | Fault::StalledReply))
+    }
+
+    pub async fn run(&self, stage: &Stage, scenario: &Rc<Scenario>, clean: &Recording) -> Result<Verdict> {
+        match self {
+            Self::Secrets => secrets::run(stage, scenario, clean).await?,
+            Self::Edits(seed) => edits::run(stage, scenario, *seed).await?,
+            _ => {
+                return in_world(stage, scenario, |it| it, async |world| self.play(world, clean).await).await;
+            }
+        }
+        Ok(Verdict::Passed)
+    }
+
+    async fn play(&self, world: &World, clean: &Recording) -> Result<Verdict> {
+        world.begin_from(&clean.start).await?;
+        match self {
+            Self::Write(write, fault) => return writes::run(world, clean, write, *fault).await,
+            Self::LateWatches => watches::late(world, clean).await?,
+            Self::ExpiredWatches => watches::expired(world, clean).await?,
+            Self::RecreatedWhileDown => watches::recreated_while_down(world, clean).await?,
+            Self::RecreatedWhileBehind => watches::recreated_while_behind(world, clean).await?,
+            Self::Outage(party) => outages::outage(world, clean, *party).await?,
+            Self::Garbage(garbage) => outages::garbage(world, clean, *garbage).await?,
+            Self::DryRun => dry_run::run(world, clean).await?,
+            Self::Clean | Self::Secrets | Self::Edits(_) => world.replay(clean).await?,
+        }
+        Ok(Verdict::Passed)
+    }
+}
+
+/// Runs `play` in a new world. A failure comes with the last writes and the end of the operator's log.
+pub async fn in_world<T>(
+    stage: &Stage,
+    scenario: &Rc<Scenario>,
+    configure: impl FnOnce(Operator) -> Operator,
+    play: impl AsyncFnOnce(&World) -> Result<T>,
+) -> Result<T> {
+    let world = World::start(stage, scenario, configure).await?;
+    let result = play(&world).await;
+    let cleared = world.clear().await;
+    let error = match result {
+        Ok(value) => return cleared.map(|()| value),
+        Err(error) => error,
+    };
+    let show =
+        |write: &Write| format!("{} ({})", write.name, write.status.map_or("-".into(), |it| it.to_string()));
+    let writes: Vec<_> = world.tap.writes_after(0).iter().map(show).collect();
+    let log = world.operator.lock().await.logs();
+    let lines: Vec<_> = log.lines().map(|line| format!("{line:.400}")).collect();
+    let (writes, lines) = (last(&writes, 2 * LINES_SHOWN).join(", "), last(&lines, LINES_SHOWN).join("\n"));
+    Err(anyhow!("{error:#}\n--- last writes ---\n{writes}\n--- end of the log ---\n{lines}"))
+}
+
+fn last(lines: &[String], count: usize) -> &[String] {
+    &lines[lines.len().saturating_sub(count)..]
+}

@@ -1,0 +1,235 @@
+//! One run's namespace, simulator, proxies and operator.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fault_proxy::{Proxy, Upstream};
+use harness::{Cluster, Namespace, Operator, RunningOperator, current_condition, print_crds, workspace};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use crate::backends::Backend;
+use crate::scenario::Scenario;
+use crate::state::State;
+use crate::tap::{self, Party, Tap, Target, Write};
+
+/// Keeps the runs' cluster-scoped objects apart.
+const LABEL: &str = "chaos/run";
+
+/// What all runs share.
+pub struct Stage {
+    cluster: Cluster,
+    api_server: Upstream,
+    pub patience: Duration,
+}
+
+pub struct World {
+    pub ns: Namespace,
+    pub scenario: Rc<Scenario>,
+    pub tap: Arc<Tap>,
+    pub operator: Mutex<RunningOperator>,
+    /// How long a wait lasts.
+    pub patience: Duration,
+    /// What is added to the annotations of every object that is applied.
+    pub annotations: RefCell<Option<Value>>,
+    backend: Option<(Box<dyn Backend>, Proxy)>,
+    _api_proxy: Proxy,
+}
+
+impl Stage {
+    pub async fn start(scenarios: &[Scenario], patience: Duration) -> Result<Self> {
+        let cluster = Cluster::shared().await?;
+        for operator in scenarios.iter().map(|it| it.operator).collect::<BTreeSet<_>>() {
+            cluster.install_crds(&print_crds(&workspace::binary(operator)?, &[])?).await?;
+        }
+        let (url, authority) = cluster.api_server()?;
+        Ok(Self { cluster, api_server: Upstream::new(&url, Some(&authority))?, patience })
+    }
+}
+
+impl World {
+    /// A world with the scenario's given objects, and an operator that `configure` has the last word on.
+    pub async fn start(
+        stage: &Stage,
+        scenario: &Rc<Scenario>,
+        configure: impl FnOnce(Operator) -> Operator,
+    ) -> Result<Self> {
+        let (ns, tap) = (stage.cluster.namespace().await?, Arc::<Tap>::default());
+        let proxy = async |party, upstream, name: fn(&_) -> _| {
+            let tap = tap.clone();
+            Proxy::start(upstream, move |call| tap.clone().handle(party, name(&call), call)).await
+        };
+        let api_proxy = proxy(Party::Kubernetes, stage.api_server.clone(), tap::name_write).await?;
+        let mut backend = None;
+        if let Some(simulator) = scenario.backend.map(|start| start()).transpose()? {
+            let upstream = Upstream::new(&simulator.url(), None)?;
+            let proxy = proxy(Party::Backend, upstream, simulator.write_namer()).await?;
+            backend = Some((simulator, proxy));
+        }
+
+        let mut operator = Operator::new(scenario.operator).without_crds().through(api_proxy.url());
+        if scenario.subjects.iter().any(|it| name(it).contains("$NS")) {
+            operator = operator.arg(format!("--watch-label-selector={LABEL}={}", ns.name()));
+        }
+        let operator = configure(scenario.args.iter().fold(operator, |operator, arg| operator.arg(*arg)));
+        let operator = Mutex::new(operator.start(&ns).await?);
+        let (scenario, patience) = (scenario.clone(), stage.patience);
+        let annotations = RefCell::default();
+        let world =
+            Self { ns, scenario, tap, operator, patience, annotations, backend, _api_proxy: api_proxy };
+        world.tap.begin("start");
+        for object in &world.scenario.given {
+            world.apply(object).await?;
+        }
+        Ok(world)
+    }
+
+    /// The simulator, for a step that acts on it.
+    pub fn backend<B: Backend>(&self) -> Result<&B> {
+        (self.any_backend()? as &dyn Any).downcast_ref().context("the scenario has another backend")
+    }
+
+    pub fn any_backend(&self) -> Result<&dyn Backend> {
+        Ok(&*self.backend.as_ref().context("the scenario has no backend")?.0)
+    }
+
+    /// Applies a manifest that may hold placeholders.
+    pub async fn apply(&self, object: &Value) -> Result<()> {
+        let mut object = self.fill(object)?;
+        object["metadata"]["labels"][LABEL] = self.ns.name().into();
+        if let Some(annotations) = &*self.annotations.borrow() {
+            json_patch::merge(&mut object["metadata"]["annotations"], annotations);
+        }
+        self.ns.apply_object(object).await.map(drop)
+    }
+
+    pub async fn create(&self) -> Result<()> {
+        for subject in &self.scenario.subjects {
+            self.apply(subject).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn change(&self, spec: &Value) -> Result<()> {
+        let subject = self.fill(&self.scenario.subjects[0])?;
+        self.ns.patch(&kind(&subject), name(&subject), json!({"spec": self.fill(spec)?})).await.map(drop)
+    }
+
+    /// Asks for the subjects' deletion, the last one first.
+    pub async fn delete(&self) -> Result<()> {
+        for subject in self.live_subjects().await?.iter().rev() {
+            self.ns.delete(&kind(subject), name(subject)).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends a merge patch of metadata to each subject that exists, and returns those.
+    pub async fn patch_subjects(&self, metadata: Value) -> Result<Vec<Value>> {
+        let mut patched = Vec::new();
+        for subject in &self.scenario.subjects {
+            let subject = self.fill(subject)?;
+            let (kind, name) = (kind(&subject), name(&subject));
+            match self.ns.patch(&kind, name, json!({"metadata": metadata})).await {
+                Err(_) if self.ns.try_get(&kind, name).await?.is_none() => {}
+                result => patched.push(result?),
+            }
+        }
+        Ok(patched)
+    }
+
+    /// The first subject, as stored.
+    pub async fn subject(&self) -> Result<Value> {
+        let subject = self.fill(&self.scenario.subjects[0])?;
+        self.ns.get(&kind(&subject), name(&subject)).await
+    }
+
+    pub async fn live_subjects(&self) -> Result<Vec<Value>> {
+        let mut live = Vec::new();
+        for subject in &self.scenario.subjects {
+            let subject = self.fill(subject)?;
+            live.extend(self.ns.try_get(&kind(&subject), name(&subject)).await?);
+        }
+        Ok(live)
+    }
+
+    pub async fn has_reason(&self, reason: &str) -> Result<bool> {
+        Ok(current_condition(&self.subject().await?, "Ready").is_some_and(|it| it["reason"] == reason))
+    }
+
+    /// The backend's items, and the objects of every kind that the scenario or the operator has written.
+    pub async fn state(&self) -> Result<State> {
+        let mut items = self.backend_items();
+        for collection in self.collections().await? {
+            let plural = Target::of(&collection).plural;
+            for mut object in self.list(&collection).await? {
+                // The status of a built-in kind is Kubernetes' own, and moves in its own time.
+                if object["apiVersion"].is_null() {
+                    object["status"].take();
+                }
+                items.push((format!("{plural}/{}", name(&object)), object));
+            }
+        }
+        let mut history: Vec<_> = self.tap.writes_after(0).iter().filter_map(Write::history).collect();
+        history.extend(self.backend.iter().flat_map(|(backend, _)| backend.history()));
+        Ok(State::new(items, &history, self.placeholders()).without(&self.scenario.ignored))
+    }
+
+    pub fn backend_items(&self) -> Vec<(String, Value)> {
+        self.backend.iter().flat_map(|(backend, _)| backend.items()).collect()
+    }
+
+    /// Removes what would cost the control plane time for the rest of the sweep. Deleting the namespace would
+    /// cost more than the run did.
+    pub async fn clear(&self) -> Result<()> {
+        self.operator.lock().await.kill();
+        self.patch_subjects(json!({"finalizers": null})).await?;
+        self.delete().await?;
+        for object in self.scenario.given.iter().filter(|it| name(it).contains("$NS")) {
+            self.ns.delete(&kind(object), name(&self.fill(object)?)).await?;
+        }
+        for claim in self.ns.list("PersistentVolumeClaim", "").await? {
+            self.ns.delete("PersistentVolumeClaim", name(&claim)).await?;
+        }
+        Ok(())
+    }
+
+    async fn collections(&self) -> Result<BTreeSet<String>> {
+        let mut collections = self.tap.collections();
+        for object in self.scenario.given.iter().chain(&self.scenario.subjects) {
+            collections.insert(self.ns.collection_of(object).await?);
+        }
+        Ok(collections)
+    }
+
+    async fn list(&self, collection: &str) -> Result<Vec<Value>> {
+        let is_own = collection.contains(self.ns.name());
+        let selector = if is_own { String::new() } else { format!("{LABEL}={}", self.ns.name()) };
+        self.ns.list_at(collection, &selector).await
+    }
+
+    fn placeholders(&self) -> Vec<(String, String)> {
+        let backend = self.backend.iter().map(|(_, proxy)| (proxy.url().to_owned(), "$BACKEND".to_owned()));
+        backend.chain([(self.ns.name().to_owned(), "$NS".to_owned())]).collect()
+    }
+
+    fn fill(&self, template: &Value) -> Result<Value> {
+        let fill = |text: String, (own, placeholder): &(String, String)| text.replace(placeholder, own);
+        Ok(serde_json::from_str(&self.placeholders().iter().fold(template.to_string(), fill))?)
+    }
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+/// With its group, since two projects may use one name.
+pub fn kind(object: &Value) -> String {
+    let kind = object["kind"].as_str().unwrap_or_default();
+    let group = object["apiVersion"].as_str().and_then(|it| it.split_once('/'));
+    group.map_or_else(|| kind.to_owned(), |(group, _)| format!("{kind}.{group}"))
+}

@@ -1,0 +1,63 @@
+//! A request, and the server that it is meant for.
+
+use anyhow::Result;
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use hyper::body::{Bytes, Incoming};
+use reqwest::Certificate;
+
+use crate::Reply;
+
+/// The real server. Clones share their connections, which saves it a handshake for each proxy.
+#[derive(Clone)]
+pub struct Upstream {
+    origin: String,
+    client: reqwest::Client,
+}
+
+impl Upstream {
+    /// The server at `url`, whose path is ignored. `authority` is the PEM certificate that an HTTPS server needs.
+    pub fn new(url: &str, authority: Option<&[u8]>) -> Result<Self> {
+        let trusted = authority.map(Certificate::from_pem_bundle).transpose()?.unwrap_or_default();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_only(trusted)
+            // A server that closes an idle connection just as it is reused would add a fault of its own.
+            .pool_idle_timeout(std::time::Duration::from_secs(2));
+        Ok(Self { origin: reqwest::Url::parse(url)?.origin().ascii_serialization(), client: client.build()? })
+    }
+}
+
+/// A whole request that the server has not seen yet.
+pub struct Call {
+    /// What the client sent.
+    pub request: Request<Bytes>,
+    upstream: Upstream,
+}
+
+impl Call {
+    pub(crate) async fn receive(request: Request<Incoming>, upstream: Upstream) -> Result<Self> {
+        let (mut head, body) = request.into_parts();
+        head.headers.remove(header::HOST);
+        Ok(Self { request: Request::from_parts(head, body.collect().await?.to_bytes()), upstream })
+    }
+
+    /// Whether the method is `GET`.
+    pub fn is_get(&self) -> bool {
+        self.request.method() == Method::GET
+    }
+
+    /// The path, without the query.
+    pub fn path(&self) -> &str {
+        self.request.uri().path()
+    }
+
+    /// Sends the request to the server, and returns once the reply has begun.
+    pub async fn forward(&self) -> Reply {
+        let (request, Upstream { origin, client }) = (&self.request, &self.upstream);
+        let outgoing = client.request(request.method().clone(), format!("{origin}{}", request.uri()));
+        let response = outgoing.headers(request.headers().clone()).body(request.body().clone()).send().await;
+        response.map_or_else(|_| Reply::none(), Reply::relay)
+    }
+}

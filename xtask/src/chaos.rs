@@ -1,0 +1,39 @@
+//! `cargo xtask chaos`
+
+use std::{ffi::OsString, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use harness::{env, workspace};
+
+use crate::{operators, setup::step};
+
+const SWEEP: &str = "chaos";
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Args {
+    /// Passed on to the sweep, which `--help` describes.
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    sweep_args: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let has_operators = std::env::var_os(env::BIN_DIR).is_some_and(|dir| !dir.is_empty());
+    let names: Vec<_> = operators::ALL.into_iter().filter(|_| !has_operators).chain([SWEEP]).collect();
+    step("Building");
+    let built = workspace::build(&names.iter().flat_map(|name| ["--bin", name]).collect::<Vec<_>>())?;
+
+    // A build during the sweep must not change what is being swept.
+    let copies = tempfile::tempdir()?;
+    for name in names {
+        let binary = built.get(name).with_context(|| format!("cargo did not build {name}"))?;
+        std::fs::copy(binary, copies.path().join(name))?;
+    }
+    let mut sweep = Command::new(copies.path().join(SWEEP));
+    if !has_operators {
+        sweep.env(env::BIN_DIR, copies.path());
+    }
+    step("Sweeping");
+    ensure!(sweep.args(args.sweep_args).status()?.success(), "the sweep did not pass");
+    Ok(())
+}
