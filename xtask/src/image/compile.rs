@@ -44,7 +44,7 @@ impl Arch {
     }
 }
 
-/// Builds operators for each architecture, or else for this machine's, and returns the folders of the binaries.
+/// Builds operators for each architecture, or else for this machine's, and returns the binaries' folders.
 pub fn operators(names: &[&str], arches: &[Arch], target_dir: &Path) -> Result<BTreeMap<Arch, PathBuf>> {
     let arches = if arches.is_empty() { vec![Arch::of_this_machine()?] } else { arches.to_vec() };
     let builds = arches.into_iter().map(|arch| Ok((arch, command(names, arch, target_dir)?)));
@@ -61,7 +61,7 @@ fn command(names: &[&str], arch: Arch, target_dir: &Path) -> Result<Command> {
     let mut cargo = workspace::cargo();
     // With a target named, the flags do not apply to procedural macros, which cannot be static.
     cargo.args(["build", "--release", "--locked", "--target", &arch.target()]);
-    // The same packages give the same features, whichever binaries are asked for. The tests' features stay out.
+    // Naming all five fixes the features, whichever binaries are asked for, and keeps the tests' out.
     cargo.args(operators::ALL.iter().flat_map(|name| ["--package", name]));
     cargo.args(names.iter().flat_map(|name| ["--bin", name]));
     cargo.env("CARGO_ENCODED_RUSTFLAGS", rustflags(target_dir).join("\x1f"));
@@ -89,8 +89,9 @@ fn cross_compiler(arch: Arch) -> Result<String> {
     if harness::run(Command::new(&gcc).arg("--version")).is_err() {
         let (name, target, package) = (arch.name(), arch.target(), arch.processor().replace('_', "-"));
         bail!(
-            "building for {name} needs {gcc}. On Debian or Ubuntu, run `apt-get install gcc-{package}-linux-gnu \
-             libc6-dev-{name}-cross` and `rustup target add {target}`. Elsewhere, use deploy/images/Dockerfile"
+            "building for {name} needs {gcc}. On Debian or Ubuntu, run \
+             `apt-get install gcc-{package}-linux-gnu libc6-dev-{name}-cross` and \
+             `rustup target add {target}`. Elsewhere, use deploy/images/Dockerfile"
         );
     }
     Ok(gcc)

@@ -34,7 +34,7 @@ pub struct Args {
     /// Where the source code is published, for the images' `source` label.
     #[arg(long, value_name = "URL")]
     source: Option<String>,
-    /// Also push each image, as REGISTRY/OPERATOR:TAG. Takes a host and any path: `registry.example.com/team`.
+    /// Also push each image, as REGISTRY/OPERATOR:TAG. Such as `registry.example.com/team`.
     #[arg(long, value_name = "REGISTRY")]
     push: Option<Registry>,
     /// Push over plain HTTP, or without checking the registry's certificate.

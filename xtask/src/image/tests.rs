@@ -125,11 +125,13 @@ fn the_dockerfile_describes_the_same_images() -> Result<()> {
         let (entrypoint, description) = (images::entrypoint(name), label("description"));
         for expected in [
             format!(
-                "AS {name}\nENTRYPOINT [{entrypoint:?}]\nLABEL org.opencontainers.image.description={description:?}\n"
+                "AS {name}\nENTRYPOINT [{entrypoint:?}]\n\
+                 LABEL org.opencontainers.image.description={description:?}\n"
             ),
             format!("image.version={:?}", label("version")),
             format!("image.licenses={:?}", label("licenses")),
             format!("USER {}\n", images::USER),
+            format!("FROM rust:{}.", env!("CARGO_PKG_RUST_VERSION")),
         ] {
             assert!(dockerfile.contains(&expected), "deploy/images/Dockerfile lacks:\n{expected}");
         }

@@ -40,8 +40,8 @@ impl TestImage {
 
 /// The image of the binary that the other tests run, packed once per process.
 ///
-/// A static build would compile every dependency again. So if the binary is not static, the image also holds the
-/// shared libraries that it links. In all else it is laid out like a released one.
+/// A static build would compile every dependency again. So if the binary is not static, the image also holds
+/// the shared libraries that it links. In all else it is laid out like a released one.
 pub async fn test_image(operator: &str) -> Result<TestImage> {
     static PACKED: Mutex<BTreeMap<String, TestImage>> = Mutex::new(BTreeMap::new());
     let operator = operator.to_owned();
@@ -55,6 +55,16 @@ pub async fn test_image(operator: &str) -> Result<TestImage> {
         Ok(image)
     })
     .await?
+}
+
+/// An image of programs from this machine, each at the path beside it, with the libraries that they link.
+pub fn program_image(name: &str, programs: &[(&str, &Path)]) -> Result<TestImage> {
+    let mut files = Vec::new();
+    for (path, program) in programs {
+        files.push(File { path: path.into(), mode: 0o755, content: read(program)? });
+        files.extend(shared_libraries(program)?);
+    }
+    pack(name, programs.first().context("an image needs a program")?.0.to_owned(), &files)
 }
 
 /// Where an operator's image has its binary.
@@ -91,14 +101,18 @@ fn pack_for_tests(operator: &str) -> Result<TestImage> {
     let binary = workspace::binary(operator)?;
     let mut files = files(operator, &binary)?;
     files.extend(shared_libraries(&binary)?);
+    pack(operator, entrypoint(operator), &files)
+}
+
+fn pack(name: &str, entrypoint: String, files: &[File]) -> Result<TestImage> {
     let image = Image {
-        repository: format!("harness.test/{operator}"),
+        repository: format!("harness.test/{name}"),
         tag: "test".to_owned(),
-        entrypoint: entrypoint(operator),
+        entrypoint,
         labels: BTreeMap::new(),
-        variants: vec![Variant { architecture: platform()?.1, layer: Layer::plain(&files)? }],
+        variants: vec![Variant { architecture: platform()?.1, layer: Layer::plain(files)? }],
     };
-    let archive = workspace::root().join(format!("target/test-images/{operator}.tar"));
+    let archive = workspace::root().join(format!("target/test-images/{name}.tar"));
     save(&archive, &image.archive()?)?;
     Ok(TestImage { archive, repository: image.repository, tag: image.tag })
 }
@@ -115,7 +129,7 @@ fn shared_libraries(binary: &Path) -> Result<Vec<File>> {
         .collect()
 }
 
-/// Mozilla's roots, as `Cargo.lock` pins them. The machine's own bundle varies, and may trust private authorities.
+/// Mozilla's roots, as `Cargo.lock` pins them. A machine's own bundle may trust private authorities.
 fn ca_bundle() -> Vec<u8> {
     let mut bundle = Vec::new();
     for root in webpki_root_certs::TLS_SERVER_ROOT_CERTS {
