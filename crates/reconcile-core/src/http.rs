@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use reqwest::{Certificate, Method, RequestBuilder, StatusCode, Url};
+use reqwest::header::HeaderMap;
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url};
 use tracing::Instrument;
 
 use crate::metrics::METRICS;
@@ -43,6 +44,10 @@ pub struct Reply {
     /// The body.
     pub body: Vec<u8>,
 }
+
+/// A reply, of any status, whose body is still arriving.
+#[derive(Debug)]
+pub struct Download(Response);
 
 /// No whole reply came. The request may have taken effect all the same.
 #[derive(Debug, thiserror::Error)]
@@ -87,11 +92,27 @@ impl Client {
     /// The server cannot be reached, takes over 30 s, or sends over 16 MiB; or this process no longer leads.
     /// The text holds neither the URL nor the request.
     pub async fn send(&self, operation: &str, request: RequestBuilder) -> Result<Reply, NoReply> {
+        self.call(operation, receive(request), |reply| reply.status).await
+    }
+
+    /// Like [`send`](Self::send), but returns before the body, whose size the caller must limit. The deadline
+    /// covers the body too; [`RequestBuilder::timeout`] changes it.
+    pub async fn download(&self, operation: &str, request: RequestBuilder) -> Result<Download, NoReply> {
+        let start = async { request.send().await.map(Download).map_err(no_reply) };
+        self.call(operation, start, Download::status).await
+    }
+
+    async fn call<T>(
+        &self,
+        operation: &str,
+        exchange: impl Future<Output = Result<T, NoReply>>,
+        status_of: fn(&T) -> StatusCode,
+    ) -> Result<T, NoReply> {
         fence::check().map_err(|error| NoReply(error.to_string()))?;
         let started = Instant::now();
         let span = telemetry::call_span(self.backend, operation);
-        let reply = receive(request).instrument(span.clone()).await;
-        let status = reply.as_ref().ok().map(|reply| reply.status);
+        let reply = exchange.instrument(span.clone()).await;
+        let status = reply.as_ref().ok().map(status_of);
         telemetry::record_status(&span, status);
         let result =
             status.map_or("no_reply", |status| if status.is_success() { "success" } else { "error" });
@@ -115,6 +136,23 @@ impl Reply {
     pub fn excerpt(&self) -> String {
         let start = String::from_utf8_lossy(&self.body[..self.body.len().min(1024)]);
         shorten(&start.split_whitespace().collect::<Vec<_>>().join(" "), 160)
+    }
+}
+
+impl Download {
+    /// The status code.
+    pub fn status(&self) -> StatusCode {
+        self.0.status()
+    }
+
+    /// The headers.
+    pub fn headers(&self) -> &HeaderMap {
+        self.0.headers()
+    }
+
+    /// The next piece of the body, or `None` at its end.
+    pub async fn chunk(&mut self) -> Result<Option<Vec<u8>>, NoReply> {
+        Ok(self.0.chunk().await.map_err(no_reply)?.map(Vec::from))
     }
 }
 

@@ -38,12 +38,12 @@ impl Discovery {
     }
 }
 
-pub(super) struct Served {
-    plural: String,
+pub(crate) struct Served {
+    pub plural: String,
     pub namespaced: bool,
 }
 
-pub(super) async fn find(client: &Client, api_version: &str, kind: &str) -> Result<Option<Served>> {
+pub(crate) async fn find(client: &Client, api_version: &str, kind: &str) -> Result<Option<Served>> {
     let listed = if api_version.contains('/') {
         client.list_api_group_resources(api_version).await
     } else {

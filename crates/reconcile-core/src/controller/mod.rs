@@ -1,7 +1,7 @@
 //! One kind's loop: a watch fills the cache, changes fill the queue, and workers run passes.
 
 mod cache;
-mod discovery;
+pub(crate) mod discovery;
 mod memo;
 mod queue;
 mod report;

@@ -99,6 +99,9 @@ pub(crate) struct Source {
 type MetadataApi = Api<PartialObjectMeta<DynamicObject>>;
 
 impl Source {
+    /// Stands for all objects of a namespace. No name or label value can be this.
+    pub const EVERY_ITEM: &str = "*";
+
     pub fn topic(&self, namespace: &str, item: &str) -> Topic {
         Topic { source: self.id(), item: fingerprint((namespace, item)) }
     }
@@ -163,7 +166,9 @@ impl Source {
                     WatchEvent::Added(object)
                     | WatchEvent::Modified(object)
                     | WatchEvent::Deleted(object) => {
+                        let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
                         context.announce(self.topic_of(&object.metadata));
+                        context.announce(self.topic(namespace, Self::EVERY_ITEM));
                         object.metadata.resource_version
                     }
                     WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),

@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result};
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Pass, Record, is_namespaced};
 use crate::Object;
+use crate::controller::discovery;
 use crate::controller::triggers::Source;
 use crate::kubernetes::{Address, collection, is_plain};
 
@@ -62,6 +63,34 @@ impl<K: Object> Pass<K> {
         found.map(|value| typed(&resource, value)).transpose()
     }
 
+    /// Like [`get`](Self::get), for a kind of either scope that a user names. `None` also if it is not served.
+    pub async fn get_by_kind(
+        &mut self,
+        api_version: &str,
+        kind: &str,
+        name: &str,
+    ) -> Result<Option<DynamicObject>> {
+        if !api_version.splitn(2, '/').all(is_plain) {
+            return Ok(None);
+        }
+        let Some(served) = discovery::find(&self.client(), api_version, kind).await? else { return Ok(None) };
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource =
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &served.plural);
+        let namespace = self.record.home(served.namespaced)?;
+        let found = self.record.read(&resource, namespace.as_deref(), name).await?;
+        found.map(|value| typed(&resource, value)).transpose()
+    }
+
+    /// Lists all objects of a kind in this object's namespace. This object wakes when any of them changes.
+    pub async fn list_all<T: Object<Scope = NamespaceResourceScope>>(&mut self) -> Result<Vec<T>> {
+        let (resource, namespace) = (ApiResource::erase::<T>(&()), self.record.namespace()?);
+        let source = Source { resource: resource.clone(), namespaced: true, label: None };
+        self.record.watch(source, &namespace, Source::EVERY_ITEM).await;
+        let items = self.record.items(&resource, Some(&namespace), &ListParams::default()).await?;
+        items.into_iter().map(|item| typed(&resource, item)).collect()
+    }
+
     /// Lists the objects whose `label` is `value`, in this object's namespace if their kind has namespaces. This
     /// object wakes when the list changes.
     pub async fn list<T: Object<Scope: 'static>>(
@@ -105,7 +134,16 @@ impl Record {
         let source = Source { resource: resource.clone(), namespaced, label: Some(label) };
         self.watch(source, namespace.as_deref().unwrap_or_default(), value).await;
         let selector = ListParams::default().labels(&format!("{label}={value}"));
-        let list = self.context.server.send(collection(resource, namespace.as_deref()).list(&selector)).await;
+        self.items(resource, namespace.as_deref(), &selector).await
+    }
+
+    async fn items(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        params: &ListParams,
+    ) -> Result<Vec<Value>> {
+        let list = self.context.server.send(collection(resource, namespace).list(params)).await;
         match list.with_context(|| format!("Listing {}", resource.plural))?["items"].take() {
             Value::Array(items) => Ok(items),
             _ => Ok(Vec::new()),
