@@ -71,4 +71,15 @@ mod tests {
             }
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn only_a_whole_manifest_gives_the_id_of_its_last_run(earlier: Vec<String>, id in "[!-~]{1,20}", cut: usize) {
+            let build = |id: &str, run| json!({"artifact_id": id, "packer_run_uuid": run});
+            let builds = earlier.iter().take(3).map(|id| build(id, "earlier")).chain([build(&id, "last")]);
+            let text = json!({"builds": Vec::from_iter(builds), "last_run_uuid": "last"}).to_string();
+            assert_eq!(super::image_id(&text), Ok(id));
+            assert!(super::image_id(&text[..text.floor_char_boundary(cut % text.len())]).is_err());
+        }
+    }
 }

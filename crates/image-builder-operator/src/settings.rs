@@ -1,5 +1,5 @@
 //! This operator's own flags. It needs none beside the common ones.
 
-/// Builds machine images with Jobs.
+/// Builds machine images for new Kubernetes releases, and upgrades Cluster API clusters to them.
 #[derive(clap::Args)]
 pub struct Settings {}

@@ -1,10 +1,32 @@
 lease: 91e8760d.dimitrikoshkin.com
 namespaced:
-  - {apiGroups: [kubernetesupgraded.dimitrikoshkin.com], resources: [machineimages], verbs: [get, list, watch, patch]}
-  - {apiGroups: [kubernetesupgraded.dimitrikoshkin.com], resources: [machineimages/status], verbs: [patch]}
+  - apiGroups: [kubernetesupgraded.dimitrikoshkin.com]
+    resources: [machineimages]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [kubernetesupgraded.dimitrikoshkin.com]
+    resources:
+      - debianrepositorysources
+      - machineimagetemplates
+      - machineimagesyncers
+      - plans
+      - inclusterupgradeautomations
+      - clusterclassclusterupgraders
+    verbs: [get, list, watch]
+  - apiGroups: [kubernetesupgraded.dimitrikoshkin.com]
+    resources:
+      - debianrepositorysources/status
+      - machineimagesyncers/status
+      - machineimages/status
+      - plans/status
+      - inclusterupgradeautomations/status
+      - clusterclassclusterupgraders/status
+    verbs: [patch]
   # Some clusters ask for this before a child may block its owner's deletion.
-  - {apiGroups: [kubernetesupgraded.dimitrikoshkin.com], resources: [machineimages/finalizers], verbs: [update]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create]}
+  - apiGroups: [kubernetesupgraded.dimitrikoshkin.com]
+    resources: [machineimages/finalizers, machineimagesyncers/finalizers]
+    verbs: [update]
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch, patch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # Only events tell why a pod was refused or cannot mount a volume.
   - {apiGroups: [""], resources: [events], verbs: [create, list]}

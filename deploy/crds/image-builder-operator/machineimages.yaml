@@ -67,6 +67,20 @@ spec:
                     maximum: 2147483647.0
                     minimum: 0.0
                     type: integer
+                  metadata:
+                    description: Labels and annotations of the build's pod.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to set.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels to set.
+                        type: object
+                    type: object
                   spec:
                     description: |-
                       The build's pod. Every container gets the variable `KUBERNETES_VERSION`, and `restartPolicy` defaults to
@@ -3351,6 +3365,11 @@ spec:
                 required:
                 - spec
                 type: object
+              packageVersion:
+                description: |-
+                  The full version of the Kubernetes packages, such as `1.34.3-1.1`. Every container of the build gets it as
+                  `KUBERNETES_PACKAGE_VERSION`.
+                type: string
               version:
                 description: The Kubernetes version in the image, such as `v1.34.3`. It is required.
                 maxLength: 128

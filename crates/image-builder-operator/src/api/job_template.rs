@@ -1,5 +1,7 @@
 //! How an image is built.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::PodSpec;
 use kube::KubeSchema;
 use reconcile_core::embedded_schema;
@@ -11,6 +13,9 @@ use serde_json::json;
 #[derive(Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct JobTemplate {
+    /// Labels and annotations of the build's pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Metadata>,
     /// The build's pod. Every container gets the variable `KUBERNETES_VERSION`, and `restartPolicy` defaults to
     /// `Never`. A container reports the image by writing its id, or Packer's manifest, to `/dev/termination-log`.
     #[serde(default)]
@@ -27,6 +32,16 @@ pub struct JobTemplate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = i32::MAX))]
     pub backoff_limit: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
+pub struct Metadata {
+    /// Labels to set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
 }
 
 /// A PodSpec that also admits what the Go operator's, from Kubernetes 1.28, did. Stored objects may hold that.

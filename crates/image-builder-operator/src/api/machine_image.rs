@@ -50,6 +50,10 @@ pub struct MachineImageSpec {
     #[x_kube(validation = Rule::new(format!("self.matches('{VERSION}')"))
         .message("must be a full version, such as v1.34.3"))]
     pub version: String,
+    /// The full version of the Kubernetes packages, such as `1.34.3-1.1`. Every container of the build gets it as
+    /// `KUBERNETES_PACKAGE_VERSION`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub package_version: String,
     /// The image's id. The operator sets it when the build succeeds. Set it yourself to register an image that was
     /// built elsewhere: nothing is built while it is set.
     #[serde(default, skip_serializing_if = "String::is_empty")]

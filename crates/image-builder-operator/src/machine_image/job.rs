@@ -4,18 +4,17 @@ use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::{EnvVar, PodSpec, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
-use reconcile_core::digest;
 
+use super::rebuild::{ROUND, round};
 use crate::api::{MachineImage, MachineImageSpec};
+use crate::{names, reference};
 
 pub const LABEL: &str = "kubernetesupgraded.dimitrikoshkin.com/machine-image-name";
 pub const ID_ANNOTATION: &str = "kubernetesupgraded.dimitrikoshkin.com/image-id";
 /// Holds the Job's UID. Its name would also match the pods of a deleted predecessor.
 pub const POD_LABEL: &str = "batch.kubernetes.io/controller-uid";
 const VERSION_VARIABLE: &str = "KUBERNETES_VERSION";
-/// A Job's name becomes a label value too.
-const LONGEST_LABEL: usize = 63;
-const HASH_LENGTH: usize = 8;
+const PACKAGE_VARIABLE: &str = "KUBERNETES_PACKAGE_VERSION";
 
 #[derive(Debug, PartialEq)]
 pub enum State {
@@ -25,43 +24,45 @@ pub enum State {
     Deleted,
 }
 
-/// The same on every pass, so that a lost reply cannot start a second build. A recreated namesake gets another.
+/// The same on every pass, so that a lost reply cannot start a second build. A rebuild or a namesake gets another.
 pub fn name(image: &MachineImage) -> String {
-    with_hash(&image.name_any(), &image.uid().unwrap_or_default())
+    let build = image.uid().unwrap_or_default() + round(image).map_or("", String::as_str);
+    names::with_hash(&image.name_any(), &build)
 }
 
 /// The value of [`LABEL`].
 pub fn label(image: &MachineImage) -> String {
-    let name = image.name_any();
-    if name.len() <= LONGEST_LABEL { name } else { with_hash(&name, &name) }
+    names::label_value(&image.name_any())
 }
 
 /// It has no time to live: a deleted Job is built again, so a failing build would never end.
 pub fn desired(image: &MachineImage) -> Job {
     let template = &image.spec.job_template;
+    let pod_metadata = template.metadata.clone().map(|metadata| ObjectMeta {
+        labels: Some(metadata.labels),
+        annotations: Some(metadata.annotations),
+        ..Default::default()
+    });
     Job {
         metadata: ObjectMeta {
             name: Some(name(image)),
             labels: Some([(LABEL.to_owned(), label(image))].into()),
+            annotations: round(image).map(|round| [(ROUND.to_owned(), round.clone())].into()),
             ..Default::default()
         },
         spec: Some(JobSpec {
             active_deadline_seconds: template.active_deadline_seconds,
             backoff_limit: template.backoff_limit,
-            template: PodTemplateSpec { metadata: None, spec: Some(pod(&image.spec)) },
+            template: PodTemplateSpec { metadata: pod_metadata, spec: Some(pod(&image.spec)) },
             ..Default::default()
         }),
         status: None,
     }
 }
 
-/// The newest Job that nothing else controls. One without a controller counts, since a restore from a backup
-/// leaves Jobs that way.
+/// The newest Job of the present round that nothing else controls.
 pub fn latest(image: &MachineImage, mut jobs: Vec<Job>) -> Option<Job> {
-    jobs.retain(|job| {
-        let mut controllers = job.owner_references().iter().filter(|owner| owner.controller == Some(true));
-        controllers.all(|owner| Some(&owner.uid) == image.metadata.uid.as_ref())
-    });
+    jobs.retain(|job| round(job) == round(image) && !reference::belongs_to_another(job, image));
     jobs.into_iter().max_by_key(|job| (job.creation_timestamp(), job.name_any()))
 }
 
@@ -95,20 +96,19 @@ pub fn version(job: &Job) -> Option<&str> {
 fn pod(spec: &MachineImageSpec) -> PodSpec {
     let mut pod = spec.job_template.spec.clone();
     pod.restart_policy = pod.restart_policy.filter(|policy| !policy.is_empty()).or(Some("Never".to_owned()));
-    let version =
-        EnvVar { name: VERSION_VARIABLE.to_owned(), value: Some(spec.version.clone()), value_from: None };
+    let ours = [(VERSION_VARIABLE, &spec.version), (PACKAGE_VARIABLE, &spec.package_version)];
+    let ours: Vec<_> = ours
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| EnvVar { name: name.to_owned(), value: Some(value.clone()), value_from: None })
+        .collect();
     for container in pod.init_containers.iter_mut().flatten().chain(&mut pod.containers) {
         let env = container.env.get_or_insert_default();
-        env.retain(|variable| variable.name != VERSION_VARIABLE);
+        env.retain(|variable| ours.iter().all(|our| our.name != variable.name));
         // A variable can refer only to those before it.
-        env.insert(0, version.clone());
+        env.splice(..0, ours.clone());
     }
     pod
-}
-
-fn with_hash(name: &str, hashed: &str) -> String {
-    let stem = &name[..name.floor_char_boundary(LONGEST_LABEL - HASH_LENGTH - 1)];
-    format!("{}-{}", stem.trim_end_matches(['.', '-']), &digest(hashed)[..HASH_LENGTH])
 }
 
 #[cfg(test)]

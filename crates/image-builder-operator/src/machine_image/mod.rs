@@ -1,20 +1,23 @@
 //! Reconciles a MachineImage: find or start its Job, follow it, and store the id that it reports.
 
+pub mod catalog;
 mod job;
 mod origin;
 mod progress;
+mod rebuild;
 mod termination;
 mod validate;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, ObjectReference, Pod};
+use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::ListParams;
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, ResourceExt};
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
 use self::job::State;
 use crate::api::{MachineImage, MachineImageStatus, Phase};
+use crate::reference;
 
 pub fn controller() -> Controller {
     Controller::new(MachineImages)
@@ -27,13 +30,16 @@ impl Reconciler for MachineImages {
     type Object = MachineImage;
 
     async fn reconcile(&self, pass: &mut Pass<MachineImage>) -> Result<Outcome> {
+        if let Some(request) = rebuild::requested(pass.object()).cloned() {
+            accept_rebuild(pass, request).await?;
+        }
         if pass.object().spec.id.is_empty() {
             // First, so that no error below can leave an image ready without an id.
             status(pass).ready = Some(false);
         }
         let job = find_job(pass).await?;
         if let Some(job) = &job {
-            refer_to(pass, job);
+            reference::point(&mut status(pass).job_ref, job);
         }
 
         if pass.object().spec.id.is_empty() {
@@ -57,6 +63,21 @@ impl Reconciler for MachineImages {
     }
 }
 
+async fn accept_rebuild(pass: &mut Pass<MachineImage>, request: String) -> Result<()> {
+    validate::build(&pass.object().spec)?;
+    if pass.act("clear spec.id and build again", async { Ok(()) }).await?.is_none() {
+        return Ok(());
+    }
+    // Whoever sees `ready` may use the id, so `ready` goes first.
+    status(pass).ready = Some(false);
+    pass.checkpoint().await?;
+    let message = format!("Building again on request; spec.id was {:?}", pass.object().spec.id);
+    rebuild::accept(pass.object_mut(), request);
+    pass.checkpoint().await?;
+    pass.event("Rebuilding", message);
+    Ok(())
+}
+
 async fn find_job(pass: &mut Pass<MachineImage>) -> Result<Option<Job>> {
     let (label, name) = (job::label(pass.object()), job::name(pass.object()));
     let labelled = pass.list::<Job>(job::LABEL, &label).await?;
@@ -73,13 +94,27 @@ async fn start_build(pass: &mut Pass<MachineImage>) -> Result<Outcome> {
     validate::build(&pass.object().spec)?;
     // A build is costly, and the cached object may lack an id that was set a moment ago.
     pass.confirm().await?;
+    if rebuild::round(pass.object()).is_some() {
+        delete_earlier_jobs(pass).await?;
+    }
     let job = pass.create(job::desired(pass.object())).await?;
     if !pass.is_dry_run() {
         pass.event("CreatingJob", format!("Created Job {}", job.name_any()));
-        refer_to(pass, &job);
+        reference::point(&mut status(pass).job_ref, &job);
         status(pass).phase = Some(Phase::Building);
     }
     Ok(progress::starting(&job))
+}
+
+/// Two builds of one image must not run side by side.
+async fn delete_earlier_jobs(pass: &mut Pass<MachineImage>) -> Result<()> {
+    let label = job::label(pass.object());
+    for job in pass.list::<Job>(job::LABEL, &label).await? {
+        if rebuild::round(&job) != rebuild::round(pass.object()) {
+            pass.prune::<Job>(&job.name_any()).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The id that the Job reported. Without one, the error is the outcome that says why.
@@ -135,15 +170,6 @@ fn or_warn<T>(read: Result<Vec<T>>, pass: &mut Pass<MachineImage>) -> Vec<T> {
         pass.warn("DetailsUnavailable", format!("{error} failed, so status may lack a cause; check RBAC"));
         Vec::new()
     })
-}
-
-/// The reference holds a resource version, so renewing it would cost a write for each change to the Job.
-fn refer_to(pass: &mut Pass<MachineImage>, job: &Job) {
-    let reference = &mut status(pass).job_ref;
-    if reference.as_ref().is_none_or(|known| known.uid != job.metadata.uid) {
-        let resource_version = job.resource_version();
-        *reference = Some(ObjectReference { resource_version, ..job.object_ref(&()) });
-    }
 }
 
 fn status(pass: &mut Pass<MachineImage>) -> &mut MachineImageStatus {

@@ -6,8 +6,10 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 use reconcile_core::Outcome;
 
-use super::{job, validate};
+use super::job;
+use super::rebuild::REQUEST;
 use crate::api::MachineImage;
+use crate::version;
 
 /// Holds `version=id`. It is an annotation because that is stored in one write with the id, outlives the Job, and
 /// is pruned by no CRD.
@@ -34,13 +36,13 @@ pub fn check_id(image: &MachineImage, job: Option<&Job>) -> Result<(), Outcome> 
     let by_note = noted.filter(|(_, built)| *built == id).map(|(version, _)| version);
     let by_job = job.filter(|job| job::annotated_id(job) == Some(id)).and_then(job::version);
     compare(image, by_note.or(by_job), |built| {
-        format!("spec.id is an image of {built}; restore spec.version, or delete the Job and clear spec.id")
+        format!("spec.id is an image of {built}; restore spec.version, or set the annotation {REQUEST}")
     })
 }
 
 /// Replacing what was never a version is a correction, not a change.
 fn compare(image: &MachineImage, built: Option<&str>, why: impl Fn(&str) -> String) -> Result<(), Outcome> {
-    match built.filter(|built| validate::is_version(built) && *built != image.spec.version) {
+    match built.filter(|built| version::parse(built).is_some() && *built != image.spec.version) {
         Some(built) => Err(Outcome::stalled("VersionChanged", why(built))),
         None => Ok(()),
     }

@@ -163,4 +163,14 @@ mod tests {
         }
         assert!(image_id(&[earlier]).unwrap_err().contains("pod is gone"));
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_plain_id_is_the_whole_message_and_one_word(message in "\\s?[!-z é\u{fffd}]{0,6}\\s?", limit in 0..16usize) {
+            if let Ok(Some(id)) = parse(&message, limit) {
+                assert!(id == message.trim() && message.len() < limit);
+                assert!(!id.contains([' ', '"', '\u{fffd}']));
+            }
+        }
+    }
 }

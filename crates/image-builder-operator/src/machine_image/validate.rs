@@ -3,23 +3,20 @@
 use reconcile_core::Outcome;
 
 use crate::api::MachineImageSpec;
+use crate::version;
 
 const BAD_VERSION: &str = "spec.version must be a full version, such as v1.34.3";
 
-pub fn is_version(text: &str) -> bool {
-    semver::Version::parse(text.strip_prefix('v').unwrap_or(text)).is_ok()
-}
-
 /// All that an image with an id needs.
 pub fn version(spec: &MachineImageSpec) -> Result<(), Outcome> {
-    check(&[(!is_version(&spec.version), BAD_VERSION)])
+    check(&[(version::parse(&spec.version).is_none(), BAD_VERSION)])
 }
 
 /// What a new build needs. The API server checks the rest of the pod when it gets the Job.
 pub fn build(spec: &MachineImageSpec) -> Result<(), Outcome> {
     let (template, pod) = (&spec.job_template, &spec.job_template.spec);
     check(&[
-        (!is_version(&spec.version), BAD_VERSION),
+        (version::parse(&spec.version).is_none(), BAD_VERSION),
         (pod.containers.is_empty(), "spec.jobTemplate.spec.containers is empty; add the one that builds"),
         (
             !matches!(pod.restart_policy.as_deref(), None | Some("" | "Never" | "OnFailure")),
@@ -46,16 +43,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn a_version_is_strict_semver_with_an_optional_v() {
-        for good in ["v1.34.3", "1.34.3", "v1.35.0-rc.1", "v1.34.3+k3s1"] {
-            assert!(is_version(good), "{good}");
-        }
-        for bad in ["", "v1.34", "latest", "vv1.34.3", "V1.34.3", " v1.34.3", "v1.034.3", "v1.34.3-01"] {
-            assert!(!is_version(bad), "{bad}");
-        }
-    }
 
     #[test]
     fn every_problem_is_named_at_once() {

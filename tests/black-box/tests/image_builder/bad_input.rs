@@ -24,6 +24,31 @@ async fn bad_specs_are_refused_with_the_field() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_other_kinds_refuse_bad_specs_and_admit_the_examples() -> Result<()> {
+    let ns = Cluster::shared().await?.namespace().await?;
+    for (object, path, value, expected) in [
+        (source(""), "spec", json!({}), "spec.url"),
+        (source(""), "spec.url", json!("file:///Packages"), "http or https"),
+        (template(""), "spec.template.spec.jobTemplate.spec.restartPolicy", json!("Always"), "Never"),
+        (syncer(), "spec.versionRange", json!("latest"), "must be a range"),
+        (syncer(), "spec.sourceRef", json!({"name": "a"}), "apiVersion and kind"),
+        (syncer(), "spec.machineImageTemplateRef.name", json!(""), "name is required"),
+        (syncer(), "spec.historyLimit", json!(0), "historyLimit"),
+        (plan(""), "spec.versionRange", json!(">=1.33<1.35"), "must be a range"),
+        (automation(), "spec.planRef", json!({}), "name is required"),
+        (automation(), "spec.maintenanceWindow", json!({"start": "24:00", "end": "01:00"}), "start"),
+    ] {
+        let refusal = ns.create_as("test", with(object, path, value)).await.unwrap_err();
+        assert!(refusal.to_string().contains(expected), "{path}: {refusal}");
+    }
+    // No operator runs here, so the source fetches nothing.
+    for file in ["releases", "template", "upgrade"] {
+        ns.apply_file(format!("deploy/examples/image-builder-operator/pipeline/{file}.yaml")).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn unusual_but_valid_images_are_built() -> Result<()> {
     let (ns, _operator) = start().await?;
     let long = format!("{}.{}", "a".repeat(53), "b".repeat(199));

@@ -4,11 +4,19 @@
 mod bad_input;
 mod lifecycle;
 mod node;
+mod objects;
+mod plans;
+mod repository;
+mod sources;
+mod syncers;
 mod takeover;
+mod upgrades;
 
 use anyhow::{Result, ensure};
 use harness::{Cluster, Namespace, Operator, RunningOperator, condition, eventually};
 use serde_json::{Value, json};
+
+use self::objects::*;
 
 const OPERATOR: &str = "image-builder-operator";
 const CONTROLLER: &str = "machineimage";
@@ -20,12 +28,17 @@ const ID_ANNOTATION: &str = "kubernetesupgraded.dimitrikoshkin.com/image-id";
 /// With the default resync, so that only a trigger can explain a prompt reaction.
 async fn start() -> Result<(Namespace, RunningOperator)> {
     let ns = Cluster::shared().await?.namespace().await?;
-    let operator = Operator::new(OPERATOR).start(&ns).await?;
+    let operator = unstarted().start(&ns).await?;
     Ok((ns, operator))
 }
 
+/// The shared clusters have the CRDs already, and applying those with a PodSpec again takes seconds.
+fn unstarted() -> Operator {
+    Operator::new(OPERATOR).without_crds()
+}
+
 fn restless() -> Operator {
-    Operator::new(OPERATOR).arg("--resync-period=500ms")
+    unstarted().arg("--resync-period=500ms")
 }
 
 fn container(name: &str, script: &str) -> Value {

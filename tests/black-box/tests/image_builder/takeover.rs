@@ -52,7 +52,7 @@ async fn builds_are_taken_over_as_they_are() -> Result<()> {
     ns.patch(KIND, "done", json!({"spec": {"id": "img-1"}})).await?;
     let before = ns.patch_status(KIND, "done", json!({"ready": true, "phase": "Created"})).await?;
 
-    let operator = Operator::new(OPERATOR).start(&ns).await?;
+    let operator = unstarted().start(&ns).await?;
     assert_eq!(ns.wait_ready(KIND, "done").await?["status"]["jobRef"], before["status"]["jobRef"]);
     wait_unready(&ns, "running", "WaitingForPods").await?;
     assert_eq!(effects(&operator)?, [""; 0]);
@@ -149,7 +149,7 @@ async fn objects_that_an_older_crd_admitted_are_reported_and_stay_editable() -> 
         json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"generateName": "p-"}, "spec": {}});
     eventually("our CRD to take effect", async || Ok(ns.create_as("test", probe.clone()).await.is_err()))
         .await?;
-    let _operator = Operator::new(OPERATOR).start(&ns).await?;
+    let _operator = unstarted().start(&ns).await?;
     for (name, path, _) in &cases {
         assert!(message(&wait_unready(&ns, name, "InvalidSpec").await?).contains(path), "{name}");
         ns.patch(KIND, name, json!({"metadata": {"labels": {"a": "b"}}})).await?;
@@ -175,13 +175,11 @@ fn upstream() -> Option<PathBuf> {
 #[tokio::test]
 async fn the_upstream_samples_apply_unchanged() -> Result<()> {
     let Some(data) = upstream() else { return Ok(()) };
-    let (ns, _operator) = start().await?;
-    let mut samples =
-        workspace::parse_yaml(&read_to_string(data.join("samples/example-docker-static.yaml"))?)?;
-    samples.retain(|it| it["kind"] == KIND || it["kind"] == "ServiceAccount");
-    for sample in &samples {
-        ns.apply_object(sample.clone()).await?;
-    }
+    let ns = Cluster::shared().await?.namespace().await?;
+    let mut samples = ns.apply_file(data.join("samples/example-docker-static.yaml")).await?;
+    // The sample's repository is on the internet.
+    set_mode(&ns, SOURCE, "debianrepositorysource-sample", "Disable").await?;
+    let _operator = unstarted().start(&ns).await?;
     samples.retain(|it| it["kind"] == KIND);
     assert!(!samples.is_empty());
     for sample in &samples {
@@ -190,18 +188,24 @@ async fn the_upstream_samples_apply_unchanged() -> Result<()> {
         end_pod(&ns, &job, 0, "").await?;
         wait_built(&ns, name(sample), name(sample)).await?;
     }
-    Ok(())
+    let chosen = ns.wait_ready(PLAN, "plan-sample").await?;
+    assert_eq!(chosen["status"]["machineImageDetails"]["version"], "v1.27.2");
+    ns.patch_status(SOURCE, "debianrepositorysource-sample", json!({"versions": ["v1.27.6"]})).await?;
+    ns.wait_ready(SYNCER, "machineimagesyncer-sample").await.map(drop)
 }
 
 #[tokio::test]
-async fn it_works_and_rests_under_the_upstream_crd() -> Result<()> {
+async fn it_works_and_rests_under_the_upstream_crds() -> Result<()> {
     let Some(data) = upstream() else { return Ok(()) };
     let cluster = Cluster::private().await?;
-    cluster.install_crds(&read_to_string(data.join("crds/machineimages.yaml"))?).await?;
+    for file in workspace::yaml_files(&data.join("crds"))? {
+        cluster.install_crds(&read_to_string(file)?).await?;
+    }
+    cluster.install_crds(upgrades::V1BETA1).await?;
     let ns = cluster.namespace().await?;
-    let operator = restless().without_crds().start(&ns).await?;
-    let template = json!({"spec": {"containers": [container("build", "true")]}});
-    ns.apply_object(with(image("a", ""), "spec.jobTemplate", template)).await?;
+    let operator = restless().start(&ns).await?;
+    let build = json!({"spec": {"containers": [container("build", "true")]}});
+    ns.apply_object(with(image("a", ""), "spec.jobTemplate", build)).await?;
     let job = wait_job(&ns, "a").await?;
     end_pod(&ns, &job, 0, "img-1").await?;
     wait_built(&ns, "a", "img-1").await?;
@@ -214,5 +218,13 @@ async fn it_works_and_rests_under_the_upstream_crd() -> Result<()> {
     assert_eq!(ns.get(KIND, "a").await?["status"]["ready"], false);
     operator.wait_at_rest(CONTROLLER).await?;
     assert_eq!(effects(&operator)?, ["create jobs", "patch machineimages"]);
-    Ok(())
+
+    let before = ns.apply_object(upgrades::old_cluster("v1.34.2")).await?;
+    syncers::offer(&ns, &["v1.34.4"]).await?;
+    let any = with(plan("*"), "spec.machineImageSelector", json!({}));
+    apply_all(&ns, [template("true"), syncer(), any, automation()]).await?;
+    let made = eventually("the Syncer's image", async || Ok(ns.list(KIND, "os").await?.pop())).await?;
+    end_pod(&ns, &wait_job(&ns, name(&made)).await?, 0, "img-2").await?;
+    wait_upgraded(&ns, &before, "v1.34.4", "img-2").await?;
+    operator.wait_at_rest("inclusterupgradeautomation").await
 }

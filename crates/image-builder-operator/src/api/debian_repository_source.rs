@@ -1,0 +1,47 @@
+//! The DebianRepositorySource kind.
+
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The Kubernetes versions that a Debian repository offers, going by its kubeadm packages.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "kubernetesupgraded.dimitrikoshkin.com",
+    version = "v1alpha1",
+    kind = "DebianRepositorySource",
+    category = "cluster-upgrader",
+    namespaced,
+    status = "DebianRepositorySourceStatus",
+    printcolumn(name = "Architecture", type_ = "string", json_path = ".spec.architecture"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+pub struct DebianRepositorySourceSpec {
+    /// The address of the `Packages` file itself, plain or packed with gzip or xz. It is checked once a minute.
+    #[serde(default)]
+    #[schemars(!default, length(min = 1))]
+    #[x_kube(validation = Rule::new("self.matches('^(?i)https?://[^/]')")
+        .message("must be the http or https address of a Packages file"))]
+    pub url: String,
+    /// The architecture as Debian spells it, such as `amd64`. Without it, packages of any architecture count.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub architecture: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DebianRepositorySourceStatus {
+    /// The versions in the last index that could be read, lowest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub versions: Vec<String>,
+    /// The highest package version of each of them, such as `1.34.3-1.1` for `v1.34.3`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub package_versions: BTreeMap<String, String>,
+}

@@ -1,0 +1,70 @@
+//! The MachineImageSyncer kind.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{CustomResource, KubeSchema};
+use reconcile_core::embedded_schema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::rules;
+
+/// Keeps a MachineImage for the highest version in a range that a source offers.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "kubernetesupgraded.dimitrikoshkin.com",
+    version = "v1alpha1",
+    kind = "MachineImageSyncer",
+    category = "cluster-upgrader",
+    namespaced,
+    status = "MachineImageSyncerStatus",
+    printcolumn(name = "Latest Version", type_ = "string", json_path = ".status.latestVersion"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineImageSyncerSpec {
+    /// The versions to consider, as Masterminds/semver reads it, such as `v1.34.x`. Only the highest is built.
+    #[serde(default)]
+    #[schemars(!default, length(min = 1, max = 1024))]
+    #[x_kube(validation = rules::is_range())]
+    pub version_range: String,
+    /// The `apiVersion`, `kind` and `name` of an object in this namespace whose `status.versions` lists versions.
+    #[serde(default)]
+    #[schemars(!default, schema_with = "embedded_schema::<ObjectReference>")]
+    #[x_kube(validation = rules::has_name())]
+    #[x_kube(validation = Rule::new("has(self.apiVersion) && has(self.kind)")
+        .message("apiVersion and kind are required"))]
+    pub source_ref: ObjectReference,
+    /// The `name` of a MachineImageTemplate in this namespace.
+    #[serde(default)]
+    #[schemars(!default, schema_with = "embedded_schema::<ObjectReference>")]
+    #[x_kube(validation = rules::has_name())]
+    pub machine_image_template_ref: ObjectReference,
+    /// Stops creating and deleting images. Builds that have started carry on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused: Option<bool>,
+    /// The longest time between looks at the source, in nanoseconds. Less than a minute counts as a minute. The
+    /// source is also watched, so a new version does not wait for this.
+    #[serde(default = "one_hour")]
+    pub interval: i64,
+    /// How many built images to keep. Lower versions are deleted, unless a Plan points at them. All are kept by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = i32::MAX))]
+    pub history_limit: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineImageSyncerStatus {
+    /// The highest version in range that the source offers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest_version: Option<String>,
+}
+
+fn one_hour() -> i64 {
+    3_600_000_000_000
+}
