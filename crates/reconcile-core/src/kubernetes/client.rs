@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use futures::future::BoxFuture;
 use http::{Method, Request, Response};
+use http_body_util::{BodyExt, Collected, Either};
+use hyper::body::Bytes;
 use kube::client::{Body, ClientBuilder};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -60,10 +62,11 @@ impl<S, B> Service<Request<Body>> for Observed<S>
 where
     S: Service<Request<Body>, Response = Response<B>, Error = BoxError>,
     S::Future: Send + 'static,
+    B: hyper::body::Body<Data = Bytes, Error = BoxError> + Send + 'static,
 {
-    type Response = Response<B>;
+    type Response = Response<Either<B, Collected<Bytes>>>;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Response<B>, BoxError>>;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         self.inner.poll_ready(context)
@@ -74,6 +77,13 @@ where
         let (host, deadline, may_write) = (self.host.clone(), self.deadline, self.may_write);
         // Nothing is sent until this future is polled.
         let response = self.inner.call(request);
+        let is_watch = uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        // The deadline covers the body too, or a reply that stops half-way would hold its pass for ever.
+        let response = async move {
+            let (head, body) = response.await?.into_parts();
+            let body = if is_watch { Either::Left(body) } else { Either::Right(body.collect().await?) };
+            Ok::<_, BoxError>(Response::from_parts(head, body))
+        };
         Box::pin(async move {
             if method != Method::GET {
                 may_write()?;
