@@ -1,10 +1,10 @@
 lease: 680ae91e.kairos.io
 namespaced:
-  - {apiGroups: [entangle.kairos.io], resources: [entanglements], verbs: [get, list, watch]}
-  - {apiGroups: [entangle.kairos.io], resources: [entanglements/status], verbs: [patch]}
+  - {apiGroups: [entangle.kairos.io], resources: [entanglements, vpns], verbs: [get, list, watch]}
+  - {apiGroups: [entangle.kairos.io], resources: [entanglements/status, vpns/status], verbs: [patch]}
   # Some clusters ask for this before a child may block its owner's deletion.
-  - {apiGroups: [entangle.kairos.io], resources: [entanglements/finalizers], verbs: [update]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [entangle.kairos.io], resources: [entanglements/finalizers, vpns/finalizers], verbs: [update]}
+  - {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

@@ -32,3 +32,17 @@ podAnnotations: {}
 
 serviceMonitor: {enabled: false, labels: {}}
 prometheusRule: {enabled: false, labels: {}}
+
+# docs/entangle-operator.md explains the rest. A change under `edgevpn` restarts the pods that it concerns.
+edgevpn:
+  # What the chart of kairos-io/entangle passes, so that a takeover restarts nothing. Pin a tag in a new cluster.
+  image: quay.io/mudler/edgevpn:latest
+  imagePullPolicy: Always
+  logLevel: debug
+  podDefaults: {}
+  vpnPodDefaults: {}
+
+webhook:
+  enabled: true
+  failurePolicy: Fail
+  certManager: {enabled: false, issuerRef: {}}

@@ -1,4 +1,5 @@
-# Both ends of a tunnel need the same token. Make one with `edgevpn -g -b`; this placeholder joins no network.
+# Both ends of a tunnel need the same token. `entangle-operator token` prints this Secret with a new one.
+# The placeholder is malformed on purpose: anyone could join a network whose token is published.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -1,11 +1,11 @@
 //! The Entanglement kind.
 
-#![expect(clippy::duplicated_attributes, reason = "clippy takes printer columns of one type for repeats")]
-
 use k8s_openapi::api::core::v1::{EnvVar, ServiceSpec};
 use kube::{CustomResource, KubeSchema};
 use reconcile_core::embedded_schema;
 use serde::{Deserialize, Serialize};
+
+use super::PodSettings;
 
 /// One end of a TCP tunnel over an edgevpn peer network. It either publishes an address to the network or, when
 /// inbound, offers a published one as a Service.
@@ -68,4 +68,7 @@ pub struct EntanglementSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<ServiceSpec>")]
     pub service_spec: Option<ServiceSpec>,
+    /// Settings of the edgevpn pod, over the operator's defaults. Changing one restarts the tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodSettings>,
 }

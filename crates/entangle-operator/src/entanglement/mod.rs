@@ -2,21 +2,21 @@
 
 mod children;
 mod readiness;
-mod token;
 mod tunnel;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Pod, Secret, Service};
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 use serde_json::json;
 
-use self::token::Marks;
 use self::tunnel::{Direction, Tunnel};
 use crate::api::Entanglement;
 use crate::settings::Settings;
+use crate::workload::pod;
+use crate::workload::secret::{self, Marks};
 
 pub fn controller(settings: Settings) -> Controller {
     Controller::new(Entanglements { settings })
@@ -40,8 +40,9 @@ impl Reconciler for Entanglements {
         }
 
         // A missing reference ends the pass here, so that a typo cannot take a working tunnel down.
-        let secret = pass.get::<Secret>(&tunnel.secret).await?;
-        let token = token::fingerprint(pass.object(), secret.as_ref())?;
+        let live = pass.get::<Deployment>(&tunnel.name).await?.filter(|live| pass.controls(live));
+        let running = live.as_ref().and_then(|live| live.status.as_ref()?.available_replicas) > Some(0);
+        let token = secret::fingerprint(pass, &tunnel.secret, running).await?;
         if let Direction::PublishService(name) = &tunnel.direction
             && pass.get::<Service>(name).await?.is_none()
         {
@@ -49,11 +50,11 @@ impl Reconciler for Entanglements {
             return Ok(Outcome::waiting("ServiceNotFound", message));
         }
 
-        let live = pass.get::<Deployment>(&tunnel.name).await?.filter(|live| pass.controls(live));
         if let Some(live) = &live {
             end_rolling_updates(pass, live).await?;
         }
-        let marks = Marks::next(token, live.as_ref());
+        let live = live.as_ref().and_then(|live| Some((&live.metadata, &live.spec.as_ref()?.template)));
+        let marks = Marks::next(token, live);
         let deployment = pass.apply(children::deployment(&tunnel, &self.settings, marks)).await?;
         if let Direction::Consume(spec) = &tunnel.direction {
             pass.apply(children::service(&tunnel, spec)).await?;
@@ -77,7 +78,7 @@ impl Reconciler for Entanglements {
                 "edgevpn is running; whether it has found its peer is not known",
             ));
         }
-        let pods = pass.list::<Pod>(children::POD_LABEL, &tunnel.name).await?;
+        let pods = pass.list::<Pod>(pod::TUNNEL_LABEL, &tunnel.name).await?;
         Ok(readiness::why_not_running(&deployment, &pods))
     }
 }

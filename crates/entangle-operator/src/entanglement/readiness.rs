@@ -6,9 +6,10 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use reconcile_core::{Outcome, pod_trouble};
+use reconcile_core::Outcome;
 
 use super::tunnel::Tunnel;
+use crate::workload;
 
 /// Whether the one pod is up, and is made from the present template.
 pub fn is_running(deployment: &Deployment) -> bool {
@@ -26,9 +27,10 @@ pub fn why_not_running(deployment: &Deployment, pods: &[Pod]) -> Outcome {
         let cause = refusal.message.as_deref().unwrap_or_default();
         return Outcome::stalled("PodRefused", format!("The edgevpn pod cannot be created: {cause}"));
     }
-    let trouble = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).find_map(pod_trouble);
-    let starting = || format!("Waiting for the pod of Deployment {} to start", deployment.name_any());
-    Outcome::waiting("WaitingForPods", trouble.unwrap_or_else(starting))
+    workload::waiting_for(
+        pods,
+        format!("Waiting for the pod of Deployment {} to start", deployment.name_any()),
+    )
 }
 
 /// Why connections to the Service would not reach edgevpn, as a reason and a message.

@@ -1,13 +1,12 @@
 //! A spec that has been checked.
 
-use std::net::Ipv6Addr;
-
 use k8s_openapi::api::core::v1::{EnvVar, ServiceSpec};
 use kube::ResourceExt;
 use reconcile_core::Outcome;
 
-use super::token;
-use crate::api::{Entanglement, EntanglementSpec};
+use crate::api::{Entanglement, EntanglementSpec, PodSettings};
+use crate::edgevpn;
+use crate::workload::{self, env};
 
 pub struct Tunnel {
     pub name: String,
@@ -18,8 +17,8 @@ pub struct Tunnel {
     pub host: String,
     pub port: u16,
     pub host_network: bool,
-    /// Each name once, and without the token's.
     pub env: Vec<EnvVar>,
+    pub pod: Option<PodSettings>,
 }
 
 pub enum Direction {
@@ -29,28 +28,22 @@ pub enum Direction {
 }
 
 impl Tunnel {
-    /// Reports every problem at once. Older CRDs admit anything, so this repeats what ours refuses.
     pub fn validate(entanglement: &Entanglement) -> Result<Self, Outcome> {
         let (name, spec) = (entanglement.name_any(), &entanglement.spec);
-        let port = spec.port.parse().ok().filter(|_| !spec.port.starts_with('+')).unwrap_or(0);
-        let host = spec.host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(&spec.host);
+        let (host, port) = (edgevpn::without_brackets(&spec.host), edgevpn::port(&spec.port).unwrap_or(0));
         let has_ports = spec.service_spec.as_ref().is_some_and(|service| {
             service.ports.iter().flatten().next().is_some() || service.cluster_ip.as_deref() == Some("None")
         });
         let rules = [
-            (
-                spec.secret_ref.is_empty(),
-                "spec.secretRef is missing; name the Secret that holds the network token",
-            ),
             (spec.service_uuid.is_empty(), "spec.serviceUUID is missing; give both ends the same name"),
             (spec.service_uuid.starts_with('-'), "spec.serviceUUID must not start with a dash"),
             (
-                without_variables(&spec.service_uuid, spec).contains("$("),
+                env::without_variables(&spec.service_uuid, &spec.env).contains("$("),
                 "spec.serviceUUID may use $(NAME) only for a variable in spec.env",
             ),
             (port == 0, "spec.port must be a number from 1 to 65535"),
             (
-                spec.service_ref.is_empty() && !is_host(&without_variables(host, spec)),
+                spec.service_ref.is_empty() && !edgevpn::is_host(&env::without_variables(host, &spec.env)),
                 "spec.host must be a host name or an IP address, with no scheme or port",
             ),
             (
@@ -61,17 +54,12 @@ impl Tunnel {
                 spec.inbound && !spec.service_ref.is_empty(),
                 "spec.serviceRef is only for publishing; remove it or spec.inbound",
             ),
-            (name.len() > 63, "metadata.name labels the pod, so it must have at most 63 characters"),
             (
                 spec.inbound && (name.contains('.') || !name.starts_with(|c: char| c.is_ascii_lowercase())),
                 "metadata.name names the Service, so it must start with a letter and have no dots",
             ),
         ];
-        let problems: Vec<_> =
-            rules.iter().filter(|(broken, _)| *broken).map(|(_, problem)| *problem).collect();
-        if !problems.is_empty() {
-            return Err(Outcome::stalled("InvalidSpec", problems.join(". ")));
-        }
+        workload::validate(&name, &spec.secret_ref, spec.pod.as_ref(), &rules)?;
 
         let (direction, host) = match (&spec.service_spec, spec.service_ref.as_str()) {
             (Some(service), _) if spec.inbound => {
@@ -91,13 +79,13 @@ impl Tunnel {
             host,
             port,
             host_network: spec.host_network,
-            env: effective_env(spec).cloned().collect(),
+            env: spec.env.clone(),
+            pod: spec.pod.clone(),
         })
     }
 
     pub fn address(&self) -> String {
-        let Self { host, port, .. } = self;
-        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+        edgevpn::address(&self.host, self.port)
     }
 }
 
@@ -114,34 +102,12 @@ pub fn unused_fields(spec: &EntanglementSpec) -> impl Iterator<Item = &'static s
             spec.inbound && service.is_some_and(|service| service.selector.is_some()),
             "spec.serviceSpec.selector has no effect, since the Service always selects the tunnel's pod",
         ),
-        (
-            effective_env(spec).count() < spec.env.len(),
-            "An entry of spec.env has no effect, since a later one or the network token has the same name",
-        ),
     ];
-    rules.into_iter().filter(|(unused, _)| *unused).map(|(_, sentence)| sentence)
-}
-
-/// The last entry of a name is the one that a container sees, and an apply refuses a list with two.
-fn effective_env(spec: &EntanglementSpec) -> impl Iterator<Item = &EnvVar> {
-    let is_last = |index: usize, name: &str| spec.env[index + 1..].iter().all(|later| later.name != name);
-    let entries = spec.env.iter().enumerate();
-    entries
-        .filter(move |(index, entry)| entry.name != token::VARIABLE && is_last(*index, &entry.name))
-        .map(|(_, entry)| entry)
-}
-
-/// The kubelet expands `$(NAME)` in arguments. That is how a node's address gets into `host`, but it must not be
-/// a way to put the token on a command line.
-fn without_variables(text: &str, spec: &EntanglementSpec) -> String {
-    effective_env(spec).fold(text.to_owned(), |text, entry| text.replace(&format!("$({})", entry.name), "x"))
-}
-
-fn is_host(text: &str) -> bool {
-    let is_name =
-        |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    let (address, zone) = text.split_once('%').unwrap_or((text, ""));
-    (is_name(text) && !text.starts_with('-')) || (address.parse::<Ipv6Addr>().is_ok() && is_name(zone))
+    rules
+        .into_iter()
+        .filter(|(unused, _)| *unused)
+        .map(|(_, sentence)| sentence)
+        .chain(env::unused(&spec.env))
 }
 
 #[cfg(test)]
@@ -198,6 +164,13 @@ pub(super) mod tests {
                 json!({"inbound": true, "serviceSpec": {"clusterIP": "None"}, "serviceRef": "b"}),
                 "spec.serviceRef",
             ),
+            ("a", json!({"pod": {"image": "edgevpn "}}), "spec.pod.image"),
+            ("a", json!({"pod": {"labels": {"entanglement.kairos.io": "b"}}}), "spec.pod.labels"),
+            (
+                "a",
+                json!({"pod": {"annotations": {"entangle.kairos.io/token-digest": ""}}}),
+                "spec.pod.annotations",
+            ),
             (&"a".repeat(64), json!({}), "metadata.name"),
             ("1a", inbound.clone(), "metadata.name"),
             ("a.b", inbound, "metadata.name"),
@@ -211,7 +184,10 @@ pub(super) mod tests {
     fn the_last_variable_of_a_name_wins_and_the_rest_are_reported() {
         let env = json!([{"name": "A", "value": "1"}, {"name": "EDGEVPNTOKEN"}, {"name": "A", "value": "2"}]);
         let object = entanglement("a", json!({"env": env}));
-        assert_eq!(json!(Tunnel::validate(&object).unwrap().env), json!([{"name": "A", "value": "2"}]));
+        assert_eq!(
+            json!(env::effective(&object.spec.env).collect::<Vec<_>>()),
+            json!([{"name": "A", "value": "2"}])
+        );
         assert_eq!(unused_fields(&object.spec).count(), 1);
     }
 }

@@ -1,3 +1,13 @@
+{{- /* A chart adds args, ports, volumes and volumeMounts through a template in its file pod.yaml. */}}
+{{- $own := dict }}
+{{- with .Files.Get "pod.yaml" }}
+{{- $own = tpl . $ | fromYaml }}
+{{- with $own.Error }}{{ fail (printf "pod.yaml: %s" .) }}{{ end }}
+{{- else }}
+{{- range $value, $_ := pick .Values "edgevpn" "webhook" }}
+{{- fail (printf "%s: %s has no such value; remove it" $value $.Chart.Name) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "operator.metadata" (list . dict) | nindent 2 }}
@@ -31,7 +41,7 @@ spec:
             {{- with .Values.watchNamespace }}
             - --namespace={{ . }}
             {{- end }}
-            {{- range .Values.extraArgs }}
+            {{- range concat ($own.args | default list) (.Values.extraArgs | default list) }}
             - {{ toJson . }}
             {{- end }}
           env:
@@ -47,6 +57,9 @@ spec:
               containerPort: 8080
             - name: probes
               containerPort: 8081
+            {{- with $own.ports }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           livenessProbe:
             httpGet:
               path: /healthz
@@ -68,10 +81,10 @@ spec:
           {{- with .Values.resources }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
-          {{- with .Values.extraVolumeMounts }}
+          {{- with concat ($own.volumeMounts | default list) (.Values.extraVolumeMounts | default list) }}
           volumeMounts: {{- toYaml . | nindent 12 }}
           {{- end }}
-      {{- with .Values.extraVolumes }}
+      {{- with concat ($own.volumes | default list) (.Values.extraVolumes | default list) }}
       volumes: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}

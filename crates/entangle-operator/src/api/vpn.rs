@@ -1,0 +1,47 @@
+//! The VPN kind.
+
+use k8s_openapi::api::core::v1::EnvVar;
+use kube::{CustomResource, KubeSchema};
+use reconcile_core::embedded_schema;
+use serde::{Deserialize, Serialize};
+
+use super::PodSettings;
+
+/// Joins nodes to an edgevpn peer network, by giving each a network interface on it.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "entangle.kairos.io",
+    version = "v1alpha1",
+    kind = "VPN",
+    root = "Vpn",
+    namespaced,
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(
+        name = "Addresses",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"AddressesDistinct\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct VpnSpec {
+    /// The Secret, in this namespace, whose key `network_token` holds the network's token.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub secret_ref: String,
+    /// Environment variables for edgevpn, such as DHCP, ADDRESS and IFACE.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "embedded_schema::<Vec<EnvVar>>")]
+    pub env: Vec<EnvVar>,
+    /// Settings of the edgevpn pods, over the operator's defaults. Changing one restarts them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodSettings>,
+}

@@ -1,0 +1,79 @@
+{{- /* It is cluster-scoped, and releases in different namespaces may have the same name. */}}
+{{- define "webhook.configuration" -}}
+{{ include "operator.fullname" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{- /* CEL for "the pod has this key". A selector would miss annotations. */}}
+{{- define "webhook.has" -}}
+(has(object.metadata.labels) && 'entanglement.kairos.io/{{ . }}' in object.metadata.labels ||
+has(object.metadata.annotations) && 'entanglement.kairos.io/{{ . }}' in object.metadata.annotations)
+{{- end }}
+
+{{- define "webhook.shared" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: 10
+clientConfig:
+  service:
+    name: {{ include "operator.fullname" . }}-webhook
+    namespace: {{ .Release.Namespace | quote }}
+    path: /mutate-entangle-kairos-x-io-v1alpha1-entanglement
+rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: {{ ternary "NotIn" "In" (empty .Values.watchNamespace) }}
+      values: [{{ .Values.watchNamespace | default .Release.Namespace | quote }}]
+{{- end }}
+
+{{- if .Values.webhook.enabled }}
+{{- $service := printf "%s-webhook" (include "operator.fullname" .) }}
+{{- $name := include "webhook.configuration" . }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $service }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "operator.labels" (list . dict) | nindent 4 }}
+spec:
+  selector: {{- include "operator.selectorLabels" . | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels: {{- include "operator.labels" (list . dict) | nindent 4 }}
+  {{- if .Values.webhook.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $service }}
+  {{- end }}
+webhooks:
+  - name: sidecar.entangle.kairos.io
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    matchConditions:
+      - name: asks-for-a-tunnel
+        expression: {{ include "webhook.has" "name" | replace "\n" " " | quote }}
+    {{- include "webhook.shared" . | nindent 4 }}
+  {{- /* These pods only get a warning, which is not worth blocking them for. */}}
+  - name: incomplete.entangle.kairos.io
+    failurePolicy: Ignore
+    matchConditions:
+      - name: names-no-secret
+        expression: {{ printf "!%s" (include "webhook.has" "name") | replace "\n" " " | quote }}
+      - name: has-another-required-key
+        expression: {{ printf "%s || %s" (include "webhook.has" "service") (include "webhook.has" "target_port") | replace "\n" " " | quote }}
+    {{- include "webhook.shared" . | nindent 4 }}
+
+{{- if not .Values.webhook.certManager.enabled }}
+{{- $own := dict "resourceNames" (list $name) }}
+{{- $trust := dict "apiGroups" (list "admissionregistration.k8s.io") "resources" (list "mutatingwebhookconfigurations") "verbs" (list "get" "patch") }}
+{{- include "operator.grant" (dict "root" . "name" $name "rules" (list (merge $trust $own))) }}
+{{- $secrets := dict "apiGroups" (list "") "resources" (list "secrets") }}
+{{- $create := merge (dict "verbs" (list "create")) $secrets }}
+{{- $renew := merge (dict "verbs" (list "get" "update")) $secrets $own }}
+{{- include "operator.grant" (dict "root" . "name" $service "namespace" .Release.Namespace "rules" (list $create $renew)) }}
+{{- end }}
+{{- end }}
