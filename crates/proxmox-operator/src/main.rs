@@ -1,29 +1,50 @@
 //! Runs Proxmox VE guests from Kubernetes.
 
 mod api;
+mod certificate;
 mod connection;
 mod container;
+mod download;
 mod guest;
+mod import;
+mod metrics;
+mod policy;
+mod problems;
 mod pve;
+mod set;
 mod settings;
+mod snapshot;
+mod snapshot_policy;
+mod task;
+mod template;
+mod virtual_machine;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use reconcile_core::{Operator, crd};
+use reconcile_core::Operator;
 
-use crate::api::ProxmoxConnection;
-use crate::connection::Sessions;
+use crate::connection::Proxmox;
 use crate::settings::Settings;
 
 fn main() -> ExitCode {
     Operator::<Settings>::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         .lease("ecb2f1ff.alperen.cloud")
-        .crds(|settings| {
-            Ok(vec![api::container_crd(&settings.container_scope)?, crd::<ProxmoxConnection>()?])
-        })
+        .crds(|settings| api::crds(&settings.container_scope))
+        .command("import", import::run)
         .run(|settings| {
-            let sessions = Arc::new(Sessions::default());
-            Ok(vec![connection::controller(sessions.clone()), container::controller(sessions, &settings)])
+            let proxmox = Arc::new(Proxmox::new(settings));
+            // Older installations lack the CRDs of the other kinds, and need not install them.
+            Ok(vec![
+                container::controller(&proxmox),
+                connection::controller(&proxmox).optional(),
+                virtual_machine::controller(&proxmox).optional(),
+                template::controller(&proxmox).optional(),
+                download::controller(&proxmox).optional(),
+                snapshot::controller(&proxmox).optional(),
+                certificate::controller(&proxmox).optional(),
+                set::controller().optional(),
+                snapshot_policy::controller().optional(),
+            ])
         })
 }

@@ -18,10 +18,22 @@ pub struct Settings {
     /// Copy the log of each finished Proxmox task to the operator's log.
     #[arg(long, env = "ENABLE_PROXMOX_TASK_LOG")]
     pub enable_task_logs: bool,
+    /// The Proxmox tag that a new virtual machine gets; empty for none.
+    #[arg(long, env = "VIRTUAL_MACHINE_TAG", default_value = "kubemox", value_name = "TAG", value_parser = tag)]
+    pub virtual_machine_tag: String,
+    /// The Proxmox tag that a new template gets; empty for none.
+    #[arg(long, env = "VIRTUAL_MACHINE_TEMPLATE_TAG", default_value = "kubemox-template")]
+    #[arg(value_name = "TAG", value_parser = tag)]
+    pub virtual_machine_template_tag: String,
 }
 
 fn cluster_id(text: &str) -> Result<String, &'static str> {
     let valid =
         !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
     valid.then(|| text.to_owned()).ok_or("use only letters, digits, '-', '.' and '_'")
+}
+
+fn tag(text: &str) -> Result<String, &'static str> {
+    let valid = text.is_empty() || crate::problems::is_tag(text);
+    valid.then(|| text.to_lowercase()).ok_or("use only letters, digits, '_', '-', '+' and '.'")
 }

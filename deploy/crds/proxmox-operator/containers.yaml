@@ -54,12 +54,12 @@ spec:
       openAPIV3Schema:
         description: >-
           An LXC container on Proxmox VE, cloned from another container or created from
-          an OCI image.
+          an archive or an OCI image.
         properties:
           spec:
             description: >-
               An LXC container on Proxmox VE, cloned from another container or created from
-              an OCI image.
+              an archive or an OCI image.
             properties:
               connectionRef:
                 description: The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
@@ -89,16 +89,44 @@ spec:
                   The node to create the guest on. A guest that is migrated later is followed,
                   not moved back.
                 type: string
+              pool:
+                description: The resource pool to create the guest in.
+                type: string
+              powerState:
+                description: Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
+                enum:
+                - Running
+                - Stopped
+                type: string
+              rebootPolicy:
+                description: "What happens to a change that needs a reboot: Automatic (the default) reboots, Manual leaves it pending."
+                enum:
+                - Automatic
+                - Manual
+                type: string
+              startOnBoot:
+                description: Whether Proxmox starts the guest when its node boots.
+                type: boolean
+              tags:
+                description: Proxmox tags. Those that others put on the guest stay.
+                items:
+                  type: string
+                type: array
               template:
                 description: What the guest is made from, and its hardware.
                 properties:
+                  archive:
+                    description: >-
+                      A system archive on the node to create the guest from, such as
+                      `local:vztmpl/debian-13-standard.tar.zst`.
+                    type: string
                   cores:
                     description: CPU cores. Left alone if omitted.
                     format: int64
                     minimum: 1.0
                     type: integer
                   disk:
-                    description: The first entry is the root disk. Further entries are not supported.
+                    description: The first entry is the root disk. Further disks go in `mountPoints`.
                     items:
                       properties:
                         size:
@@ -113,6 +141,14 @@ spec:
                           description: Has no meaning for a container.
                           type: string
                       type: object
+                    type: array
+                  dnsDomain:
+                    description: The DNS search domain.
+                    type: string
+                  dnsServers:
+                    description: The addresses of the DNS servers.
+                    items:
+                      type: string
                     type: array
                   image:
                     description: >-
@@ -136,23 +172,97 @@ spec:
                     format: int64
                     minimum: 16.0
                     type: integer
+                  mountPoints:
+                    description: Further disks. One that leaves the list is detached, not erased.
+                    items:
+                      properties:
+                        path:
+                          description: >-
+                            Where the disk appears in the guest. It identifies the disk, so a new path is a
+                            new disk.
+                          type: string
+                        size:
+                          description: The size in GiB. A disk can grow but not shrink.
+                          format: int64
+                          minimum: 1.0
+                          type: integer
+                        storage:
+                          description: The storage to create the disk on.
+                          type: string
+                      required:
+                      - path
+                      - size
+                      - storage
+                      type: object
+                    type: array
                   name:
                     description: >-
                       The hostname of a stopped container or container template on the same node, to
                       be cloned.
                     type: string
+                  nesting:
+                    description: >-
+                      Lets the guest run containers of its own, which recent systemd also needs. A
+                      change needs a reboot.
+                    type: boolean
                   network:
-                    description: Network devices, from net0 on. Devices beyond the list are left alone.
+                    description: >-
+                      Network devices, from net0 on. Only a device that was once listed is ever
+                      removed.
                     items:
                       properties:
                         bridge:
                           description: The bridge that the device is on.
                           type: string
+                        gateway:
+                          description: The IPv4 gateway.
+                          type: string
+                        ip:
+                          description: "`dhcp`, `manual` or an IPv4 address with its prefix length, such as `192.0.2.7/24`. A new device uses DHCP."
+                          type: string
                         model:
                           description: Has no meaning for a container.
                           type: string
+                        vlan:
+                          description: The VLAN tag, or 0 for none.
+                          format: int64
+                          maximum: 4094.0
+                          minimum: 0.0
+                          type: integer
                       type: object
                     type: array
+                  sshKeys:
+                    description: >-
+                      Public keys for root. They count only when the guest is created, and not for a
+                      clone.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              vmid:
+                description: "The VMID to create the guest with. Default: the lowest free one."
+                format: int64
+                maximum: 999999999.0
+                minimum: 100.0
+                type: integer
+              vmidRange:
+                description: The VMIDs to choose from when the guest is created.
+                properties:
+                  end:
+                    description: The highest VMID.
+                    format: int64
+                    maximum: 999999999.0
+                    minimum: 100.0
+                    type: integer
+                  start:
+                    description: The lowest VMID.
+                    format: int64
+                    maximum: 999999999.0
+                    minimum: 100.0
+                    type: integer
+                required:
+                - end
+                - start
                 type: object
             required:
             - name
@@ -161,12 +271,12 @@ spec:
             x-kubernetes-validations:
             - message: connectionRef cannot be removed once it is set
               rule: "!has(oldSelf.connectionRef) || has(self.connectionRef)"
-            - message: set exactly one of template.name and template.image
-              rule: >-
-                has(self.template) && (has(self.template.name) && self.template.name != '') !=
-                has(self.template.image)
-            - message: template.disk is required with template.image; its first entry is the root disk
-              rule: "!has(self.template) || !has(self.template.image) || (has(self.template.disk) && size(self.template.disk) > 0)"
+            - message: set exactly one of template.name, template.archive and template.image
+              rule: "(has(self.template) ? [has(self.template.name) && self.template.name != '', has(self.template.archive), has(self.template.image)].filter(given, given).size() : 0) in (has(self.vmid) ? [0, 1] : [1])"
+            - message: >-
+                template.disk is required with template.image or template.archive; its first
+                entry is the root disk
+              rule: "!has(self.template) || !(has(self.template.image) || has(self.template.archive)) || (has(self.template.disk) && size(self.template.disk) > 0)"
           status:
             default:
               observedGeneration: -1

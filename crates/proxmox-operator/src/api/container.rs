@@ -1,14 +1,12 @@
 //! The Container kind.
 
-use anyhow::Result;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ConnectionRef, GuestStatus};
+use super::{ConnectionRef, GuestOptions, GuestStatus, yes};
 
-/// An LXC container on Proxmox VE, cloned from another container or created from an OCI image.
+/// An LXC container on Proxmox VE, cloned from another container or created from an archive or an OCI image.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
 #[kube(
     group = "proxmox.alperen.cloud",
@@ -39,11 +37,13 @@ use super::{ConnectionRef, GuestStatus};
 #[x_kube(validation = Rule::new("!has(oldSelf.connectionRef) || has(self.connectionRef)")
     .message("connectionRef cannot be removed once it is set"))]
 #[x_kube(validation = Rule::new(
-    "has(self.template) && (has(self.template.name) && self.template.name != '') != has(self.template.image)"
-).message("set exactly one of template.name and template.image"))]
+    "(has(self.template) ? [has(self.template.name) && self.template.name != '', has(self.template.archive), \
+     has(self.template.image)].filter(given, given).size() : 0) in (has(self.vmid) ? [0, 1] : [1])"
+).message("set exactly one of template.name, template.archive and template.image"))]
 #[x_kube(validation = Rule::new(
-    "!has(self.template) || !has(self.template.image) || (has(self.template.disk) && size(self.template.disk) > 0)"
-).message("template.disk is required with template.image; its first entry is the root disk"))]
+    "!has(self.template) || !(has(self.template.image) || has(self.template.archive)) \
+     || (has(self.template.disk) && size(self.template.disk) > 0)"
+).message("template.disk is required with template.image or template.archive; its first entry is the root disk"))]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerSpec {
     /// The guest's hostname.
@@ -64,24 +64,53 @@ pub struct ContainerSpec {
     pub enable_auto_start: bool,
     /// What the guest is made from, and its hardware.
     pub template: Option<Template>,
+    /// The VMID to create the guest with. Default: the lowest free one.
+    #[schemars(range(min = 100, max = 999_999_999))]
+    pub vmid: Option<i64>,
+    #[serde(flatten)]
+    pub options: GuestOptions,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Template {
     /// The hostname of a stopped container or container template on the same node, to be cloned.
     pub name: Option<String>,
     /// An OCI image to create the guest from; needs Proxmox VE 9.1. Changing it destroys the guest and its disk.
     pub image: Option<Image>,
+    /// A system archive on the node to create the guest from, such as `local:vztmpl/debian-13-standard.tar.zst`.
+    pub archive: Option<String>,
     /// CPU cores. Left alone if omitted.
     #[schemars(range(min = 1))]
     pub cores: Option<i64>,
     /// Memory in MiB. Left alone if omitted.
     #[schemars(range(min = 16))]
     pub memory: Option<i64>,
-    /// The first entry is the root disk. Further entries are not supported.
+    /// The first entry is the root disk. Further disks go in `mountPoints`.
     pub disk: Option<Vec<Disk>>,
-    /// Network devices, from net0 on. Devices beyond the list are left alone.
+    /// Further disks. One that leaves the list is detached, not erased.
+    pub mount_points: Option<Vec<MountPoint>>,
+    /// Network devices, from net0 on. Only a device that was once listed is ever removed.
     pub network: Option<Vec<Network>>,
+    /// The addresses of the DNS servers.
+    pub dns_servers: Option<Vec<String>>,
+    /// The DNS search domain.
+    pub dns_domain: Option<String>,
+    /// Public keys for root. They count only when the guest is created, and not for a clone.
+    pub ssh_keys: Option<Vec<String>>,
+    /// Lets the guest run containers of its own, which recent systemd also needs. A change needs a reboot.
+    pub nesting: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct MountPoint {
+    /// Where the disk appears in the guest. It identifies the disk, so a new path is a new disk.
+    pub path: String,
+    /// The storage to create the disk on.
+    pub storage: String,
+    /// The size in GiB. A disk can grow but not shrink.
+    #[schemars(range(min = 1))]
+    pub size: i64,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -109,6 +138,13 @@ pub struct Disk {
 pub struct Network {
     /// The bridge that the device is on.
     pub bridge: Option<String>,
+    /// `dhcp`, `manual` or an IPv4 address with its prefix length, such as `192.0.2.7/24`. A new device uses DHCP.
+    pub ip: Option<String>,
+    /// The IPv4 gateway.
+    pub gateway: Option<String>,
+    /// The VLAN tag, or 0 for none.
+    #[schemars(range(min = 0, max = 4094))]
+    pub vlan: Option<i64>,
     /// Has no meaning for a container.
     pub model: Option<String>,
 }
@@ -125,29 +161,4 @@ pub struct ContainerStatus {
     pub applied_image_reference: Option<String>,
     /// The storage that the image was pulled to.
     pub applied_image_storage: Option<String>,
-}
-
-impl Container {
-    pub fn applied_image(&self) -> Option<Image> {
-        let status = self.status.as_ref()?;
-        let reference = status.applied_image_reference.clone().filter(|reference| !reference.is_empty())?;
-        Some(Image { reference, storage: status.applied_image_storage.clone()? })
-    }
-
-    pub fn set_applied_image(&mut self, image: Option<&Image>) {
-        let status = self.status.get_or_insert_default();
-        status.applied_image_reference = image.map(|image| image.reference.clone());
-        status.applied_image_storage = image.map(|image| image.storage.clone());
-    }
-}
-
-/// kubemox's Container was namespaced before v0.3.0, and an installed CRD cannot change its scope.
-pub fn container_crd(scope: &str) -> Result<CustomResourceDefinition> {
-    let mut crd = reconcile_core::crd::<Container>()?;
-    crd.spec.scope = scope.to_owned();
-    Ok(crd)
-}
-
-fn yes() -> bool {
-    true
 }

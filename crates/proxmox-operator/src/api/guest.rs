@@ -3,6 +3,46 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// Settings of containers and virtual machines alike.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GuestOptions {
+    /// The VMIDs to choose from when the guest is created.
+    pub vmid_range: Option<VmidRange>,
+    /// Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
+    pub power_state: Option<PowerState>,
+    /// What happens to a change that needs a reboot: Automatic (the default) reboots, Manual leaves it pending.
+    pub reboot_policy: Option<RebootPolicy>,
+    /// Proxmox tags. Those that others put on the guest stay.
+    pub tags: Option<Vec<String>>,
+    /// The resource pool to create the guest in.
+    pub pool: Option<String>,
+    /// Whether Proxmox starts the guest when its node boots.
+    pub start_on_boot: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct VmidRange {
+    /// The lowest VMID.
+    #[schemars(range(min = 100, max = 999_999_999))]
+    pub start: i64,
+    /// The highest VMID.
+    #[schemars(range(min = 100, max = 999_999_999))]
+    pub end: i64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum PowerState {
+    Running,
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum RebootPolicy {
+    Automatic,
+    Manual,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct ConnectionRef {
     /// The name of a ProxmoxConnection.

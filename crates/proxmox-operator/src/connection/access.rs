@@ -38,24 +38,21 @@ pub fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Result<Acc
     let unusable = |problem: String| Outcome::stalled("ConnectionNotConfigured", problem);
     let variable = |name| variable(name).filter(|value| !value.is_empty());
     let Some(endpoint) = variable("PROXMOX_ENDPOINT") else {
-        return Err(unusable(
-            "spec.connectionRef is not set, and the operator has no PROXMOX_ENDPOINT; set one".into(),
-        ));
+        return Err(unusable("PROXMOX_ENDPOINT is not set".into()));
     };
     let endpoint =
         Endpoint::parse(&endpoint).map_err(|problem| unusable(format!("PROXMOX_ENDPOINT {problem}")))?;
     let pair = |name, secret| Some((variable(name)?.trim().to_owned(), without_line_end(&variable(secret)?)));
-    let credentials = match (
-        pair("PROXMOX_USERNAME", "PROXMOX_PASSWORD"),
-        pair("PROXMOX_TOKEN_ID", "PROXMOX_SECRET"),
-    ) {
-        (Some((user, password)), _) => Credentials::Password { user, password },
-        (None, Some((id, secret))) => Credentials::Token { id, secret },
-        (None, None) => {
-            let cure = "Give the operator PROXMOX_USERNAME with PROXMOX_PASSWORD, or PROXMOX_TOKEN_ID with PROXMOX_SECRET";
-            return Err(unusable(cure.into()));
-        }
-    };
+    let credentials =
+        match (pair("PROXMOX_USERNAME", "PROXMOX_PASSWORD"), pair("PROXMOX_TOKEN_ID", "PROXMOX_SECRET")) {
+            (Some((user, password)), _) => Credentials::Password { user, password },
+            (None, Some((id, secret))) => Credentials::Token { id, secret },
+            (None, None) => {
+                let cure =
+                    "Set PROXMOX_USERNAME with PROXMOX_PASSWORD, or PROXMOX_TOKEN_ID with PROXMOX_SECRET";
+                return Err(unusable(cure.into()));
+            }
+        };
     let trust = match variable("PROXMOX_CA_FILE") {
         Some(path) => Trust::Bundle(
             std::fs::read_to_string(&path)
@@ -78,22 +75,35 @@ async fn secret<K: Object>(
         (None, Some(from)) => from,
         _ => bail!(invalid(format!("Set exactly one of spec.{field} and spec.{field}From"))),
     };
-    let namespace = given(namespace)
-        .or_else(|| given(&std::env::var("POD_NAMESPACE").ok()))
-        .unwrap_or_else(|| pass.client().default_namespace().to_owned());
-    let Some(secret) = pass.get_in::<Secret>(&namespace, name).await? else {
-        let message =
-            format!("Secret {namespace}/{name} does not exist; create it or correct spec.{field}From");
-        bail!(Outcome::waiting("SecretNotFound", message));
+    let namespace = given(namespace).unwrap_or_else(|| home_namespace(pass));
+    Ok(read_secret(pass, &namespace, name, key, &format!("spec.{field}From")).await??.0)
+}
+
+/// The operator's own namespace, where cluster-scoped objects keep their Secrets.
+pub fn home_namespace<K: Object>(pass: &Pass<K>) -> String {
+    given(&std::env::var("POD_NAMESPACE").ok())
+        .unwrap_or_else(|| pass.client().default_namespace().to_owned())
+}
+
+/// The value that `field` refers to and the Secret's version, or else what is missing.
+pub async fn read_secret<K: Object>(
+    pass: &mut Pass<K>,
+    namespace: &str,
+    name: &str,
+    key: &str,
+    field: &str,
+) -> Result<Result<(SecretString, String), Outcome>> {
+    let Some(secret) = pass.get_in::<Secret>(namespace, name).await? else {
+        let message = format!("Secret {namespace}/{name} does not exist; create it or correct {field}");
+        return Ok(Err(Outcome::waiting("SecretNotFound", message)));
     };
     let value = secret.data.as_ref().and_then(|data| str::from_utf8(&data.get(key)?.0).ok());
     let Some(value) = value.filter(|value| !value.is_empty()) else {
-        let message = format!(
-            "Secret {namespace}/{name} has no text under {key}; add it or correct spec.{field}From.key"
-        );
-        bail!(Outcome::waiting("SecretKeyMissing", message));
+        let message =
+            format!("Secret {namespace}/{name} has no text under {key}; add it or correct {field}.key");
+        return Ok(Err(Outcome::waiting("SecretKeyMissing", message)));
     };
-    Ok(without_line_end(value))
+    Ok(Ok((without_line_end(value), secret.metadata.resource_version.unwrap_or_default())))
 }
 
 /// A value that came from a file or from `echo` ends in a line break, which no password or token does.

@@ -1,4 +1,4 @@
-//! Reconciles a ProxmoxConnection, by checking every minute that it works.
+//! Connections to Proxmox. A ProxmoxConnection is reconciled by checking every minute that it works.
 
 mod access;
 mod sessions;
@@ -6,22 +6,60 @@ mod sessions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use kube::ResourceExt;
-use reconcile_core::{Controller, Mode, Outcome, Pass, Reconciler, async_trait};
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, ResourceExt};
+use reconcile_core::{Controller, Mode, Object, Outcome, Pass, Reconciler, async_trait};
+use tokio::sync::OnceCell;
 
+pub use self::access::{from_environment, home_namespace, read_secret};
 pub use self::sessions::{Session, Sessions, Sighting};
-use crate::api::ProxmoxConnection;
-use crate::guest::Policy;
+use crate::api::{ConnectionRef, ProxmoxConnection};
+use crate::policy::Policy;
+use crate::settings::Settings;
+use crate::task::{Record, Tracker};
 
-pub fn controller(sessions: Arc<Sessions>) -> Controller {
-    // Installations from before kubemox v0.4.0 have no such CRD.
-    Controller::new(Connections { sessions }).optional().resync_every(Duration::from_secs(60))
+/// What the controllers share.
+pub struct Proxmox {
+    pub settings: Settings,
+    pub sessions: Sessions,
+    cluster_id: OnceCell<String>,
 }
 
-struct Connections {
-    sessions: Arc<Sessions>,
+impl Proxmox {
+    pub fn new(settings: Settings) -> Self {
+        let cluster_id = OnceCell::new_with(settings.cluster_id.clone());
+        Self { settings, sessions: Sessions::default(), cluster_id }
+    }
+
+    /// Tells this Kubernetes cluster from others that use the same Proxmox cluster.
+    pub async fn cluster_id(&self, client: kube::Client) -> Result<&str> {
+        let read = async || {
+            let namespace = Api::<Namespace>::all(client).get_metadata("kube-system").await;
+            namespace
+                .context("Identifying this cluster; allow the read or set --cluster-id")?
+                .uid()
+                .context("No UID")
+        };
+        Ok(self.cluster_id.get_or_try_init(read).await?)
+    }
+
+    /// Connects for the pass's object, and picks up the work that its record shows.
+    pub async fn tracker<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        reference: Option<ConnectionRef>,
+    ) -> Result<Tracker> {
+        let session = self.sessions.resolve(pass, reference).await?;
+        Ok(Tracker { session, record: Record::of(pass.object()), copy_logs: self.settings.enable_task_logs })
+    }
 }
+
+pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
+    Controller::new(Connections(proxmox.clone())).resync_every(Duration::from_secs(60))
+}
+
+struct Connections(Arc<Proxmox>);
 
 #[async_trait]
 impl Reconciler for Connections {
@@ -29,7 +67,7 @@ impl Reconciler for Connections {
 
     async fn reconcile(&self, pass: &mut Pass<ProxmoxConnection>) -> Result<Outcome> {
         let (name, spec) = (pass.object().name_any(), pass.object().spec.clone());
-        let session = self.sessions.open(&name, access::from_spec(pass, &spec).await?)?;
+        let session = self.0.sessions.open(&name, access::from_spec(pass, &spec).await?)?;
         Ok(match session.client.version().await {
             Ok(version) => {
                 let message = format!("Connected to Proxmox VE {version}");

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use reconcile_core::{Object, Outcome, Pass};
 
 use super::access;
 use crate::api::{ConnectionRef, ProxmoxConnection};
-use crate::pve::{Access, Client, Listed, Location, Vmid};
+use crate::pve::{Access, Client, GuestKind, Listed, Location, Power, Vmid};
 
 /// By the connection's name. The environment's connection has the empty name.
 #[derive(Default)]
@@ -16,19 +17,17 @@ pub struct Sessions(Mutex<HashMap<String, Arc<Session>>>);
 
 pub struct Session {
     pub client: Client,
-    /// Held from choosing a VMID or a file name until Proxmox has taken it, since it reserves neither.
-    pub allocation: tokio::sync::Mutex<()>,
+    /// Held from choosing a VMID or a file name until Proxmox has taken it, since it reserves neither. It lists the
+    /// VMIDs that were asked for and may not show yet, each with the UID of the object that asked.
+    pub allocation: tokio::sync::Mutex<HashMap<Vmid, (String, Instant)>>,
     name: String,
     sightings: Arc<Mutex<HashMap<Vmid, Sighting>>>,
 }
 
-/// What a pass last saw of a guest, as far as the cluster's list shows it too.
+/// What a pass last saw of a guest. The cluster's list is made from the same figures as a guest's status.
 pub struct Sighting {
     pub at: Location,
-    pub name: Option<String>,
-    pub running: bool,
-    pub cpus: Option<u64>,
-    pub memory_mib: u64,
+    pub power: Power,
 }
 
 impl Sessions {
@@ -40,7 +39,9 @@ impl Sessions {
     ) -> Result<Arc<Session>> {
         let name = reference.unwrap_or_default().name;
         if name.is_empty() {
-            return self.open("", access::from_environment(|variable| std::env::var(variable).ok())?);
+            let access = access::from_environment(|variable| std::env::var(variable).ok());
+            return self
+                .open("", access.context("Without spec.connectionRef, the operator's environment counts")?);
         }
         let Some(connection) = pass.get_cluster_scoped::<ProxmoxConnection>(&name).await? else {
             let message =
@@ -70,10 +71,10 @@ impl Sessions {
         Ok(session)
     }
 
-    /// The topics of the guests that are no longer as last seen. It costs one call for each connection.
-    pub async fn poll(&self) -> Vec<String> {
+    /// The topics of the guests that are no longer as last seen. It costs one call for each connection that has any.
+    pub async fn poll(&self, kind: GuestKind) -> Vec<String> {
         let sessions: Vec<_> = lock(&self.0).values().cloned().collect();
-        futures::future::join_all(sessions.iter().map(|session| session.poll())).await.concat()
+        futures::future::join_all(sessions.iter().map(|session| session.poll(kind))).await.concat()
     }
 }
 
@@ -84,16 +85,17 @@ impl Session {
         lock(&self.sightings).insert(sighting.at.vmid, sighting);
     }
 
-    async fn poll(&self) -> Vec<String> {
-        if lock(&self.sightings).is_empty() {
+    async fn poll(&self, kind: GuestKind) -> Vec<String> {
+        if lock(&self.sightings).values().all(|seen| seen.at.kind != kind) {
             return Vec::new();
         }
         // If the list fails, every guest counts as changed, and its own pass reports why.
         let listed = self.client.guests().await.unwrap_or_default();
         let listed: HashMap<_, _> = listed.iter().map(|row| (row.at.vmid, row)).collect();
         let mut sightings = lock(&self.sightings);
-        let changed =
-            sightings.extract_if(|vmid, seen| !listed.get(vmid).is_some_and(|row| seen.agrees_with(row)));
+        let changed = sightings.extract_if(|vmid, seen| {
+            seen.at.kind == kind && !listed.get(vmid).is_some_and(|row| seen.agrees_with(row))
+        });
         changed.map(|(vmid, _)| self.topic(vmid)).collect()
     }
 
@@ -104,11 +106,10 @@ impl Session {
 
 impl Sighting {
     fn agrees_with(&self, row: &Listed) -> bool {
+        let (seen, now) = (&self.power, &row.power);
         self.at == row.at
-            && row.status == if self.running { "running" } else { "stopped" }
-            && (self.name.is_none() || self.name == row.name)
-            && (self.cpus.is_none() || self.cpus == row.maxcpu)
-            && row.maxmem == self.memory_mib.checked_mul(1 << 20)
+            && (&seen.status, &seen.name, seen.cpus, seen.maxmem)
+                == (&now.status, &now.name, now.cpus, now.maxmem)
     }
 }
 

@@ -1,125 +1,227 @@
-//! Reconciles a Container: follow the running task, find the guest, then create it or bring it in line.
-
-mod converge;
-mod create;
-mod image;
-mod plan;
-mod wanted;
+//! A Container as a guest.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use reconcile_core::{Controller, Mode, Outcome, Pass, Reconciler, async_trait};
+use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
 
-use self::wanted::Wanted;
-use crate::api::{Container, GuestStatus};
-use crate::connection::Sessions;
-use crate::guest::{self, ClusterId, Found, Identity, Policy, Record, Steward};
-use crate::pve::GuestKind;
+use crate::api::{Container, GuestStatus, Image, Network};
+use crate::connection::Proxmox;
+use crate::guest::{self, Basics, Disk, GuestObject, Setting, Slot, Source, Wanted};
+use crate::metrics;
+use crate::problems::{DISK_GIB, Problems, given};
+use crate::pve::{GuestKind, param};
 use crate::settings::Settings;
 
-pub fn controller(sessions: Arc<Sessions>, settings: &Settings) -> Controller {
-    let cluster = ClusterId::new(settings.cluster_id.clone());
-    Controller::new(Containers { sessions, cluster, copy_task_logs: settings.enable_task_logs })
-        .finalizer("container.proxmox.alperen.cloud/finalizer")
-        .mirror_ready("Available")
-        .poll_every(settings.poll_interval)
-        // A pass costs three calls, and the poll notices nearly every change sooner.
-        .resync_every(Duration::from_secs(1800))
-}
-
-struct Containers {
-    sessions: Arc<Sessions>,
-    cluster: ClusterId,
-    copy_task_logs: bool,
+pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
+    guest::controller::<Container>(proxmox, "container.proxmox.alperen.cloud/finalizer")
 }
 
 #[async_trait]
-impl Reconciler for Containers {
-    type Object = Container;
+impl GuestObject for Container {
+    const KIND: GuestKind = GuestKind::Container;
 
-    async fn reconcile(&self, pass: &mut Pass<Container>) -> Result<Outcome> {
-        guest::explain(self.bring_about(pass).await)
+    fn basics(&self) -> Basics<'_> {
+        let (spec, status) = (&self.spec, self.status.as_ref().and_then(|status| status.status.as_ref()));
+        Basics {
+            name: &spec.name,
+            connection: &spec.connection_ref,
+            protected: spec.deletion_protection,
+            status,
+        }
     }
 
-    async fn cleanup(&self, pass: &mut Pass<Container>) -> Result<Outcome> {
-        pass.set_condition("Deleting", None, "Deleting", "The object is being deleted");
-        guest::explain(self.let_go(pass).await)
+    fn status_mut(&mut self) -> (&mut Option<GuestStatus>, &mut Option<String>) {
+        let status = self.status.get_or_insert_default();
+        (&mut status.status, &mut status.last_observed)
     }
 
-    fn wants_finalizer(&self, container: &Container) -> bool {
-        Policy::of(container).is_ok_and(Policy::manages)
+    async fn wanted(pass: &mut Pass<Self>, _: &Settings) -> Result<Wanted> {
+        Ok(validate(pass.object())?)
     }
 
-    fn mode(&self, container: &Container) -> Result<Mode, String> {
-        Policy::of(container).map(Policy::mode)
+    fn measure(containers: impl Iterator<Item = Self>, gauges: &mut Gauges) {
+        metrics::describe(gauges, "container", containers, |container| {
+            let template = container.spec.template.as_ref();
+            [("cpu_cores", template.and_then(|it| it.cores)), ("memory", template.and_then(|it| it.memory))]
+        });
     }
 
-    async fn poll(&self) -> Vec<String> {
-        self.sessions.poll().await
+    fn applied_image(&self) -> Option<Image> {
+        let status = self.status.as_ref()?;
+        let reference = given(&status.applied_image_reference)?.to_owned();
+        Some(Image { reference, storage: status.applied_image_storage.clone()? })
+    }
+
+    fn set_applied_image(&mut self, image: Option<&Image>) {
+        let status = self.status.get_or_insert_default();
+        status.applied_image_reference = image.map(|image| image.reference.clone());
+        status.applied_image_storage = image.map(|image| image.storage.clone());
     }
 }
 
-impl Containers {
-    async fn bring_about(&self, pass: &mut Pass<Container>) -> Result<Outcome> {
-        let wanted = Wanted::validate(pass.object())?;
-        let mut steward = self.steward(pass).await?;
-        let finished = steward.follow_task(pass).await?;
-        match steward.locate(pass).await? {
-            Found::Ours(guest, proof) => {
-                converge::run(pass, &mut steward, &wanted, *guest, proof, finished).await
-            }
-            Found::Namesakes(conflict) => {
-                converge::lose_sight(pass);
-                Ok(conflict.recheck_after(Duration::from_secs(60)))
-            }
-            Found::Nothing => {
-                converge::lose_sight(pass);
-                create::run(pass, &mut steward, &wanted).await
-            }
-        }
-    }
+fn validate(container: &Container) -> Result<Wanted, Outcome> {
+    let (spec, mut problems) = (&container.spec, Problems::default());
+    let template = spec.template.clone().unwrap_or_default();
+    let mut wanted = Wanted::new(container, "spec.nodeName", &spec.node_name, &mut problems);
+    wanted.auto_start = spec.enable_auto_start;
+    wanted.options(spec.vmid, &spec.options, &mut problems);
+    wanted.cpu_and_memory("spec.template", template.cores, template.memory, &mut problems);
+    wanted.name_service("spec.template", &template.dns_servers, &template.dns_domain, &mut problems);
 
-    async fn let_go(&self, pass: &mut Pass<Container>) -> Result<Outcome> {
-        let container = pass.object();
-        let decisive = ["spec.deletionProtection", "spec.connectionRef"];
-        if let Some(field) =
-            pass.unreadable_fields().iter().find(|field| decisive.iter().any(|d| field.starts_with(d)))
-        {
-            return Ok(Outcome::stalled(
-                "InvalidSpec",
-                format!("{field} decides the guest's fate and cannot be read; correct it"),
-            ));
+    match (given(&template.name), given(&template.archive), &template.image) {
+        (Some(name), None, None) => {
+            wanted.source = Source::Clone(name.to_owned());
+            wanted.fix("spec.template.name", name);
         }
-        if !self.wants_finalizer(container) {
-            let message = "The reconcile-mode annotation holds this object; remove it to delete the guest, or remove the finalizer to keep it";
-            return Ok(Outcome::stalled("DeletionHeld", message));
+        (None, Some(archive), None) => {
+            problems.unless(
+                archive.contains(":vztmpl/"),
+                "spec.template.archive must be like local:vztmpl/debian.tar.zst",
+            );
+            wanted.source = Source::Archive(archive.to_owned());
+            wanted.fix("spec.template.archive", archive);
         }
-        if container.spec.deletion_protection {
-            return Ok(Outcome::ready("Deleted", "The guest stays, since spec.deletionProtection is set"));
+        (None, None, Some(image)) => {
+            problems.id("spec.template.image.storage", &image.storage);
+            wanted.source = Source::Image(image.clone());
+            wanted.first_tag = Some(image.tag());
         }
-        // A VMID is recorded before any guest is made, so an object without one needs no working connection to go.
-        if Record::of(container).vmid.or(guest_status(container).and_then(GuestStatus::vmid)).is_none() {
-            return Ok(Outcome::ready("Deleted", "The object never had a guest"));
-        }
-        self.steward(pass).await?.clean_up(pass).await
+        (None, None, None) if spec.vmid.is_some() => {}
+        _ => problems.unless(false, "spec.template needs exactly one of name, archive and image"),
     }
+    let unpacked = matches!(wanted.source, Source::Archive(_) | Source::Image(_));
 
-    async fn steward(&self, pass: &mut Pass<Container>) -> Result<Steward> {
-        let session = self.sessions.resolve(pass, pass.object().spec.connection_ref.clone()).await?;
-        let (cluster, container) = (self.cluster.get(pass.client()).await?, pass.object());
-        let identity = Identity::of(
-            container,
-            cluster,
-            GuestKind::Container,
-            &container.spec.name,
-            guest_status(container),
+    let disks = template.disk.unwrap_or_default();
+    let field = "spec.template.disk[0].size".to_owned();
+    let storage = disks
+        .first()
+        .and_then(|disk| given(&disk.storage))
+        .map(|id| problems.id("spec.template.disk[0].storage", id));
+    let gib = problems.number(&field, disks.first().and_then(|disk| disk.size), DISK_GIB);
+    problems.unless(
+        !unpacked || (storage.is_some() && gib.is_some()),
+        "spec.template.disk[0] needs a storage and a size",
+    );
+    wanted.disks.push(Disk { slot: Slot::Option("rootfs".to_owned()), storage, gib, field });
+    if disks.len() > 1 {
+        wanted
+            .unsupported
+            .push("Only the first entry of spec.template.disk is used; put the others in mountPoints".into());
+    }
+    for (index, mount) in template.mount_points.iter().flatten().enumerate() {
+        let at = format!("spec.template.mountPoints[{index}]");
+        let slot = Slot::Mount(problems.item(&format!("{at}.path"), mount.path.trim_end_matches('/')));
+        let is_new = wanted.devices.insert(slot.id());
+        problems.unless(
+            is_new && mount.path.starts_with('/'),
+            format!("{at}.path must be an absolute path of its own"),
         );
-        Ok(Steward { session, identity, record: Record::of(container), copy_task_logs: self.copy_task_logs })
+        let (storage, field) =
+            (Some(problems.id(&format!("{at}.storage"), &mount.storage)), format!("{at}.size"));
+        wanted.disks.push(Disk {
+            slot,
+            storage,
+            gib: problems.number(&field, Some(mount.size), DISK_GIB),
+            field,
+        });
     }
+
+    for (index, device) in template.network.iter().flatten().enumerate() {
+        problems.unless(index != 32, "spec.template.network can have at most 32 entries");
+        wanted.device(format!("net{index}"), network(index, device, &mut problems));
+    }
+    if let Some(nesting) = template.nesting {
+        let keys = vec![("nesting", nesting.then(|| "1".to_owned()))];
+        wanted
+            .settings
+            .insert("features".to_owned(), Setting::Keys { keys, bare_key: "", base: String::new() });
+    }
+    match problems.ssh_keys("spec.template.sshKeys", &template.ssh_keys.unwrap_or_default()) {
+        Some(keys) if unpacked => {
+            wanted.fix("spec.template.sshKeys", &keys);
+            wanted.creation.push(param("ssh-public-keys", keys));
+        }
+        Some(_) => wanted
+            .unsupported
+            .push("Proxmox cannot put spec.template.sshKeys into a clone; use an archive".into()),
+        None => {}
+    }
+    problems.or(wanted)
 }
 
-fn guest_status(container: &Container) -> Option<&GuestStatus> {
-    container.status.as_ref()?.status.as_ref()
+fn network(index: usize, device: &Network, problems: &mut Problems) -> Setting {
+    let at = format!("spec.template.network[{index}]");
+    let mut keys = Vec::new();
+    keys.extend(
+        given(&device.bridge).map(|bridge| ("bridge", Some(problems.id(&format!("{at}.bridge"), bridge)))),
+    );
+    let (ip, gateway) = (given(&device.ip), given(&device.gateway));
+    keys.extend(ip.map(|ip| ("ip", Some(problems.network(&format!("{at}.ip"), ip, &["dhcp", "manual"])))));
+    // A gateway belongs to its address, so a new address without one drops the old one.
+    if ip.or(gateway).is_some() {
+        keys.push(("gw", gateway.map(|gateway| problems.address(&format!("{at}.gateway"), gateway))));
+    }
+    if device.vlan.is_some() {
+        keys.push((
+            "tag",
+            problems.number(&format!("{at}.vlan"), device.vlan, 1..=4094).map(|tag| tag.to_string()),
+        ));
+    }
+    Setting::Keys { keys, bare_key: "", base: format!("name=eth{index},bridge=vmbr0,ip=dhcp") }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A valid Container, with this merge patch applied to its spec.
+    pub fn validate(patch: Value) -> Result<Wanted, Outcome> {
+        let mut spec = json!({"name": "web", "nodeName": "n1", "template": {"name": "debian"}});
+        json_patch::merge(&mut spec, &patch);
+        super::validate(&serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap())
+    }
+
+    #[test]
+    fn zero_and_empty_mean_not_set() {
+        let wanted =
+            validate(json!({"template": {"cores": 0, "memory": 0, "disk": [{"size": 0, "storage": ""}]}}))
+                .unwrap();
+        assert!(wanted.settings.is_empty() && wanted.auto_start);
+        assert_eq!((wanted.disks[0].gib, &wanted.disks[0].storage), (None, &None));
+    }
+
+    #[test]
+    fn each_problem_names_its_field() {
+        let image = json!({"reference": "a:1", "storage": "local"});
+        let mount = |path| json!({"path": path, "storage": "lvm", "size": 1});
+        let template = |template: Value| json!({"template": template});
+        for (patch, field) in [
+            (json!({"name": "my_web"}), "spec.name"),
+            (json!({"name": null}), "spec.name"),
+            (json!({"nodeName": ".."}), "spec.nodeName"),
+            (json!({"template": null}), "spec.template "),
+            (json!({"tags": ["a;b"]}), "spec.tags"),
+            (json!({"vmidRange": {"start": 300, "end": 200}}), "spec.vmid"),
+            (template(json!({"cores": -1})), "spec.template.cores"),
+            (template(json!({"memory": 2})), "spec.template.memory"),
+            (template(json!({"disk": [{"size": i64::MAX}]})), "spec.template.disk[0].size"),
+            (template(json!({"disk": [{"storage": "a:1,ro=1"}]})), "spec.template.disk[0].storage"),
+            (template(json!({"name": null, "image": image})), "spec.template.disk[0] "),
+            (template(json!({"network": [{"bridge": "vmbr0,tag=5"}]})), "spec.template.network[0].bridge"),
+            (template(json!({"network": [{"ip": "192.0.2.7"}]})), "spec.template.network[0].ip"),
+            (template(json!({"mountPoints": [mount("/a,ro=1")]})), "spec.template.mountPoints[0].path"),
+            (
+                template(json!({"mountPoints": [mount("/a"), mount("/a/")]})),
+                "spec.template.mountPoints[1].path",
+            ),
+            (template(json!({"dnsServers": ["dns.lan"]})), "spec.template.dnsServers"),
+            (template(json!({"sshKeys": ["-----BEGIN OPENSSH PRIVATE KEY-----"]})), "spec.template.sshKeys"),
+        ] {
+            let problem = validate(patch).unwrap_err().to_string();
+            assert!(problem.starts_with(field) && !problem.contains(". spec"), "{problem}");
+        }
+    }
 }

@@ -3,14 +3,16 @@
 use anyhow::{Context, Result, bail};
 use reconcile_core::{Object, Outcome, Pass};
 
-use super::{Found, Guest, Proof, Steward, Work};
+use super::{Found, Guest, Proof, Steward};
+use crate::task::{SOON, Work};
 
 impl Steward {
     /// The clean-up of a deleted object. It is done only when its guest is proven gone, or proven not to be its own.
     pub async fn clean_up<K: Object>(&mut self, pass: &mut Pass<K>) -> Result<Outcome> {
         // An image that is still being pulled is no reason to wait.
-        self.record.task.take_if(|task| task.work == Work::Pulling);
-        self.follow_task(pass).await?;
+        self.tracker.record.task.take_if(|task| task.work == Work::Pulling);
+        self.tracker.follow_task(pass).await?;
+        self.ensure_no_clone_is_coming().await?;
         match self.locate(pass).await? {
             Found::Nothing => Ok(Outcome::ready("Deleted", "The guest is gone")),
             Found::Namesakes(_) | Found::Ours(_, Proof::Adopted) => {
@@ -22,23 +24,37 @@ impl Steward {
                 Ok(Outcome::ready("Deleted", "The object had no guest of its own"))
             }
             Found::Ours(guest, _) => {
-                pass.event("Deleting", format!("Deleting {} on node {}", guest.at, guest.at.node));
+                let reason = if self.identity.is_template { "VMTemplateDeleting" } else { "Deleting" };
+                pass.event(reason, format!("Deleting {} on node {}", guest.at, guest.at.node));
                 self.destroy(pass, &guest).await?;
                 Ok(Outcome::ready("Deleted", "The guest would be gone"))
             }
         }
     }
 
+    /// A VM's clone appears only after the call has returned, so one whose reply was lost could still be on its way.
+    async fn ensure_no_clone_is_coming(&self) -> Result<()> {
+        let record = &self.tracker.record;
+        let (true, Some(vmid), Some(node)) = (record.new, record.vmid, &record.node) else { return Ok(()) };
+        let running = self.client().running_tasks(node, None).await.unwrap_or_default();
+        match running.iter().find(|task| task.kind() == "qmclone") {
+            Some(task) if self.client().is_vmid_free(vmid).await.context("Checking the VMID")? => {
+                bail!(Work::Creating.under_way(Some(task)))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Takes the next step toward destroying the guest, and ends the pass. A dry run lists both steps and goes on.
     pub async fn destroy<K: Object>(&mut self, pass: &mut Pass<K>, guest: &Guest) -> Result<()> {
-        self.ensure_rested(pass)?;
+        self.tracker.ensure_rested(pass)?;
         self.ensure_idle(guest).await?;
         // Both sides are read again at the last moment: the object may have been given deletion protection, and the
         // VMID may have been reused.
         pass.confirm().await?;
         let guest =
             self.read(guest.at.clone()).await.with_context(|| format!("Reading {} again", guest.at))?;
-        let (at, session) = (&guest.at, self.session.clone());
+        let (at, session) = (&guest.at, self.tracker.session.clone());
         if !matches!(self.identity.proof(&guest), Some(Proof::Marked | Proof::Inherited)) {
             bail!(Outcome::failed(
                 "GuestNotOwned",
@@ -47,9 +63,11 @@ impl Steward {
         }
         ensure_destroyable(&guest)?;
         if guest.power.is_running() {
-            self.launch(pass, Work::Stopping, format!("stop {at}"), session.client.shut_down(at)).await?;
+            self.tracker
+                .launch(pass, Work::Stopping, format!("stop {at}"), session.client.shut_down(at))
+                .await?;
         }
-        self.launch(pass, Work::Destroying, format!("destroy {at}"), session.client.destroy(at)).await
+        self.tracker.launch(pass, Work::Destroying, format!("destroy {at}"), session.client.destroy(at)).await
     }
 }
 
@@ -64,5 +82,5 @@ fn ensure_destroyable(guest: &Guest) -> Result<(), Outcome> {
         "Proxmox would refuse to destroy {}; {cure}, or set spec.deletionProtection to keep it",
         guest.at
     );
-    Err(Outcome::stalled("GuestProtected", message).recheck_after(15 * super::SOON))
+    Err(Outcome::stalled("GuestProtected", message).recheck_after(15 * SOON))
 }

@@ -1,38 +1,16 @@
 //! Decides whether a guest is an object's own.
 
-use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, ResourceExt};
-use reconcile_core::{Object, Outcome};
-use tokio::sync::OnceCell;
+use kube::ResourceExt;
+use reconcile_core::Outcome;
 
 use super::mark::{Mark, Owner};
-use super::{Guest, Record};
+use super::{Guest, GuestObject};
 use crate::api::GuestStatus;
 use crate::pve::{GuestKind, Vmid};
+use crate::task::{self, Record};
 
 /// Set by users to the VMID of a guest that the object may take as its own.
 pub const ADOPT: &str = "proxmox.alperen.cloud/adopt";
-
-/// Tells this Kubernetes cluster from others that use the same Proxmox cluster.
-pub struct ClusterId(OnceCell<String>);
-
-impl ClusterId {
-    pub fn new(chosen: Option<String>) -> Self {
-        Self(OnceCell::new_with(chosen))
-    }
-
-    pub async fn get(&self, client: kube::Client) -> Result<&str> {
-        let read = async || {
-            let namespace = Api::<Namespace>::all(client).get_metadata("kube-system").await;
-            namespace
-                .context("Identifying this cluster; allow the read or set --cluster-id")?
-                .uid()
-                .context("No UID")
-        };
-        Ok(self.0.get_or_try_init(read).await?)
-    }
-}
 
 /// Why a guest is ours.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +27,8 @@ pub enum Proof {
 pub struct Identity {
     pub owner: Owner,
     pub kind: GuestKind,
+    /// Only such an object is ever bound to a Proxmox template.
+    pub is_template: bool,
     pub name: String,
     /// Early kubemox named a new guest after the object, not after `spec.name`.
     pub early_name: Option<String>,
@@ -63,13 +43,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn of<K: Object>(
-        object: &K,
-        cluster: &str,
-        kind: GuestKind,
-        name: &str,
-        status: Option<&GuestStatus>,
-    ) -> Self {
+    pub fn of<K: GuestObject>(object: &K, cluster: &str) -> Self {
+        let super::Basics { name, status, .. } = object.basics();
         let (record, own_name) = (Record::of(object), object.name_any());
         let path = object
             .namespace()
@@ -83,7 +58,8 @@ impl Identity {
                 object: path,
                 uid: record.uid,
             },
-            kind,
+            kind: K::KIND,
+            is_template: K::IS_TEMPLATE,
             name: name.to_owned(),
             early_name: maybe_early.then_some(own_name),
             bound: record.vmid,
@@ -107,9 +83,13 @@ impl Identity {
         Mark { owner: self.owner.clone(), vmid }.written_into(notes.unwrap_or_default())
     }
 
+    pub fn could_be(&self, guest: &Guest) -> bool {
+        guest.at.kind == self.kind && (self.is_template || !guest.is_template())
+    }
+
     /// The caller must still check that an adopted guest's [former owner](owner_of) is gone.
     pub fn proof(&self, guest: &Guest) -> Option<Proof> {
-        if guest.at.kind != self.kind || guest.config.flag("template") {
+        if !self.could_be(guest) {
             return None;
         }
         let (vmid, owner) = (guest.at.vmid, owner_of(guest));
@@ -117,13 +97,13 @@ impl Identity {
             return Some(Proof::Marked);
         }
         let unmarked = Mark::find(guest.config.get("description").unwrap_or_default()).is_none();
-        if unmarked && self.inherits && self.reported == Some(vmid) && guest.name() == Some(&self.name) {
+        if unmarked && self.inherits && self.reported == Some(vmid) && guest.is_named(&self.name) {
             return Some(Proof::Inherited);
         }
         // A guest that another owner took from us is not taken back, or the two would fight over it for ever.
         let taken_from_us = owner.is_some() && self.bound == Some(vmid);
         // VMIDs are reused, so a forgotten annotation must not be enough.
-        let named = guest.name().is_some_and(|name| self.names().contains(&name));
+        let named = self.names().iter().any(|name| guest.is_named(name));
         (self.adopt == Some(vmid.to_string()) && named && !taken_from_us).then_some(Proof::Adopted)
     }
 
@@ -147,7 +127,7 @@ impl Identity {
             [only] if owner_of(only).is_some() && self.bound == Some(only.at.vmid) => {
                 format!(
                     "To take it back, remove the annotation {} and set {ADOPT}={}",
-                    super::record::ANNOTATION,
+                    task::ANNOTATION,
                     only.at.vmid
                 )
             }
@@ -185,6 +165,7 @@ mod tests {
                 uid: "u".into(),
             },
             kind: GuestKind::Container,
+            is_template: false,
             name: "web".into(),
             early_name: None,
             bound: None,

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use reconcile_core::{Object, Outcome, Pass};
 
 use super::identity::owner_of;
-use super::{Guest, Proof, Steward, locked, record};
+use super::{Guest, Proof, Steward, locked};
 use crate::pve::{self, Listed, Location, Vmid};
+use crate::task::{self, SOON};
 
 pub enum Found {
     Ours(Box<Guest>, Proof),
@@ -97,7 +98,7 @@ impl Steward {
                 namesakes.push(self.read_listed(at).await?);
             }
         }
-        namesakes.retain(|guest| !guest.config.flag("template"));
+        namesakes.retain(|guest| self.identity.could_be(guest));
         Ok(namesakes)
     }
 
@@ -105,7 +106,7 @@ impl Steward {
         match self.read(at.clone()).await {
             Err(error) if error.is_not_on_node() => {
                 let message = format!("Looking again for {at}, which has just left node {}", at.node);
-                bail!(Outcome::waiting("GuestMoved", message).recheck_after(super::SOON))
+                bail!(Outcome::waiting("GuestMoved", message).recheck_after(SOON))
             }
             read => read.with_context(|| format!("Reading {at} on node {}", at.node)),
         }
@@ -120,14 +121,15 @@ impl Steward {
         let is_name = |text: &str| {
             text.starts_with(|c: char| c.is_ascii_alphanumeric()) && !text.contains(['/', '?', '#', '%'])
         };
-        let resource = ApiResource::erase::<K>(&());
+        let resource =
+            ApiResource::from_gvk(&GroupVersionKind::gvk(&K::group(&()), &K::version(&()), &owner.kind));
         let (api, name) = match owner.object.split_once('/') {
             Some((namespace, name)) if is_name(namespace) => {
                 (Api::namespaced_with(pass.client(), namespace, &resource), name)
             }
             _ => (Api::<DynamicObject>::all_with(pass.client(), &resource), owner.object.as_str()),
         };
-        let object = if is_name(name) {
+        let object = if is_name(name) && is_name(&owner.kind) {
             api.get_metadata_opt(name).await.context("Looking for the guest's owner")?
         } else {
             None
@@ -143,15 +145,16 @@ impl Steward {
     /// A guest that is missing from another Proxmox cluster is not gone.
     fn ensure_same_cluster(&self) -> Result<(), Outcome> {
         let now = self.client().access().endpoint.to_string();
-        let (Some(vmid), Some(before)) =
-            (self.record.vmid, self.record.endpoint.as_ref().filter(|before| **before != now))
-        else {
+        let (Some(vmid), Some(before)) = (
+            self.tracker.record.vmid,
+            self.tracker.record.endpoint.as_ref().filter(|before| **before != now),
+        ) else {
             return Ok(());
         };
         let message = format!(
             "Guest {vmid} was at {before} and is not at {now}; point the connection back, or remove the annotation {} \
              to abandon it",
-            record::ANNOTATION
+            task::ANNOTATION
         );
         Err(Outcome::stalled("ConnectionChanged", message))
     }

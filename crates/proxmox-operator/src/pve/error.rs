@@ -62,7 +62,7 @@ impl Error {
 
     /// Something else is working on the guest, or just has, so the call may succeed in a moment.
     pub fn is_busy(&self) -> bool {
-        ["is locked (", "can't lock file", "detected modified configuration"]
+        ["is locked (", "can't lock file", "detected modified configuration", "file change by other user"]
             .iter()
             .any(|text| self.says(text))
     }

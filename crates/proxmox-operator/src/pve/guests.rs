@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::Ipv4Addr;
 
 use reqwest::Method;
 use serde::Deserialize;
@@ -27,6 +26,11 @@ impl GuestKind {
             Self::Container => "lxc",
             Self::VirtualMachine => "qemu",
         }
+    }
+
+    /// kubemox ignores case in the names of VMs alone.
+    pub fn same_name(self, a: &str, b: &str) -> bool {
+        a == b || (self == Self::VirtualMachine && a.eq_ignore_ascii_case(b))
     }
 
     /// The option that holds a guest's name.
@@ -59,14 +63,8 @@ impl fmt::Display for Location {
 pub struct Listed {
     #[serde(flatten)]
     pub at: Location,
-    #[serde(default, deserialize_with = "loose::text")]
-    pub name: Option<String>,
-    #[serde(default)]
-    pub status: String,
-    #[serde(default, deserialize_with = "loose::number")]
-    pub maxcpu: Option<u64>,
-    #[serde(default, deserialize_with = "loose::number")]
-    pub maxmem: Option<u64>,
+    #[serde(flatten)]
+    pub power: Power,
 }
 
 /// A guest's options, with pending changes shown as if applied.
@@ -82,16 +80,17 @@ impl From<BTreeMap<String, Value>> for Config {
 
 impl Config {
     pub fn get(&self, option: &str) -> Option<&str> {
-        self.0.get(option).map(String::as_str)
+        let value = self.0.get(option)?;
+        // A VM's memory is a property string with a single key.
+        Some(value.strip_prefix("current=").filter(|_| option == "memory").unwrap_or(value))
     }
 
     pub fn number(&self, option: &str) -> Option<u64> {
         self.get(option)?.parse().ok()
     }
 
-    /// In MiB.
-    pub fn memory(&self) -> u64 {
-        self.number("memory").unwrap_or(512)
+    pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(option, value)| (option.as_str(), value.as_str()))
     }
 
     pub fn flag(&self, option: &str) -> bool {
@@ -107,9 +106,17 @@ impl Config {
     }
 }
 
+/// A guest as it is running, or would be.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Power {
+    #[serde(default)]
     pub status: String,
+    #[serde(default, deserialize_with = "loose::text")]
+    pub name: Option<String>,
+    #[serde(default, alias = "maxcpu", deserialize_with = "loose::number")]
+    pub cpus: Option<u64>,
+    #[serde(default, deserialize_with = "loose::number")]
+    pub maxmem: Option<u64>,
     /// In seconds.
     #[serde(default, deserialize_with = "loose::number")]
     pub uptime: Option<u64>,
@@ -133,6 +140,11 @@ impl Power {
     }
 }
 
+/// The options that a configuration call sets or deletes.
+pub fn option_names(options: &Params) -> impl Iterator<Item = &str> {
+    options.iter().flat_map(|(option, value)| if option == "delete" { value } else { option }.split(','))
+}
+
 impl Client {
     /// Every guest of the cluster that the login may audit.
     pub async fn guests(&self) -> Result<Vec<Listed>> {
@@ -149,7 +161,9 @@ impl Client {
             name: Option<String>,
         }
         let mut rows: Vec<Row> = self.get("list_node_guests", &["nodes", node, kind.segment()], &[]).await?;
-        rows.retain(|row| row.name.as_deref().is_some_and(|name| names.contains(&name)));
+        rows.retain(|row| {
+            row.name.as_deref().is_some_and(|name| names.iter().any(|wanted| kind.same_name(wanted, name)))
+        });
         rows.sort_by_key(|row| row.vmid);
         Ok(rows.into_iter().map(|row| Location { kind, node: node.to_owned(), vmid: row.vmid }).collect())
     }
@@ -190,22 +204,53 @@ impl Client {
         self.about(at, "read_status", Method::GET, &["status", "current"], &[]).await
     }
 
-    /// The first IPv4 address of a running container that is not a loopback one.
-    pub async fn container_address(&self, at: &Location) -> Result<Option<Ipv4Addr>> {
+    /// The options whose changes wait for the next start.
+    pub async fn pending(&self, at: &Location) -> Result<Vec<String>> {
         #[derive(Deserialize)]
-        struct Interface {
-            inet: Option<String>,
+        struct Row {
+            key: String,
+            pending: Option<Value>,
+            #[serde(default, deserialize_with = "loose::flag")]
+            delete: bool,
         }
-        let interfaces: Option<Vec<Interface>> =
-            self.about(at, "read_interfaces", Method::GET, &["interfaces"], &[]).await?;
-        let parse = |interface: Interface| interface.inet?.split('/').next()?.parse::<Ipv4Addr>().ok();
-        Ok(interfaces.into_iter().flatten().filter_map(parse).find(|address| !address.is_loopback()))
+        let rows: Vec<Row> = self.about(at, "read_pending", Method::GET, &["pending"], &[]).await?;
+        Ok(rows.into_iter().filter(|row| row.delete || row.pending.is_some()).map(|row| row.key).collect())
     }
 
     /// Sets options, unless the configuration has changed since `seen` was read.
-    pub async fn configure(&self, at: &Location, seen: &Config, mut options: Params) -> Result<()> {
+    ///
+    /// What Proxmox refuses can stay pending, look applied, and then keep the guest from starting: a device on an
+    /// unknown bridge does. So after a refusal those options are put back.
+    pub async fn configure(&self, at: &Location, seen: &Config, options: Params) -> Result<()> {
+        let names = option_names(&options).collect::<Vec<_>>().join(",");
+        let result = self.write_config(at, seen, options).await;
+        if result
+            .as_ref()
+            .is_err_and(|error| (error.has_status(400) || error.has_status(500)) && !error.is_busy())
+        {
+            let mut pending = self.pending(at).await.unwrap_or_default();
+            pending.retain(|option| names.split(',').any(|name| name == option));
+            if !pending.is_empty() {
+                self.write_config(at, &Config::default(), vec![param("revert", pending.join(","))]).await?;
+            }
+        }
+        result
+    }
+
+    async fn write_config(&self, at: &Location, seen: &Config, mut options: Params) -> Result<()> {
         options.extend(seen.get("digest").map(|digest| param("digest", digest)));
         self.about::<Value>(at, "configure", Method::PUT, &["config"], &options).await.map(drop)
+    }
+
+    /// Like [`configure`](Self::configure), for options that make new disks. For a VM that is a task.
+    pub async fn allocate(&self, at: &Location, seen: &Config, mut options: Params) -> Result<Option<Upid>> {
+        options.extend(seen.get("digest").map(|digest| param("digest", digest)));
+        let method = if at.kind == GuestKind::Container { Method::PUT } else { Method::POST };
+        self.about(at, "allocate", method, &["config"], &options).await
+    }
+
+    pub async fn convert_to_template(&self, at: &Location) -> Result<Option<Upid>> {
+        self.about(at, "convert", Method::POST, &["template"], &[]).await
     }
 
     /// The size is absolute, so the call is safe to repeat.
@@ -251,7 +296,7 @@ impl Client {
         self.call(Call { name: "create", method: Method::POST, path: &path, params: &options }).await
     }
 
-    async fn about<T: DeserializeOwned>(
+    pub(super) async fn about<T: DeserializeOwned>(
         &self,
         at: &Location,
         name: &'static str,

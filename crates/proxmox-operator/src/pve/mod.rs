@@ -1,10 +1,13 @@
 //! A client for the Proxmox VE HTTP API.
 
+mod certificates;
 mod endpoint;
 mod error;
 mod guests;
+mod inside;
 mod loose;
 mod property;
+mod snapshots;
 mod storage;
 mod tasks;
 
@@ -20,7 +23,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 pub use self::endpoint::Endpoint;
 pub use self::error::{Error, Result};
-pub use self::guests::{Config, GuestKind, Listed, Location, Power, Vmid};
+pub use self::guests::{Config, GuestKind, Listed, Location, Power, Vmid, option_names};
 pub use self::property::{GIB, Properties};
 pub use self::tasks::{TaskState, Upid};
 
@@ -83,6 +86,11 @@ impl Client {
 
     pub fn access(&self) -> &Access {
         &self.access
+    }
+
+    /// Some options need this very login; its tokens do not count.
+    pub fn is_root_login(&self) -> bool {
+        matches!(&self.access.credentials, Credentials::Password { user, .. } if user == "root@pam")
     }
 
     /// Works for any valid login, whatever its privileges.

@@ -19,9 +19,44 @@ impl Properties {
 
     /// `value` must hold no comma.
     pub fn with(mut self, key: &str, value: &str) -> Self {
-        self.0.retain(|item| item.split_once('=').is_none_or(|(name, _)| name != key));
+        self = self.without(key);
         self.0.push(format!("{key}={value}"));
         self
+    }
+
+    pub fn without(mut self, key: &str) -> Self {
+        self.0.retain(|item| item.split_once('=').is_none_or(|(name, _)| name != key));
+        self
+    }
+
+    /// Spells out the key of the one item that may omit it.
+    pub fn naming(mut self, key: &str) -> Self {
+        if let Some(bare) = self.0.iter_mut().find(|item| !item.contains('=')) {
+            *bare = format!("{key}={bare}");
+        }
+        self
+    }
+
+    /// Puts a VM's network device, which begins `<model>=<MAC>`, on another model and keeps its address.
+    pub fn with_model(mut self, model: &str) -> Self {
+        let is_mac = |text: &str| text.len() == 17 && text.split(':').count() == 6;
+        if self.get("model").is_some() {
+            return self.with("model", model);
+        }
+        match self
+            .0
+            .iter_mut()
+            .find_map(|item| Some((item.split_once('=').filter(|(_, mac)| is_mac(mac))?.1.to_owned(), item)))
+        {
+            Some((mac, item)) => *item = format!("{model}={mac}"),
+            None => self.0.insert(0, model.to_owned()),
+        }
+        self
+    }
+
+    /// Whether every item of `other` is here. A bare word is also found as a key, as a device's model is.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.0.iter().all(|item| self.0.contains(item) || self.get(item).is_some())
     }
 
     /// The storage of a disk.

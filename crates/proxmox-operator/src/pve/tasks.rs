@@ -33,6 +33,11 @@ impl Upid {
         self.field(5)
     }
 
+    /// What the task works on: a VMID, or a file's name.
+    pub fn subject(&self) -> &str {
+        self.field(6)
+    }
+
     fn field(&self, index: usize) -> &str {
         self.0.split(':').nth(index).unwrap_or_default()
     }

@@ -58,7 +58,7 @@ pub(crate) struct Context {
     pub options: Options,
     pub triggers: triggers::Triggers,
     pub discovery: discovery::Discovery,
-    settings: Settings,
+    pub settings: Settings,
     driver: Box<dyn Driver>,
     resource: ApiResource,
     /// The lower-case kind, which names the controller in logs and metrics.

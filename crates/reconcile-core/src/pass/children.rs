@@ -69,6 +69,7 @@ impl Record {
         namespaced: bool,
         mut desired: Value,
     ) -> Result<Child<'a>> {
+        drop_nulls(&mut desired);
         let name = meta(&desired, "name").to_owned();
         if !is_plain(&name) {
             bail!(Outcome::stalled(
@@ -81,6 +82,11 @@ impl Record {
             named => Some(named.to_owned()),
         };
         let owner = self.writer.stored();
+        if desired["apiVersion"] == owner["apiVersion"] {
+            for (label, value) in self.selected_labels() {
+                desired["metadata"]["labels"][label] = value.into();
+            }
+        }
         if let Some(namespace) = &namespace {
             desired["metadata"]["namespace"] = namespace.as_str().into();
         }
@@ -210,6 +216,18 @@ fn check_control(owner: &Value, child: &Value, title: &str) -> Result<(), Outcom
             Ok(())
         }
         None => Err(conflict("was not made for this object".to_owned())),
+    }
+}
+
+/// serde writes `None` as null, which an apply refuses.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

@@ -4,6 +4,7 @@ mod children;
 mod reads;
 
 use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -86,6 +87,12 @@ impl<K: Object> Pass<K> {
     /// inside [`act`](Self::act).
     pub fn client(&self) -> Client {
         self.record.context.server.client.clone()
+    }
+
+    /// This object's labels that `--watch-label-selector` looks at. An object that this operator makes and must
+    /// then reconcile needs them too. A child of the same API group gets them by itself.
+    pub fn selected_labels(&self) -> BTreeMap<String, String> {
+        self.record.selected_labels()
     }
 
     /// Runs one effect. A dry run reports `action` instead, and gets `None`.
@@ -241,6 +248,13 @@ impl Record {
         }
         self.object_changes = None;
         Ok(())
+    }
+
+    fn selected_labels(&self) -> BTreeMap<String, String> {
+        let selector = self.context.settings.selector.as_deref().unwrap_or_default();
+        let words = selector.split(|c: char| c.is_whitespace() || ",=!()".contains(c));
+        let labels = &self.writer.stored()["metadata"]["labels"];
+        words.filter_map(|word| Some((word.to_owned(), labels[word].as_str()?.to_owned()))).collect()
     }
 
     fn ensure_current(&self) -> Result<()> {

@@ -12,10 +12,10 @@ async fn admission_names_the_field() -> Result<()> {
     let image = json!({"reference": "a:1", "storage": "local"});
     for (patch, words) in [
         (json!({"name": null}), "spec.name"),
-        (json!({"template": null}), "exactly one of template.name and template.image"),
+        (json!({"template": null}), "exactly one of template.name, template.archive and template.image"),
         (
             json!({"template": {"image": image, "disk": [{}]}}),
-            "exactly one of template.name and template.image",
+            "exactly one of template.name, template.archive and template.image",
         ),
         (json!({"template": {"name": null, "image": image}}), "template.disk is required"),
         (json!({"template": {"memory": 1}}), "spec.template.memory"),

@@ -54,9 +54,9 @@ async fn a_clone_is_configured_before_its_first_start_and_destroyed_with_its_obj
 async fn the_examples_run() -> Result<()> {
     let world = World::on(&harness::Cluster::shared().await?, Options::default()).await?;
     let _operator = world.operator().start(&world.ns).await?;
-    for file in
-        harness::workspace::yaml_files(&harness::workspace::root().join("deploy/examples/proxmox-operator"))?
-    {
+    world.pve.enable_content("local", "import");
+    let dir = harness::workspace::root().join("deploy/examples/proxmox-operator");
+    for file in harness::workspace::yaml_files(&dir)?.into_iter().chain([dir.join("virtual-machines/fleet.yaml")]) {
         let yaml = std::fs::read_to_string(file)?
             .replace("127.0.0.1:18006", &world.pve.address().to_string())
             .replace("namespace: default", &format!("namespace: {}", world.ns.name()));
@@ -70,6 +70,9 @@ async fn the_examples_run() -> Result<()> {
         world.ns.wait_ready(KIND, name).await?;
         assert!(world.pve.guests_named(name)[0].running());
     }
+    world.ns.wait_ready("VirtualMachineSet", "worker").await?;
+    world.ns.wait_ready("VirtualMachineSnapshotPolicy", "nightly").await?;
+    assert_eq!(world.pve.guests_named("worker-1")[0].get("ciuser"), Some("admin"));
     Ok(())
 }
 

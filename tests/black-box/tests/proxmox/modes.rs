@@ -44,7 +44,7 @@ async fn a_dry_run_lists_what_would_be_done() -> Result<()> {
     let guest = world.run("web", json!({})).await?;
     world.annotate("web", OURS, json!("DryRun")).await?;
     world.edit("web", json!({"template": {"cores": 2, "disk": [{"size": 5}]}})).await?;
-    let plan = "Would set cores=2 on container 100; grow the root disk of container 100 to 5 GiB";
+    let plan = "Would set cores=2 on container 100; grow rootfs of container 100 to 5 GiB";
     assert_eq!(world.not_ready("web", "DryRun").await?, plan);
     world.begin_delete("web").await?;
     assert_says(

@@ -31,7 +31,7 @@ async fn a_takeover_changes_nothing_but_the_mark() -> Result<()> {
     world.pve.set_option(tagged.vmid, "tags", "production");
     let operator = world.operator().arg("--resync-period=400ms").start(&world.ns).await?;
 
-    assert_says(&world.falsehood("clone", "SpecHonoured", "AdoptedAsIs").await?, "not rewired");
+    assert_says(&world.falsehood("clone", "SpecHonoured", "AdoptedAsIs").await?, "net0, rootfs");
     world.falsehood("tagged", "SpecHonoured", "ImageNotApplied").await?;
     world.wait_at_rest(&operator).await?;
     let writes = world.pve.writes();

@@ -1,74 +1,38 @@
 //! Starts Proxmox tasks, and follows them across passes and restarts.
 
+mod record;
+mod work;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::jiff::Timestamp;
 use reconcile_core::{Object, Outcome, Pass};
-use serde::{Deserialize, Serialize};
 
-use super::record::{Failure, Task};
-use super::{Guest, SOON, Steward};
-use crate::pve::{self, Location, TaskState, Upid, Vmid};
+pub use self::record::{ANNOTATION, Record};
+use self::record::{Failure, Task};
+pub use self::work::Work;
+use crate::connection::Session;
+use crate::pve::{self, Client, TaskState, Upid};
 
+/// How soon to look again at something that someone else is working on.
+pub const SOON: Duration = Duration::from_secs(2);
 const LOG_LINES_SHOWN: usize = 3;
 const LONGEST_PAUSE_SECONDS: i64 = 300;
 
-/// What a task is for. The names are stored in records, and are the reasons shown while it runs.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub enum Work {
-    Pulling,
-    Creating,
-    Resizing,
-    Starting,
-    Stopping,
-    Destroying,
+/// One pass's connection, and its object's record of what is under way.
+pub struct Tracker {
+    pub session: Arc<Session>,
+    pub record: Record,
+    pub copy_logs: bool,
 }
 
-impl Work {
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Pulling => ("Pulling", "pull the image"),
-            Self::Creating => ("Creating", "create the guest"),
-            Self::Resizing => ("Resizing", "grow the disk"),
-            Self::Starting => ("Starting", "start the guest"),
-            Self::Stopping => ("Stopping", "stop the guest"),
-            Self::Destroying => ("Destroying", "destroy the guest"),
-        }
+impl Tracker {
+    pub fn client(&self) -> &Client {
+        &self.session.client
     }
 
-    /// A task that has run long will probably run longer, so it is looked at less often.
-    pub fn under_way(self, task: Option<&Upid>) -> Outcome {
-        let (reason, goal) = self.words();
-        let age = task.map_or(0, |task| Timestamp::now().as_second().saturating_sub(task.started()));
-        let pause = Duration::from_millis((age.clamp(0, 60) * 250).max(500).unsigned_abs());
-        Outcome::waiting(reason, format!("Waiting for Proxmox to {goal}")).recheck_after(pause)
-    }
-
-    /// Whether Proxmox refused only because there was nothing left to do.
-    fn is_moot(self, error: &str) -> bool {
-        error.contains(match self {
-            Self::Starting => "already running",
-            Self::Stopping => "not running",
-            Self::Resizing => "already at specified size",
-            Self::Pulling | Self::Creating | Self::Destroying => return false,
-        })
-    }
-
-    /// The work of a task that changes a guest without locking its configuration.
-    fn of(task: &Upid) -> Option<Self> {
-        match task.kind() {
-            "vzcreate" => Some(Self::Creating),
-            "vzstart" => Some(Self::Starting),
-            "vzshutdown" | "vzstop" => Some(Self::Stopping),
-            "vzdestroy" => Some(Self::Destroying),
-            "resize" => Some(Self::Resizing),
-            _ => None,
-        }
-    }
-}
-
-impl Steward {
     /// Ends the pass while the recorded task runs, or when it has failed. Returns the work of one that has just
     /// succeeded.
     pub async fn follow_task<K: Object>(&mut self, pass: &mut Pass<K>) -> Result<Option<Work>> {
@@ -85,12 +49,12 @@ impl Steward {
         self.record.task = None;
         self.record.keep(pass)?;
         let failed = matches!(&state, Some(TaskState::Failed(error)) if !work.is_moot(error));
-        let log = if failed || self.copy_task_logs {
+        let log = if failed || self.copy_logs {
             self.client().task_log(&upid).await.unwrap_or_default()
         } else {
             Vec::new()
         };
-        if self.copy_task_logs {
+        if self.copy_logs {
             log.iter().for_each(|line| tracing::info!(task = upid.kind(), "{line}"));
         }
         match state {
@@ -129,18 +93,10 @@ impl Steward {
         }
     }
 
-    /// Ends the pass if the guest is busy. That includes a task of ours whose reply was lost.
-    pub async fn ensure_idle(&self, guest: &Guest) -> Result<()> {
-        guest.ensure_unlocked()?;
-        let running = self
-            .client()
-            .running_tasks(&guest.at.node, Some(guest.at.vmid))
-            .await
-            .context("Listing tasks")?;
-        match running.iter().find_map(|task| Some((Work::of(task)?, task))) {
-            Some((work, task)) => bail!(work.under_way(Some(task))),
-            None => Ok(()),
-        }
+    /// Forgets earlier failures, now that all is well.
+    pub fn settle<K: Object>(&mut self, pass: &mut Pass<K>) -> Result<()> {
+        self.record.failure = None;
+        self.record.keep(pass)
     }
 
     /// Starts a task, records it and ends the pass. Only a dry run goes on.
@@ -162,53 +118,24 @@ impl Steward {
         self.record.keep(pass)?;
         bail!(work.under_way(None))
     }
+}
 
-    /// Chooses a VMID, records it, and starts the task that creates a guest with it. The caller holds the session's
-    /// allocation lock.
-    ///
-    /// The recorded VMID is used again while it is free. So if an earlier request is still on its way, only one of
-    /// the two can succeed.
-    pub async fn launch_creation<K: Object, F: Future<Output = pve::Result<Option<Upid>>>>(
-        &mut self,
-        pass: &mut Pass<K>,
-        node: &str,
-        action: String,
-        call: impl FnOnce(Location) -> F,
-    ) -> Result<()> {
-        let vmid = self.choose_vmid().await?;
-        self.record.vmid = Some(vmid);
-        self.record.endpoint = Some(self.client().access().endpoint.to_string());
-        self.record.new = true;
-        self.record.tolerated.clear();
-        self.record.keep(pass)?;
-        pass.checkpoint().await?;
-        let at = Location { kind: self.identity.kind, node: node.to_owned(), vmid };
-        self.launch(pass, Work::Creating, action, call(at)).await.map_err(|error| {
-            match error.downcast_ref() {
-                // The next pass looks at whose the winner is.
-                Some(cause) if pve::Error::is_vmid_taken(cause) => Work::Creating.under_way(None).into(),
-                _ => error,
+/// Gives an error from Proxmox the reason that tools can act on.
+pub fn explain(result: Result<Outcome>) -> Result<Outcome> {
+    result.or_else(|error| {
+        let message = format!("{error:#}");
+        Ok(match error.downcast_ref::<pve::Error>() {
+            None => return Err(error),
+            Some(cause) if cause.is_busy() => Outcome::waiting("GuestLocked", message).recheck_after(SOON),
+            Some(cause) if cause.is_node_unreachable() => Outcome::failed("NodeOffline", message),
+            Some(cause) if cause.has_status(403) => {
+                Outcome::failed("Forbidden", format!("{message}; grant that privilege"))
             }
+            Some(pve::Error::Unauthorized(_)) => Outcome::failed("Unauthorized", message),
+            Some(pve::Error::NoReply(_)) => Outcome::failed("ProxmoxUnreachable", message),
+            Some(_) => Outcome::failed("ProxmoxError", message),
         })
-    }
-
-    async fn choose_vmid(&self) -> Result<Vmid> {
-        let client = self.client();
-        let Some(recorded) = self.record.vmid else {
-            return client.next_vmid().await.context("Choosing a VMID");
-        };
-        if client.is_vmid_free(recorded).await.context("Checking the VMID")? {
-            return Ok(recorded);
-        }
-        // It may have been taken since this pass looked, and by our own late request.
-        let listed = client.guests().await.context("Listing guests")?;
-        match self.by_vmid(&listed, recorded).await? {
-            Some(guest) if self.identity.proof(&guest).is_some() => {
-                bail!(Work::Creating.under_way(None).recheck_after(SOON))
-            }
-            _ => client.next_vmid().await.context("Choosing a VMID"),
-        }
-    }
+    })
 }
 
 impl Failure {
@@ -223,7 +150,7 @@ fn failure_message(work: Work, error: &str, log: &[String]) -> String {
         log.iter().filter(|line| !line.starts_with("TASK ERROR") && *line != "no content").collect();
     let tail: Vec<_> =
         lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].iter().map(|line| cut(line)).collect();
-    let headline = format!("Proxmox could not {}: {}", work.words().1, cut(error));
+    let headline = format!("Proxmox could not {}: {}", work.goal(), cut(error));
     if tail.is_empty() { headline } else { format!("{headline}. Its log ends: {}", tail.join(" | ")) }
 }
 

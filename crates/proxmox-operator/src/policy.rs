@@ -45,6 +45,11 @@ impl Policy {
         }
     }
 
+    /// Whether a missing guest is created; or would be, but for a dry run.
+    pub fn creates(self) -> bool {
+        self.manages() || self == Self::EnsureExists
+    }
+
     /// Whether an existing guest is changed and, in the end, destroyed; or would be, but for a dry run.
     pub fn manages(self) -> bool {
         matches!(self, Self::Reconcile | Self::DryRun)

@@ -1,14 +1,14 @@
-//! What the operator remembers about an object's guest, as JSON in an annotation. Status would not do: kubemox's
+//! What the operator remembers about an object's guest or file, as JSON in an annotation. Status would not do: kubemox's
 //! CRDs prune fields that they do not know. Stored objects outlive releases, so fields are only ever added.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kube::ResourceExt;
 use reconcile_core::{Object, Pass};
 use serde::{Deserialize, Serialize};
 
-use super::tasks::Work;
+use super::Work;
 use crate::pve::{Upid, Vmid};
 
 pub const ANNOTATION: &str = "proxmox.alperen.cloud/state";
@@ -24,16 +24,34 @@ pub struct Record {
     /// Where that VMID is valid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
+    /// The node on which the guest or file was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The file that we downloaded, or are about to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<String>,
     /// Set until the guest has been configured and has run once.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub new: bool,
-    /// The source that the spec named when the guest was made or adopted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub template: Option<String>,
-    /// Values that the spec had for these options, and the guest did not, when it was adopted. They are reported and
-    /// not applied, until the spec asks for something else.
+    /// Set from before we stop the guest for a reboot until it runs again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rebooting: bool,
+    /// Digests of the fields that count only at creation, as they were then.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub fixed: BTreeMap<String, String>,
+    /// Digests of what the spec had, and the guest did not, when it was adopted. That is reported and not applied,
+    /// until the spec asks for something else.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tolerated: BTreeMap<String, String>,
+    /// The devices and tags that the spec has listed. Only these are ever removed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub listed: BTreeSet<String>,
+    /// The options that we wrote while the guest ran. Only these are a reason to reboot it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub written: BTreeSet<String>,
+    /// The version of the cloud-init password that was last written, since Proxmox does not show it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<Task>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,8 +101,9 @@ mod tests {
     use super::*;
 
     const STORED: &str = concat!(
-        r#"{"uid":"1","vmid":105,"endpoint":"https://pve:8006","new":true,"template":"debian","#,
-        r#""tolerated":{"net0":"vmbr1"},"task":{"upid":"UPID:n:1:2:3:vzstart:105:root@pam:","work":"Starting"},"#,
+        r#"{"uid":"1","vmid":105,"endpoint":"https://pve:8006","node":"n","volume":"local:iso/a.iso","new":true,"#,
+        r#""rebooting":true,"fixed":{"pool":"1"},"tolerated":{"net0":"2"},"listed":["net0"],"written":["cores"],"#,
+        r#""password":"3","task":{"upid":"UPID:n:1:2:3:vzstart:105:root@pam:","work":"Starting"},"#,
         r#""failure":{"message":"m","count":2,"retryAt":3,"generation":4}}"#,
     );
 

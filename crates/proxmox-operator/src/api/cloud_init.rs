@@ -1,0 +1,72 @@
+//! Cloud-init settings, for virtual machines and their templates.
+
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::yes;
+
+#[derive(Clone, Debug, Deserialize, KubeSchema, Serialize)]
+#[x_kube(validation = Rule::new("!(has(self.password) && has(self.passwordFrom))")
+    .message("set either password or passwordFrom"))]
+#[serde(rename_all = "camelCase")]
+pub struct CloudInit {
+    /// The user to create in place of the image's default one.
+    pub user: Option<String>,
+    /// That user's password. Prefer `sshKeys` or `passwordFrom`.
+    pub password: Option<String>,
+    /// Where that user's password is, in the operator's namespace.
+    pub password_from: Option<PasswordFrom>,
+    /// That user's public keys.
+    pub ssh_keys: Option<Vec<String>>,
+    /// The DNS search domain.
+    pub dns_domain: Option<String>,
+    /// The addresses of the DNS servers.
+    pub dns_servers: Option<Vec<String>>,
+    /// Upgrades the packages at the first boot.
+    #[serde(default = "yes")]
+    pub upgrade_packages: bool,
+    /// The addresses of net0.
+    pub ip_config: Option<IpConfig>,
+    /// Files that replace the generated ones: names in `local:snippets/`, or volume ids.
+    pub custom: Option<Snippets>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct PasswordFrom {
+    /// The Secret's name.
+    #[serde(default)]
+    pub name: String,
+    /// The key within the Secret.
+    pub key: String,
+    /// Sets no password while the Secret or the key is missing, instead of waiting.
+    pub optional: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+pub struct IpConfig {
+    /// `dhcp` or an IPv4 address.
+    pub ip: Option<String>,
+    /// The prefix length of `ip`, unless `ip` has one.
+    pub cidr: Option<String>,
+    /// The IPv4 gateway.
+    pub gateway: Option<String>,
+    /// `auto`, `dhcp` or an IPv6 address with its prefix length.
+    pub ipv6: Option<String>,
+    /// The IPv6 gateway.
+    #[serde(rename = "gatewayIPv6")]
+    pub gateway_ipv6: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snippets {
+    /// The user data.
+    pub user_data: Option<String>,
+    /// The instance's metadata.
+    pub meta_data: Option<String>,
+    /// The network configuration.
+    pub network_data: Option<String>,
+    /// The vendor data.
+    pub vendor_data: Option<String>,
+}

@@ -1,0 +1,93 @@
+//! The VirtualMachineSet kind.
+
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::virtual_machine::Cloned;
+use super::{ConnectionRef, GuestOptions, PciDevice, yes};
+
+/// A number of identical VirtualMachines, named `<set>-0` and up. An edit reaches all of them at once.
+#[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "proxmox.alperen.cloud",
+    version = "v1alpha1",
+    kind = "VirtualMachineSet",
+    shortname = "vmset",
+    status = "VirtualMachineSetStatus",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
+    printcolumn(name = "Replicas", type_ = "integer", json_path = ".spec.replicas"),
+    printcolumn(name = "Up", type_ = "integer", json_path = ".status.readyReplicas"),
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = Rule::new("!has(oldSelf.connectionRef) || has(self.connectionRef)")
+    .message("connectionRef cannot be removed once it is set"))]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualMachineSetSpec {
+    /// How many. Lowering it deletes the highest-numbered ones.
+    #[schemars(range(min = 0))]
+    pub replicas: i64,
+    /// The node to create the guests on.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub node_name: String,
+    /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
+    pub connection_ref: Option<ConnectionRef>,
+    /// Leaves a guest as it is when its VirtualMachine is deleted.
+    #[serde(default)]
+    pub deletion_protection: bool,
+    /// Starts a guest whenever it is found stopped. A new guest is started once either way.
+    #[serde(default = "yes")]
+    pub enable_auto_start: bool,
+    /// The guest to clone, and each clone's hardware.
+    pub template: Option<Cloned>,
+    /// Devices of the host for the guests, in place of the template's.
+    pub pci_devices: Option<PciPool>,
+    /// Further Proxmox options by name.
+    pub additional_config: Option<BTreeMap<String, String>>,
+    #[serde(flatten)]
+    pub options: GuestOptions,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct PciPool {
+    /// `shared` gives each guest the whole list. `dedicated` gives guest N entry N, or none past the end.
+    pub mode: PciMode,
+    /// The devices.
+    pub devices: Vec<PciDevice>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PciMode {
+    Shared,
+    Dedicated,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualMachineSetStatus {
+    /// How many VirtualMachines the set has, those being deleted included.
+    pub replicas: Option<i64>,
+    /// How many of the wanted ones are ready.
+    pub ready_replicas: Option<i64>,
+    /// The label selector of the VirtualMachines.
+    pub selector: Option<String>,
+}

@@ -1,0 +1,63 @@
+//! The VirtualMachineSnapshot kind.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::ConnectionRef;
+
+/// One snapshot of a VirtualMachine's disks. Deleting this object leaves the snapshot in Proxmox.
+#[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "proxmox.alperen.cloud",
+    version = "v1alpha1",
+    kind = "VirtualMachineSnapshot",
+    namespaced,
+    status = "VirtualMachineSnapshotStatus",
+    printcolumn(name = "VM", type_ = "string", json_path = ".spec.virtualMachineName"),
+    printcolumn(name = "Snapshot", type_ = "string", json_path = ".status.snapshotName"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = Rule::new("!has(oldSelf.connectionRef) || has(self.connectionRef)")
+    .message("connectionRef cannot be removed once it is set"))]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualMachineSnapshotSpec {
+    /// The name of a VirtualMachine object.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub virtual_machine_name: String,
+    /// 2 to 40 letters, digits, `_` and `-`, starting with a letter. Default: made from this object's creation time.
+    pub snapshot_name: Option<String>,
+    /// Must be the VirtualMachine's connection, which is the one that is used.
+    pub connection_ref: Option<ConnectionRef>,
+    /// When kubemox took the snapshot. It is neither read nor set; see the Ready condition.
+    #[schemars(extend("format" = "date-time"))]
+    pub timestamp: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualMachineSnapshotStatus {
+    /// `Created` once the snapshot has been taken, and `Removed` once its policy has removed it.
+    pub status: Option<String>,
+    /// The snapshot's name in Proxmox.
+    pub snapshot_name: Option<String>,
+    /// Why the last attempt failed.
+    pub error_message: Option<String>,
+}
+
+impl VirtualMachineSnapshot {
+    pub fn phase(&self) -> Option<&str> {
+        self.status.as_ref()?.status.as_deref()
+    }
+}

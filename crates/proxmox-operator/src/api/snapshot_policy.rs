@@ -1,0 +1,69 @@
+//! The VirtualMachineSnapshotPolicy kind.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::{CustomResource, KubeSchema};
+use reconcile_core::embedded_schema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::ConnectionRef;
+
+/// Takes snapshots of the selected VirtualMachines on a schedule, and removes old ones that it took.
+#[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "proxmox.alperen.cloud",
+    version = "v1alpha1",
+    kind = "VirtualMachineSnapshotPolicy",
+    plural = "virtualmachinesnapshotpolicies",
+    namespaced,
+    status = "VirtualMachineSnapshotPolicyStatus",
+    printcolumn(name = "Schedule", type_ = "string", json_path = ".spec.snapshotSchedule"),
+    printcolumn(name = "Keep", type_ = "integer", json_path = ".spec.keep"),
+    printcolumn(name = "Next", type_ = "string", json_path = ".status.nextScheduleTime"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = Rule::new("!has(oldSelf.connectionRef) || has(self.connectionRef)")
+    .message("connectionRef cannot be removed once it is set"))]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualMachineSnapshotPolicySpec {
+    /// Five cron fields, `@daily` and its like, or `@every 1h`. Times are UTC, unless it starts with `CRON_TZ=<zone> `.
+    pub snapshot_schedule: Option<String>,
+    /// The VirtualMachines. `{}` selects all; without it, none is selected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "embedded_schema::<LabelSelector>")]
+    pub label_selector: Option<LabelSelector>,
+    /// Has no effect, since VirtualMachines are in no namespace.
+    pub namespace_selector: Option<NamespaceSelector>,
+    /// Narrows the selection to VirtualMachines that use this connection.
+    pub connection_ref: Option<ConnectionRef>,
+    /// How many of this policy's snapshots to keep of each VM. Older ones are removed from Proxmox. Default: all.
+    #[schemars(range(min = 1))]
+    pub keep: Option<i64>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct NamespaceSelector {
+    /// Names of namespaces.
+    pub namespaces: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualMachineSnapshotPolicyStatus {
+    /// When snapshots were last due, and asked for.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_schedule_time: Option<String>,
+    /// When they are due next.
+    #[schemars(extend("format" = "date-time"))]
+    pub next_schedule_time: Option<String>,
+}

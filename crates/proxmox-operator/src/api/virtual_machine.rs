@@ -1,0 +1,190 @@
+//! The VirtualMachine kind.
+
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{CloudInit, Conditions, ConnectionRef, GuestOptions, GuestStatus, yes};
+
+/// A QEMU virtual machine on Proxmox VE, cloned from a template or built from scratch.
+#[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "proxmox.alperen.cloud",
+    version = "v1alpha1",
+    kind = "VirtualMachine",
+    shortname = "vm",
+    status = "VirtualMachineStatus",
+    printcolumn(name = "Node", type_ = "string", json_path = ".status.status.node"),
+    printcolumn(name = "ID", type_ = "integer", json_path = ".status.status.id"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.status.state"),
+    printcolumn(name = "Address", type_ = "string", json_path = ".status.status.IPAddress"),
+    printcolumn(name = "Uptime", type_ = "string", json_path = ".status.status.uptime", priority = 1),
+    printcolumn(name = "OS", type_ = "string", json_path = ".status.status.OSInfo", priority = 1),
+    printcolumn(name = "Last Observed", type_ = "date", json_path = ".status.lastObserved", priority = 1),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = Rule::new("!has(oldSelf.connectionRef) || has(self.connectionRef)")
+    .message("connectionRef cannot be removed once it is set"))]
+#[x_kube(validation = Rule::new("has(self.template) != has(self.vmSpec)").message("set exactly one of template and vmSpec"))]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualMachineSpec {
+    /// The guest's name in Proxmox.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub name: String,
+    /// The node to create the guest on. A guest that is migrated later is followed, not moved back.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub node_name: String,
+    /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
+    pub connection_ref: Option<ConnectionRef>,
+    /// Leaves the guest as it is when this object is deleted.
+    #[serde(default)]
+    pub deletion_protection: bool,
+    /// Starts the guest whenever it is found stopped. A new guest is started once either way.
+    #[serde(default = "yes")]
+    pub enable_auto_start: bool,
+    /// The guest to clone, and the clone's hardware.
+    pub template: Option<Cloned>,
+    /// The hardware of a guest that is built from scratch.
+    pub vm_spec: Option<Scratch>,
+    /// Further Proxmox options by name. They win over the other fields. One that leaves the map stays set.
+    pub additional_config: Option<BTreeMap<String, String>>,
+    /// The VMID to create the guest with. Default: the lowest free one.
+    #[schemars(range(min = 100, max = 999_999_999))]
+    pub vmid: Option<i64>,
+    #[serde(flatten)]
+    pub options: GuestOptions,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+pub struct Cloned {
+    /// The name of a template or VM on the same node.
+    pub name: Option<String>,
+    /// CPU sockets. Left alone if omitted.
+    #[schemars(range(min = 1))]
+    pub socket: Option<i64>,
+    #[serde(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Scratch {
+    /// CPU sockets.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1))]
+    pub socket: i64,
+    /// The installation medium. It is attached at creation and left alone afterwards.
+    pub os_image: Option<OsImage>,
+    #[serde(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hardware {
+    /// CPU cores in each socket. Left alone if omitted.
+    #[schemars(range(min = 1))]
+    pub cores: Option<i64>,
+    /// Memory in MiB. Left alone if omitted.
+    #[schemars(range(min = 16))]
+    pub memory: Option<i64>,
+    /// Disks. One that leaves the list is detached, not erased. An empty list leaves all alone.
+    pub disk: Option<Vec<Disk>>,
+    /// Network devices, from net0 on. One that leaves the list is removed. An empty list leaves all alone.
+    pub network: Option<Vec<Nic>>,
+    /// Devices of the host, from hostpci0 on. One that leaves the list is removed. An empty list leaves all alone.
+    pub pci_devices: Option<Vec<PciDevice>>,
+    /// Cloud-init settings. A guest without a cloud-init drive is given one.
+    pub cloud_init_config: Option<CloudInit>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Disk {
+    /// The slot, such as `scsi0`.
+    pub device: String,
+    /// The storage to create the disk on. An existing disk is never moved.
+    pub storage: String,
+    /// The size in GiB. A disk can grow but not shrink.
+    #[schemars(range(min = 1))]
+    pub size: i64,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Nic {
+    /// Such as `virtio`.
+    pub model: String,
+    /// The bridge that the device is on.
+    pub bridge: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct PciDevice {
+    /// `raw` takes a PCI address and needs the login root@pam; `mapped` takes the name of a resource mapping.
+    pub r#type: PciKind,
+    /// The address or the mapping.
+    #[serde(rename = "deviceID")]
+    pub device_id: Option<String>,
+    /// Presents it as PCI Express, which needs the machine type q35.
+    #[serde(default)]
+    pub pcie: bool,
+    /// Makes it the guest's display.
+    #[serde(default, rename = "primaryGPU")]
+    pub primary_gpu: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PciKind {
+    Raw,
+    Mapped,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct OsImage {
+    /// The slot, such as `ide2`.
+    pub name: Option<String>,
+    /// The volume, such as `local:iso/debian.iso`.
+    pub value: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VirtualMachineStatus {
+    /// The guest.
+    pub status: Option<GuestStatus>,
+    /// When `status` was last written. While nothing changes, that happens at most every ten minutes.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_observed: Option<String>,
+    #[serde(default, skip_serializing)]
+    #[schemars(skip)]
+    pub conditions: Conditions,
+}
+
+impl VirtualMachineSpec {
+    /// The hardware, the sockets and the field that they are in.
+    pub fn hardware(&self) -> Option<(&Hardware, Option<i64>, &'static str)> {
+        match (&self.template, &self.vm_spec) {
+            (Some(cloned), None) => Some((&cloned.hardware, cloned.socket, "spec.template")),
+            (None, Some(scratch)) => Some((&scratch.hardware, Some(scratch.socket), "spec.vmSpec")),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn one() -> i64 {
+    1
+}

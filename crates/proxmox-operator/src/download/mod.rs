@@ -1,0 +1,215 @@
+//! Reconciles a StorageDownloadURL. Its identity is the volume id; only a file that it downloaded is ever removed.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use reconcile_core::{Controller, Gauges, Mode, Outcome, Pass, Reconciler, async_trait, digest};
+
+use crate::api::{Download, StorageDownloadURL};
+use crate::connection::Proxmox;
+use crate::metrics;
+use crate::policy::Policy;
+use crate::problems::{Problems, given};
+use crate::pve::{Params, param};
+use crate::task::{Record, Tracker, Work, explain};
+
+const URL: &str = "spec.url";
+
+pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
+    Controller::new(Downloads(proxmox.clone()))
+        .finalizer("storagedownloadurl.proxmox.alperen.cloud/finalizer")
+        .mirror_ready("Available")
+}
+
+struct Downloads(Arc<Proxmox>);
+
+#[async_trait]
+impl Reconciler for Downloads {
+    type Object = StorageDownloadURL;
+
+    async fn reconcile(&self, pass: &mut Pass<StorageDownloadURL>) -> Result<Outcome> {
+        explain(self.bring_about(pass).await)
+    }
+
+    async fn cleanup(&self, pass: &mut Pass<StorageDownloadURL>) -> Result<Outcome> {
+        pass.set_condition("Deleting", true, "Deleting", "The object is being deleted");
+        explain(self.let_go(pass).await)
+    }
+
+    fn mode(&self, object: &StorageDownloadURL) -> Result<Mode, String> {
+        Policy::of(object).map(Policy::mode)
+    }
+
+    fn measure(&self, objects: impl Iterator<Item = StorageDownloadURL>, gauges: &mut Gauges) {
+        metrics::count(gauges, "storage_download_url", objects.count());
+    }
+}
+
+impl Downloads {
+    async fn bring_about(&self, pass: &mut Pass<StorageDownloadURL>) -> Result<Outcome> {
+        let mut problems = Problems::default();
+        check("spec", &pass.object().spec.download, &mut problems);
+        let download = problems.or(pass.object().spec.download.clone())?;
+        let (node, volume) = (&download.node, download.volume());
+        let mut tracker = self.tracker(pass).await?;
+        let finished = tracker.follow_task(pass).await?;
+        ensure_no_download(&tracker, node, &volume).await?;
+        let present = tracker
+            .client()
+            .has_file(node, &volume)
+            .await
+            .with_context(|| format!("Looking for {volume}"))?;
+
+        let record = &mut tracker.record;
+        if let (Some(old_node), Some(old)) = (record.node.clone(), record.volume.clone())
+            && (&old_node, &old) != (node, &volume)
+        {
+            pass.warn(
+                "FileLeft",
+                format!("{old} stays on node {old_node}; remove it in Proxmox if it is not needed"),
+            );
+            (record.node, record.volume) = (None, None);
+            record.fixed.clear();
+        }
+        if !present {
+            return fetch(pass, tracker, &download, finished).await;
+        }
+        let url = digest(&download.url);
+        if *record.fixed.entry(URL.to_owned()).or_insert_with(|| url.clone()) != url {
+            let message =
+                "spec.url has changed, and the file is not downloaded again; change spec.filename too";
+            pass.set_condition("SpecHonoured", false, "OnlyAtCreation", message);
+            pass.warn("OnlyAtCreation", message);
+        }
+        let reason = if record.volume.is_some() { "Downloaded" } else { "Available" };
+        tracker.settle(pass)?;
+        // Without a record, this word would later pass for kubemox's claim on the file.
+        if !pass.is_dry_run() {
+            pass.checkpoint().await?;
+            pass.object_mut().status.get_or_insert_default().status = Some("Completed".to_owned());
+        }
+        Ok(Outcome::ready(reason, format!("{volume} is on node {node}")))
+    }
+
+    async fn let_go(&self, pass: &mut Pass<StorageDownloadURL>) -> Result<Outcome> {
+        let Record { node: Some(node), volume: Some(volume), .. } = claim(pass.object()) else {
+            return Ok(Outcome::ready("Deleted", "This object downloaded no file, so none is removed"));
+        };
+        if pass.unreadable_fields().iter().any(|field| field.starts_with("spec.connectionRef")) {
+            return Ok(Outcome::stalled("InvalidSpec", "spec.connectionRef cannot be read; correct it"));
+        }
+        let mut tracker = self.tracker(pass).await?;
+        let endpoint = tracker.client().access().endpoint.to_string();
+        if tracker.record.endpoint.as_ref().is_some_and(|before| *before != endpoint) {
+            return Ok(Outcome::ready(
+                "Deleted",
+                format!("{volume} was downloaded through another endpoint, so it stays"),
+            ));
+        }
+        tracker.follow_task(pass).await?;
+        ensure_no_download(&tracker, &node, &volume).await?;
+        let session = tracker.session.clone();
+        let present = match session.client.has_file(&node, &volume).await {
+            Err(error) if error.says("storage") && error.says("does not exist") => false,
+            present => present.with_context(|| format!("Looking for {volume}"))?,
+        };
+        if present {
+            tracker.ensure_rested(pass)?;
+            pass.confirm().await?;
+            let action = format!("remove {volume} from node {node}");
+            tracker
+                .launch(pass, Work::RemovingFile, action, session.client.delete_file(&node, &volume))
+                .await?;
+        }
+        Ok(Outcome::ready("Deleted", format!("{volume} is gone")))
+    }
+
+    async fn tracker(&self, pass: &mut Pass<StorageDownloadURL>) -> Result<Tracker> {
+        let tracker = self.0.tracker(pass, pass.object().spec.connection_ref.clone()).await?;
+        Ok(Tracker { record: claim(pass.object()), ..tracker })
+    }
+}
+
+async fn fetch(
+    pass: &mut Pass<StorageDownloadURL>,
+    mut tracker: Tracker,
+    download: &Download,
+    finished: Option<Work>,
+) -> Result<Outcome> {
+    let (session, volume) = (tracker.session.clone(), download.volume());
+    if finished == Some(Work::Downloading) && tracker.record.volume.is_some() {
+        return tracker.fail(pass, format!("The download ended, but {volume} is not on the storage"));
+    }
+    tracker.ensure_rested(pass)?;
+    if !pass.is_dry_run() {
+        let record = &mut tracker.record;
+        (record.node, record.volume) = (Some(download.node.clone()), Some(volume.clone()));
+        record.endpoint = Some(session.client.access().endpoint.to_string());
+        record.fixed.insert(URL.to_owned(), digest(&download.url));
+        record.keep(pass)?;
+        pass.object_mut().status.get_or_insert_default().status = None;
+        pass.checkpoint().await?;
+    }
+    let call = session.client.download(&download.node, &download.storage, params(download));
+    tracker
+        .launch(pass, Work::Downloading, format!("download {volume} on node {}", download.node), call)
+        .await?;
+    Ok(Outcome::waiting("Downloading", format!("{volume} is missing")))
+}
+
+/// The record, or for an object that kubemox completed, one that says the same.
+fn claim(object: &StorageDownloadURL) -> Record {
+    let (record, download) = (Record::of(object), &object.spec.download);
+    if !object.is_completed() || !record.fixed.is_empty() || record.volume.is_some() {
+        return record;
+    }
+    Record { node: Some(download.node.clone()), volume: Some(download.volume()), ..record }
+}
+
+/// Ends the pass while the file is being downloaded, which may be by a request of ours whose reply was lost.
+async fn ensure_no_download(tracker: &Tracker, node: &str, volume: &str) -> Result<()> {
+    let running = tracker.client().running_tasks(node, None).await;
+    let running = running.with_context(|| format!("Listing the tasks of node {node}"))?;
+    match running
+        .iter()
+        .find(|task| task.kind() == "download" && volume.rsplit('/').next() == Some(task.subject()))
+    {
+        Some(task) => bail!(Work::Downloading.under_way(Some(task))),
+        None => Ok(()),
+    }
+}
+
+pub fn check(at: &str, download: &Download, problems: &mut Problems) {
+    problems.dns_name(&format!("{at}.node"), &download.node);
+    problems.id(&format!("{at}.storage"), &download.storage);
+    let known = matches!(download.content.as_str(), "iso" | "vztmpl" | "import");
+    problems.unless(known, format!("{at}.content must be iso, vztmpl or import"));
+    problems.unless(
+        download.stored_name().trim_matches('.').contains('.'),
+        format!("{at}.filename must be a name with an extension"),
+    );
+    let is_web = ["http://", "https://"].iter().any(|scheme| download.url.starts_with(scheme));
+    problems.unless(is_web, format!("{at}.url must start with http:// or https://"));
+    let paired = given(&download.checksum).is_some() == given(&download.checksum_algorithm).is_some();
+    problems.unless(paired, format!("{at}.checksum and {at}.checksumAlgorithm go together"));
+}
+
+fn params(download: &Download) -> Params {
+    let mut params = vec![
+        param("url", &download.url),
+        param("content", &download.content),
+        param("filename", download.stored_name()),
+    ];
+    let optional = [
+        ("checksum", &download.checksum),
+        ("checksum-algorithm", &download.checksum_algorithm),
+        ("compression", &download.compression),
+    ];
+    params.extend(
+        optional
+            .into_iter()
+            .filter_map(|(name, value)| Some(param(name, given(value)?.trim().to_lowercase()))),
+    );
+    params.extend(download.verify_certificate.map(|verify| param("verify-certificates", u8::from(verify))));
+    params
+}

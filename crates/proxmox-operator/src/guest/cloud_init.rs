@@ -1,0 +1,116 @@
+//! Cloud-init settings as Proxmox options.
+
+use anyhow::Result;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reconcile_core::{Object, Pass};
+use secrecy::SecretString;
+
+use super::wanted::short_digest;
+use super::{Setting, Wanted};
+use crate::api::{CloudInit, IpConfig};
+use crate::connection::{home_namespace, read_secret};
+use crate::problems::{Problems, given};
+
+/// `sshkeys` is encoded once more than other options, and only these characters may stay bare in it.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+#[derive(Clone, Debug)]
+pub struct Password {
+    pub value: SecretString,
+    /// Changes when the value may have. It is stored on the object, so it must not give a Secret's value away.
+    pub version: String,
+}
+
+impl Password {
+    /// For one that is in the spec anyway.
+    pub fn inline(value: &str) -> Self {
+        Self { value: value.into(), version: short_digest(value) }
+    }
+}
+
+/// `at` is the path of the cloud-init settings in the spec.
+pub async fn read_password<K: Object>(
+    pass: &mut Pass<K>,
+    at: &str,
+    config: Option<&CloudInit>,
+) -> Result<Option<Password>> {
+    let Some(config) = config else { return Ok(None) };
+    let Some(from) = &config.password_from else { return Ok(given(&config.password).map(Password::inline)) };
+    let namespace = home_namespace(pass);
+    match read_secret(pass, &namespace, &from.name, &from.key, &format!("{at}.passwordFrom")).await? {
+        Ok((value, version)) => {
+            Ok(Some(Password { value, version: format!("{}/{}/{version}", from.name, from.key) }))
+        }
+        Err(_) if from.optional == Some(true) => Ok(None),
+        Err(missing) => Err(missing.into()),
+    }
+}
+
+impl Wanted {
+    pub fn cloud_init(
+        &mut self,
+        at: &str,
+        config: &CloudInit,
+        password: Option<Password>,
+        problems: &mut Problems,
+    ) {
+        self.needs_cloud_init_drive = true;
+        self.set("ciuser", given(&config.user), None);
+        self.settings.extend(password.map(|password| ("cipassword".to_owned(), Setting::Password(password))));
+        self.set("ciupgrade", Some(u8::from(config.upgrade_packages)), Some("1"));
+        self.name_service(at, &config.dns_servers, &config.dns_domain, problems);
+        let keys =
+            problems.ssh_keys(&format!("{at}.sshKeys"), config.ssh_keys.as_deref().unwrap_or_default());
+        self.set("sshkeys", keys.map(|keys| utf8_percent_encode(&keys, ENCODED).to_string()), None);
+
+        let addresses =
+            config.ip_config.as_ref().map(|config| addresses(&format!("{at}.ipConfig"), config, problems));
+        let snippets = config.custom.as_ref().map(|files| {
+            let parts = [
+                ("user", &files.user_data),
+                ("meta", &files.meta_data),
+                ("network", &files.network_data),
+                ("vendor", &files.vendor_data),
+            ];
+            items(parts.map(|(part, file)| {
+                let file = given(file).map(|file| problems.item(&format!("{at}.custom.{part}Data"), file));
+                (
+                    part,
+                    file.map(|file| if file.contains(':') { file } else { format!("local:snippets/{file}") }),
+                )
+            }))
+        });
+        for (option, value) in [("ipconfig0", addresses), ("cicustom", snippets)] {
+            self.settings.extend(
+                value.filter(|value| !value.is_empty()).map(|value| (option.to_owned(), Setting::Raw(value))),
+            );
+        }
+    }
+}
+
+fn addresses(at: &str, config: &IpConfig, problems: &mut Problems) -> String {
+    let ip = given(&config.ip).map(|ip| match given(&config.cidr) {
+        Some(length) if ip != "dhcp" && !ip.contains('/') => {
+            format!("{ip}/{}", length.trim_start_matches('/'))
+        }
+        _ => ip.to_owned(),
+    });
+    items([
+        ("ip", ip.map(|ip| problems.network(&format!("{at}.ip"), &ip, &["dhcp"]))),
+        ("gw", given(&config.gateway).map(|gateway| problems.address(&format!("{at}.gateway"), gateway))),
+        ("ip6", given(&config.ipv6).map(|ip| problems.network(&format!("{at}.ipv6"), ip, &["auto", "dhcp"]))),
+        (
+            "gw6",
+            given(&config.gateway_ipv6)
+                .map(|gateway| problems.address(&format!("{at}.gatewayIPv6"), gateway)),
+        ),
+    ])
+}
+
+fn items(items: [(&str, Option<String>); 4]) -> String {
+    items
+        .into_iter()
+        .filter_map(|(key, value)| Some(format!("{key}={}", value?)))
+        .collect::<Vec<_>>()
+        .join(",")
+}

@@ -1,0 +1,260 @@
+//! A checked spec, in Proxmox's terms. What it does not mention is left as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use reconcile_core::{Outcome, digest};
+
+use super::{GuestObject, Password};
+use crate::api::{GuestOptions, Image, PowerState, RebootPolicy};
+use crate::policy::Policy;
+use crate::problems::{Problems, given, is_made_of, is_tag};
+use crate::pve::{Params, Vmid};
+
+/// Parameters of a configuration call that are not options, or that are ours to manage.
+const RESERVED: [&str; 14] = [
+    "archive",
+    "background_delay",
+    "delete",
+    "digest",
+    "force",
+    "lock",
+    "name",
+    "node",
+    "pool",
+    "revert",
+    "skiplock",
+    "start",
+    "template",
+    "vmid",
+];
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub name: String,
+    pub node: String,
+    pub source: Source,
+    /// By option.
+    pub settings: BTreeMap<String, Setting>,
+    pub disks: Vec<Disk>,
+    /// The devices that the spec lists one by one, and that go when they leave their list.
+    pub devices: BTreeSet<String>,
+    pub tags: BTreeSet<String>,
+    /// A tag that only a new guest gets.
+    pub first_tag: Option<String>,
+    pub needs_cloud_init_drive: bool,
+    /// Parameters that only a creation takes.
+    pub creation: Params,
+    /// Digests of the fields that count only at creation.
+    pub fixed: BTreeMap<String, String>,
+    pub vmids: Option<RangeInclusive<Vmid>>,
+    pub power: Option<PowerState>,
+    pub auto_start: bool,
+    pub may_reboot: bool,
+    pub protected: bool,
+    pub is_template: bool,
+    pub policy: Policy,
+    /// A sentence for each field that cannot be honoured.
+    pub unsupported: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// The object is only for a guest that exists.
+    Nothing,
+    Clone(String),
+    Image(Image),
+    Archive(String),
+    Scratch,
+    /// A disk image to import to `storage`, once there is nothing to wait for.
+    CloudImage {
+        volume: String,
+        storage: String,
+        wait: Option<Outcome>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Setting {
+    /// A whole value, and the one that an absent option stands for.
+    Value(String, Option<&'static str>),
+    /// Some keys of a property string; `None` is one that must be absent or off.
+    Keys {
+        keys: Vec<(&'static str, Option<String>)>,
+        /// The key that may be left out of its item.
+        bare_key: &'static str,
+        /// What a new device starts from.
+        base: String,
+    },
+    /// A VM's network device.
+    Nic {
+        model: String,
+        bridge: String,
+    },
+    /// A value as the user typed it, which Proxmox may complete or reorder.
+    Raw(String),
+    /// What people read in the notes, beside our mark.
+    Notes(String),
+    Password(Password),
+}
+
+#[derive(Clone, Debug)]
+pub struct Disk {
+    pub slot: Slot,
+    pub storage: Option<String>,
+    pub gib: Option<u64>,
+    /// The field that sets the size.
+    pub field: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Slot {
+    Option(String),
+    /// A container's disk is known by its path, so that shortening the list cannot move data to another path.
+    Mount(String),
+}
+
+impl Slot {
+    pub fn id(&self) -> String {
+        match self {
+            Self::Option(option) => option.clone(),
+            Self::Mount(path) => format!("mount:{path}"),
+        }
+    }
+}
+
+impl Wanted {
+    pub fn new<K: GuestObject>(object: &K, node_field: &str, node: &str, problems: &mut Problems) -> Self {
+        Self {
+            name: problems.dns_name("spec.name", object.basics().name),
+            node: problems.dns_name(node_field, node),
+            source: Source::Nothing,
+            settings: BTreeMap::new(),
+            disks: Vec::new(),
+            devices: BTreeSet::new(),
+            tags: BTreeSet::new(),
+            first_tag: None,
+            needs_cloud_init_drive: false,
+            creation: Params::new(),
+            fixed: BTreeMap::new(),
+            vmids: None,
+            power: None,
+            auto_start: false,
+            may_reboot: true,
+            protected: object.basics().protected,
+            is_template: K::IS_TEMPLATE,
+            // The runtime runs no pass with an unknown mode.
+            policy: Policy::of(object).unwrap_or(Policy::Disable),
+            unsupported: Vec::new(),
+        }
+    }
+
+    pub fn set(&mut self, option: &str, value: Option<impl ToString>, default: Option<&'static str>) {
+        self.settings
+            .extend(value.map(|value| (option.to_owned(), Setting::Value(value.to_string(), default))));
+    }
+
+    pub fn device(&mut self, option: String, setting: Setting) {
+        self.devices.insert(option.clone());
+        self.settings.insert(option, setting);
+    }
+
+    /// Notes a field that counts only at creation, so that a later edit can be reported.
+    pub fn fix(&mut self, field: &str, value: &str) {
+        self.fixed.insert(field.to_owned(), short_digest(value));
+    }
+
+    pub fn cpu_and_memory(
+        &mut self,
+        at: &str,
+        cores: Option<i64>,
+        memory: Option<i64>,
+        problems: &mut Problems,
+    ) {
+        self.set("cores", problems.number(&format!("{at}.cores"), cores, 1..=8192), None);
+        self.set("memory", problems.number(&format!("{at}.memory"), memory, 16..=1 << 30), Some("512"));
+    }
+
+    pub fn name_service(
+        &mut self,
+        at: &str,
+        servers: &Option<Vec<String>>,
+        domain: &Option<String>,
+        problems: &mut Problems,
+    ) {
+        let servers: Vec<_> = servers
+            .iter()
+            .flatten()
+            .map(|server| problems.address(&format!("{at}.dnsServers"), server))
+            .collect();
+        self.set("nameserver", Some(servers.join(" ")).filter(|list| !list.is_empty()), None);
+        let domains: Vec<_> = domain.iter().flat_map(|list| list.split_whitespace()).collect();
+        domains.iter().for_each(|domain| drop(problems.dns_name(&format!("{at}.dnsDomain"), domain)));
+        self.set("searchdomain", Some(domains.join(" ")).filter(|list| !list.is_empty()), None);
+    }
+
+    pub fn options(&mut self, vmid: Option<i64>, options: &GuestOptions, problems: &mut Problems) {
+        let range = options.vmid_range.as_ref().map(|range| (range.start, range.end));
+        problems.unless(vmid.is_none() || range.is_none(), "spec.vmid excludes spec.vmidRange; remove one");
+        if let Some((start, end)) = vmid.map(|vmid| (vmid, vmid)).or(range) {
+            let fine = 100 <= start && start <= end && end <= 999_999_999;
+            problems.unless(
+                fine,
+                "spec.vmid or spec.vmidRange must lie from 100 to 999999999, with start not above end",
+            );
+            self.vmids = Some(start as Vmid..=end as Vmid);
+        }
+        self.power = options.power_state;
+        self.may_reboot = options.reboot_policy != Some(RebootPolicy::Manual);
+        self.set("onboot", options.start_on_boot.map(u8::from), Some("0"));
+        self.add_tags("spec.tags", options.tags.iter().flatten().map(String::as_str), problems);
+        if let Some(pool) = given(&options.pool) {
+            problems.unless(is_made_of(pool, "-._/"), "spec.pool must be the name of a resource pool");
+            self.creation.push(("pool".to_owned(), pool.to_owned()));
+            self.fix("spec.pool", pool);
+        }
+    }
+
+    /// Comes last, since it wins over the other fields.
+    pub fn additional_config(&mut self, config: &Option<BTreeMap<String, String>>, problems: &mut Problems) {
+        for (option, value) in config.iter().flatten() {
+            let setting = match option.as_str() {
+                "tags" => {
+                    let tags = value.split([';', ',', ' ']).filter(|tag| !tag.is_empty());
+                    self.add_tags("spec.additionalConfig.tags", tags, problems);
+                    continue;
+                }
+                "description" => Setting::Notes(value.clone()),
+                "cipassword" => Setting::Password(Password::inline(value)),
+                _ => Setting::Raw(value.clone()),
+            };
+            let allowed =
+                is_made_of(option, "-_") && !RESERVED.contains(&option.as_str()) && !value.trim().is_empty();
+            problems.unless(
+                allowed,
+                format!("spec.additionalConfig.{option} is empty, or is not an option that can be set"),
+            );
+            self.disks.retain(|disk| disk.slot.id() != *option);
+            self.settings.insert(option.clone(), setting);
+        }
+    }
+
+    fn add_tags<'a>(&mut self, field: &str, tags: impl Iterator<Item = &'a str>, problems: &mut Problems) {
+        for tag in tags {
+            problems
+                .unless(is_tag(tag), format!("{field} may hold only letters, digits, '_', '-', '+' and '.'"));
+            self.tags.insert(tag.to_lowercase());
+        }
+    }
+}
+
+/// Whether an option is a VM's slot for a disk or a CD.
+pub fn is_drive(option: &str) -> bool {
+    let numbered =
+        |prefix: &&str| option.strip_prefix(prefix).is_some_and(|index| index.parse::<u8>().is_ok());
+    ["ide", "sata", "scsi", "virtio"].iter().any(numbered)
+}
+
+pub fn short_digest(text: &str) -> String {
+    digest(text)[..8].to_owned()
+}

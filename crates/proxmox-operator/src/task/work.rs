@@ -1,0 +1,87 @@
+//! What a task is for.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use reconcile_core::Outcome;
+use serde::{Deserialize, Serialize};
+
+use crate::pve::Upid;
+
+/// The names are stored in records, and are the reasons shown while a task runs.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Work {
+    Pulling,
+    Creating,
+    Allocating,
+    Resizing,
+    Converting,
+    Starting,
+    Stopping,
+    Destroying,
+    Downloading,
+    RemovingFile,
+    Snapshotting,
+    RemovingSnapshot,
+}
+
+impl Work {
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Pulling => ("Pulling", "pull the image"),
+            Self::Creating => ("Creating", "create the guest"),
+            Self::Allocating => ("Allocating", "add a disk"),
+            Self::Resizing => ("Resizing", "grow the disk"),
+            Self::Converting => ("Converting", "turn the guest into a template"),
+            Self::Starting => ("Starting", "start the guest"),
+            Self::Stopping => ("Stopping", "stop the guest"),
+            Self::Destroying => ("Destroying", "destroy the guest"),
+            Self::Downloading => ("Downloading", "download the file"),
+            Self::RemovingFile => ("RemovingFile", "remove the file"),
+            Self::Snapshotting => ("Snapshotting", "take the snapshot"),
+            Self::RemovingSnapshot => ("RemovingSnapshot", "remove the snapshot"),
+        }
+    }
+
+    pub(super) fn goal(self) -> &'static str {
+        self.words().1
+    }
+
+    /// A task that has run long will probably run longer, so it is looked at less often.
+    pub fn under_way(self, task: Option<&Upid>) -> Outcome {
+        let (reason, goal) = self.words();
+        let age = task.map_or(0, |task| Timestamp::now().as_second().saturating_sub(task.started()));
+        let pause = Duration::from_millis((age.clamp(0, 60) * 250).max(500).unsigned_abs());
+        Outcome::waiting(reason, format!("Waiting for Proxmox to {goal}")).recheck_after(pause)
+    }
+
+    /// Whether Proxmox refused only because someone else was quicker. The next look shows what is left to do.
+    pub(super) fn is_moot(self, error: &str) -> bool {
+        let signs: &[_] = match self {
+            Self::Creating => &["already exists on node", "config file already exists"],
+            Self::Starting => &["already running"],
+            Self::Stopping => &["not running"],
+            Self::Resizing => &["already at specified size"],
+            Self::Snapshotting => &["already used"],
+            _ => &[],
+        };
+        signs.iter().any(|sign| error.contains(sign))
+    }
+
+    /// The work of a task that can change a guest without its configuration showing a lock.
+    pub fn on_guest(task: &Upid) -> Option<Self> {
+        let kind = task.kind();
+        match kind.strip_prefix("vz").or(kind.strip_prefix("qm")).unwrap_or(kind) {
+            "create" => Some(Self::Creating),
+            "config" => Some(Self::Allocating),
+            "resize" => Some(Self::Resizing),
+            "template" => Some(Self::Converting),
+            "start" | "reboot" => Some(Self::Starting),
+            "shutdown" | "stop" => Some(Self::Stopping),
+            "destroy" => Some(Self::Destroying),
+            "snapshot" => Some(Self::Snapshotting),
+            "delsnapshot" => Some(Self::RemovingSnapshot),
+            _ => None,
+        }
+    }
+}

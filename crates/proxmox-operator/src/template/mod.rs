@@ -1,0 +1,121 @@
+//! A VirtualMachineTemplate as a guest. Its image is downloaded by a StorageDownloadURL that it owns.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use kube::ResourceExt;
+use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
+
+use crate::api::{
+    GuestOptions, GuestStatus, StorageDownloadURL, StorageDownloadURLSpec, VirtualMachineTemplate,
+};
+use crate::connection::Proxmox;
+use crate::guest::{self, Basics, Disk, GuestObject, Password, Slot, Source, Wanted};
+use crate::problems::Problems;
+use crate::pve::GuestKind;
+use crate::settings::Settings;
+use crate::{download, metrics, virtual_machine};
+
+pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
+    guest::controller::<VirtualMachineTemplate>(
+        proxmox,
+        "virtualmachinetemplate.proxmox.alperen.cloud/finalizer",
+    )
+}
+
+#[async_trait]
+impl GuestObject for VirtualMachineTemplate {
+    const KIND: GuestKind = GuestKind::VirtualMachine;
+    const IS_TEMPLATE: bool = true;
+
+    fn basics(&self) -> Basics<'_> {
+        let (spec, status) = (&self.spec, self.status.as_ref().and_then(|status| status.guest.as_ref()));
+        Basics {
+            name: &spec.name,
+            connection: &spec.connection_ref,
+            protected: spec.deletion_protection,
+            status,
+        }
+    }
+
+    fn status_mut(&mut self) -> (&mut Option<GuestStatus>, &mut Option<String>) {
+        let status = self.status.get_or_insert_default();
+        (&mut status.guest, &mut status.last_observed)
+    }
+
+    async fn wanted(pass: &mut Pass<Self>, settings: &Settings) -> Result<Wanted> {
+        let cloud_init = pass.object().spec.cloud_init_config.clone();
+        let password = guest::read_password(pass, "spec.cloudInitConfig", cloud_init.as_ref()).await?;
+        let mut wanted = validate(pass.object(), password)?;
+        wanted.first_tag = Some(settings.virtual_machine_template_tag.clone()).filter(|tag| !tag.is_empty());
+        let image = pass.apply(image_of(pass.object())).await?;
+        if let Source::CloudImage { wait, .. } = &mut wanted.source {
+            *wait = wait_for(&image).filter(|_| !pass.is_dry_run());
+        }
+        Ok(wanted)
+    }
+
+    fn measure(templates: impl Iterator<Item = Self>, gauges: &mut Gauges) {
+        metrics::describe(gauges, "virtual_machine_template", templates, |template| {
+            let hardware = template.spec.virtual_machine_config.clone().unwrap_or_default();
+            [("cpu_cores", Some(hardware.cores)), ("memory", Some(hardware.memory))]
+        });
+    }
+}
+
+fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Result<Wanted, Outcome> {
+    let (spec, mut problems, at) = (&template.spec, Problems::default(), "spec.virtualMachineConfig");
+    let mut wanted = Wanted::new(template, "spec.node", &spec.node, &mut problems);
+    wanted.options(spec.vmid, &GuestOptions::default(), &mut problems);
+    let hardware = spec.virtual_machine_config.clone().unwrap_or_default();
+    let amounts = [hardware.sockets, hardware.cores, hardware.memory].map(Some);
+    virtual_machine::processors(&mut wanted, at, amounts, "sockets", &mut problems);
+    let nic = virtual_machine::nic(
+        &format!("{at}.network"),
+        &hardware.network.model,
+        &hardware.network.bridge,
+        &mut problems,
+    );
+    wanted.device("net0".to_owned(), nic);
+
+    let image = image_of(template).spec.download;
+    download::check("spec.imageConfig", &image, &mut problems);
+    let storage = problems.id(&format!("{at}.storage"), &hardware.storage);
+    wanted.disks.push(Disk {
+        slot: Slot::Option("scsi0".to_owned()),
+        storage: Some(storage.clone()),
+        gib: None,
+        field: String::new(),
+    });
+    wanted.fix("spec.imageConfig", &format!("{} {}", image.volume(), image.url));
+    wanted.source = Source::CloudImage { volume: image.volume(), storage, wait: None };
+    // A cloud image is of no use without the drive, even where only its clones get settings.
+    wanted.needs_cloud_init_drive = true;
+    if let Some(config) = &spec.cloud_init_config {
+        wanted.cloud_init("spec.cloudInitConfig", config, password, &mut problems);
+    }
+    wanted.additional_config(&spec.additional_config, &mut problems);
+    problems.or(wanted)
+}
+
+fn image_of(template: &VirtualMachineTemplate) -> StorageDownloadURL {
+    let mut download = template.spec.image_config.clone();
+    // As in kubemox, whose CRD also admits vztmpl here.
+    if download.content != "import" {
+        download.content = "iso".to_owned();
+    }
+    let spec = StorageDownloadURLSpec { connection_ref: template.spec.connection_ref.clone(), download };
+    StorageDownloadURL::new(&format!("{}-image", template.name_any()), spec)
+}
+
+fn wait_for(image: &StorageDownloadURL) -> Option<Outcome> {
+    let ready = image.status.as_ref().and_then(|status| status.conditions.ready(image.metadata.generation));
+    if ready.is_some_and(|ready| ready.status == "True") {
+        return None;
+    }
+    let detail = ready.map(|ready| format!(": {}", ready.message)).unwrap_or_default();
+    Some(Outcome::waiting(
+        "WaitingForImage",
+        format!("Waiting for StorageDownloadURL {}{detail}", image.name_any()),
+    ))
+}

@@ -1,0 +1,211 @@
+//! A VirtualMachine as a guest.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
+
+use crate::api::{GuestStatus, Hardware, PciDevice, PciKind, VirtualMachine};
+use crate::connection::Proxmox;
+use crate::guest::{self, Basics, Disk, GuestObject, Password, Setting, Slot, Source, Wanted, is_drive};
+use crate::metrics;
+use crate::problems::{DISK_GIB, Problems, given};
+use crate::pve::{GuestKind, param};
+use crate::settings::Settings;
+
+pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
+    guest::controller::<VirtualMachine>(proxmox, "virtualmachine.proxmox.alperen.cloud/finalizer")
+}
+
+#[async_trait]
+impl GuestObject for VirtualMachine {
+    const KIND: GuestKind = GuestKind::VirtualMachine;
+
+    fn basics(&self) -> Basics<'_> {
+        let (spec, status) = (&self.spec, self.status.as_ref().and_then(|status| status.status.as_ref()));
+        Basics {
+            name: &spec.name,
+            connection: &spec.connection_ref,
+            protected: spec.deletion_protection,
+            status,
+        }
+    }
+
+    fn status_mut(&mut self) -> (&mut Option<GuestStatus>, &mut Option<String>) {
+        let status = self.status.get_or_insert_default();
+        (&mut status.status, &mut status.last_observed)
+    }
+
+    async fn wanted(pass: &mut Pass<Self>, settings: &Settings) -> Result<Wanted> {
+        let (cloud_init, at) = pass
+            .object()
+            .spec
+            .hardware()
+            .map_or((None, ""), |(it, _, at)| (it.cloud_init_config.clone(), at));
+        let password =
+            guest::read_password(pass, &format!("{at}.cloudInitConfig"), cloud_init.as_ref()).await?;
+        let first_tag = Some(settings.virtual_machine_tag.clone()).filter(|tag| !tag.is_empty());
+        Ok(Wanted { first_tag, ..validate(pass.object(), password)? })
+    }
+
+    fn measure(machines: impl Iterator<Item = Self>, gauges: &mut Gauges) {
+        let (mut running, mut stopped) = (0, 0);
+        metrics::describe(gauges, "virtual_machine", machines, |machine| {
+            match machine.basics().status.and_then(|status| status.state.as_deref()) {
+                Some("running") => running += 1,
+                Some("stopped") => stopped += 1,
+                _ => {}
+            }
+            let hardware = machine.spec.hardware().map(|(hardware, ..)| hardware);
+            [("cpu_cores", hardware.and_then(|it| it.cores)), ("memory", hardware.and_then(|it| it.memory))]
+        });
+        metrics::count(gauges, "virtual_machine_running", running);
+        metrics::count(gauges, "virtual_machine_stopped", stopped);
+    }
+}
+
+fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Wanted, Outcome> {
+    let (spec, mut problems) = (&machine.spec, Problems::default());
+    let mut wanted = Wanted::new(machine, "spec.nodeName", &spec.node_name, &mut problems);
+    wanted.auto_start = spec.enable_auto_start;
+    wanted.options(spec.vmid, &spec.options, &mut problems);
+    let Some((hardware, sockets, at)) = spec.hardware() else {
+        problems.unless(false, "spec needs exactly one of template and vmSpec");
+        return problems.or(wanted);
+    };
+
+    match (spec.template.as_ref().map(|cloned| given(&cloned.name)), &spec.vm_spec) {
+        (Some(Some(name)), _) => {
+            wanted.source = Source::Clone(name.to_owned());
+            wanted.fix("spec.template.name", name);
+        }
+        (_, Some(scratch)) => {
+            wanted.source = Source::Scratch;
+            if let Some((image, volume)) =
+                scratch.os_image.as_ref().and_then(|image| Some((image, given(&image.value)?)))
+            {
+                let slot = given(&image.name).unwrap_or("ide2");
+                problems.unless(is_drive(slot), "spec.vmSpec.osImage.name must be a slot, such as ide2");
+                wanted.creation.push(param(
+                    slot,
+                    format!("{},media=cdrom", problems.item("spec.vmSpec.osImage.value", volume)),
+                ));
+                wanted.fix("spec.vmSpec.osImage", &format!("{slot}={volume}"));
+            }
+        }
+        _ => problems.unless(spec.vmid.is_some(), "spec.template.name is missing; name the guest to clone"),
+    }
+    processors(&mut wanted, at, [sockets, hardware.cores, hardware.memory], "socket", &mut problems);
+    devices(&mut wanted, at, hardware, &mut problems);
+    if let Some(config) = &hardware.cloud_init_config {
+        wanted.cloud_init(&format!("{at}.cloudInitConfig"), config, password, &mut problems);
+    }
+    wanted.additional_config(&spec.additional_config, &mut problems);
+    problems.or(wanted)
+}
+
+/// `sockets_field` is spelled differently from kind to kind.
+pub fn processors(
+    wanted: &mut Wanted,
+    at: &str,
+    [sockets, cores, memory]: [Option<i64>; 3],
+    sockets_field: &str,
+    problems: &mut Problems,
+) {
+    wanted.set("sockets", problems.number(&format!("{at}.{sockets_field}"), sockets, 1..=256), Some("1"));
+    wanted.cpu_and_memory(at, cores, memory, problems);
+    // Unlike a container, a VM without the option has one core.
+    if let Some(Setting::Value(_, default)) = wanted.settings.get_mut("cores") {
+        *default = Some("1");
+    }
+}
+
+pub fn nic(at: &str, model: &str, bridge: &str, problems: &mut Problems) -> Setting {
+    Setting::Nic {
+        model: problems.id(&format!("{at}.model"), model),
+        bridge: problems.id(&format!("{at}.bridge"), bridge),
+    }
+}
+
+fn devices(wanted: &mut Wanted, at: &str, hardware: &Hardware, problems: &mut Problems) {
+    for (index, disk) in hardware.disk.iter().flatten().enumerate() {
+        let at = format!("{at}.disk[{index}]");
+        let is_free = wanted.devices.insert(disk.device.clone())
+            && wanted.creation.iter().all(|(slot, _)| *slot != disk.device);
+        problems.unless(
+            is_free && is_drive(&disk.device),
+            format!("{at}.device must be a slot of its own, such as scsi0"),
+        );
+        let (storage, field) =
+            (Some(problems.id(&format!("{at}.storage"), &disk.storage)), format!("{at}.size"));
+        let gib = problems.number(&field, Some(disk.size), DISK_GIB);
+        wanted.disks.push(Disk { slot: Slot::Option(disk.device.clone()), storage, gib, field });
+    }
+    for (index, device) in hardware.network.iter().flatten().enumerate() {
+        wanted.device(
+            format!("net{index}"),
+            nic(&format!("{at}.network[{index}]"), &device.model, &device.bridge, problems),
+        );
+    }
+    for (index, device) in hardware.pci_devices.iter().flatten().enumerate() {
+        wanted.device(format!("hostpci{index}"), pci(&format!("{at}.pciDevices[{index}]"), device, problems));
+    }
+}
+
+fn pci(at: &str, device: &PciDevice, problems: &mut Problems) -> Setting {
+    let id = problems.item(&format!("{at}.deviceID"), device.device_id.as_deref().unwrap_or_default());
+    let on = |flag: bool| flag.then(|| "1".to_owned());
+    let keys = vec![
+        ("host", (device.r#type == PciKind::Raw).then(|| id.clone())),
+        ("mapping", (device.r#type == PciKind::Mapped).then_some(id)),
+        ("pcie", on(device.pcie)),
+        ("x-vga", on(device.primary_gpu)),
+    ];
+    Setting::Keys { keys, bare_key: "host", base: String::new() }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A valid VirtualMachine, with this merge patch applied to its spec.
+    pub fn validate(patch: Value) -> Result<Wanted, Outcome> {
+        let mut spec = json!({"name": "web", "nodeName": "n1", "template": {"name": "debian"}});
+        json_patch::merge(&mut spec, &patch);
+        super::validate(&serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap(), None)
+    }
+
+    #[test]
+    fn each_problem_names_its_field() {
+        let disk = |device| json!({"device": device, "storage": "lvm", "size": 1});
+        let template = |template: Value| json!({"template": template});
+        let scratch = json!({"osImage": {"value": "local:iso/a.iso"}, "disk": [disk("ide2")]});
+        for (patch, field) in [
+            (json!({"vmSpec": {}}), "spec needs"),
+            (json!({"template": null, "vmSpec": scratch}), "spec.vmSpec.disk[0].device"),
+            (json!({"additionalConfig": {"delete": "scsi0"}}), "spec.additionalConfig.delete"),
+            (json!({"additionalConfig": {"skiplock": "1"}}), "spec.additionalConfig.skiplock"),
+            (template(json!({"name": null})), "spec.template.name"),
+            (template(json!({"disk": [disk("delete")]})), "spec.template.disk[0].device"),
+            (template(json!({"disk": [disk("scsi0"), disk("scsi0")]})), "spec.template.disk[1].device"),
+            (
+                template(json!({"network": [{"model": "virtio,tag=5", "bridge": "a"}]})),
+                "spec.template.network[0].model",
+            ),
+            (template(json!({"pciDevices": [{"type": "raw"}]})), "spec.template.pciDevices[0].deviceID"),
+            (
+                template(json!({"cloudInitConfig": {"ipConfig": {"ip": "192.0.2.7"}}})),
+                "spec.template.cloudInitConfig.ipConfig.ip",
+            ),
+            (
+                template(json!({"cloudInitConfig": {"custom": {"userData": "a,meta=b"}}})),
+                "spec.template.cloudInitConfig.custom.userData",
+            ),
+        ] {
+            let problem = validate(patch).unwrap_err().to_string();
+            assert!(problem.starts_with(field) && !problem.contains(". spec"), "{problem}");
+        }
+    }
+}
