@@ -48,6 +48,7 @@ pub use namespace::Namespace;
 pub use nix::sys::signal::Signal;
 pub use node::Node;
 pub use operator::{Operator, RunningOperator, print_crds, sum_metric};
+pub use port::Port;
 pub use programs::{Program, cached, run};
 pub use skip::skip;
 pub use status::{check_kstatus, condition, current_condition};

@@ -8,12 +8,14 @@ use anyhow::{Context, Result};
 ///
 /// It lies below the range that the kernel hands out. Holding the UDP port of the same number tells every
 /// other harness on the machine that it is taken, even while the program that uses it restarts.
-pub(crate) struct Port {
+pub struct Port {
+    /// Its number.
     pub number: u16,
     _claim: UdpSocket,
 }
 
 impl Port {
+    /// Picks one.
     pub fn reserve() -> Result<Self> {
         (0..1000).find_map(|_| Self::claim(fastrand::u16(20_000..30_000))).context("no loopback port is free")
     }

@@ -63,7 +63,7 @@ pub fn binary(name: &str) -> Result<PathBuf> {
 }
 
 /// The path of an example program. A folder of installed binaries has none, so then it is built.
-pub(crate) fn example(name: &str) -> Result<PathBuf> {
+pub fn example(name: &str) -> Result<PathBuf> {
     let ready = env::path(env::BIN_DIR).map(|dir| root().join(dir).join("examples").join(name));
     ready.filter(|path| path.is_file()).map_or_else(|| build_once("--example", name), Ok)
 }

@@ -19,7 +19,8 @@ use crate::kubernetes::{Address, Server, decode, is_plain};
 
 /// Decides about the objects that the API server sends to one path.
 ///
-/// Objects outside `--namespace` are admitted without asking. So are all objects unless `--mode` is `Reconcile`.
+/// Objects outside `--namespace` are admitted without asking. Unless `--mode` is `Reconcile`, a change or a
+/// denial becomes a warning.
 #[async_trait]
 pub trait Webhook: Send + Sync + 'static {
     /// Must have no side effects. An `Err` denies the request, and its text is shown to whoever sent it.

@@ -28,6 +28,10 @@ namespaceSelector:
 {{- end }}
 
 {{- if .Values.webhook.enabled }}
+{{- /* An older server drops matchConditions, and would then need the operator for every pod. */}}
+{{- if semverCompare "<1.28.0-0" .Capabilities.KubeVersion.Version }}
+{{- fail "webhook.enabled: the webhook needs Kubernetes 1.28; set it to false" }}
+{{- end }}
 {{- $service := printf "%s-webhook" (include "operator.fullname" .) }}
 {{- $name := include "webhook.configuration" . }}
 apiVersion: v1

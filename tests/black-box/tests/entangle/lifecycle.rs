@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 
 use crate::{
     CONTROLLER, EXAMPLES, KIND, applied, container, entanglement, inbound, message, namespace, not_ready,
-    operator, pod_name, replica_sets, start,
+    operator, pod_name, start,
 };
 
 #[tokio::test]
 async fn the_examples_get_their_children_and_take_them_along_when_deleted() -> Result<()> {
     let (ns, _operator) = start().await?;
+    ns.apply_file(format!("{EXAMPLES}/network.yaml")).await?;
     for (file, name, verb, address) in [
         ("publisher", "orders-db-publisher", "service-add", "db.example.com:5432"),
         ("inbound", "orders-db", "service-connect", ":15432"),
@@ -22,6 +23,7 @@ async fn the_examples_get_their_children_and_take_them_along_when_deleted() -> R
         assert_eq!(container(&ns.get("Deployment", name).await?)["args"], args);
     }
     ns.wait_condition(KIND, "orders-db", "ServiceReachable", "True", "Listening").await?;
+    ns.wait_condition(KIND, "orders-db", "TokenValid", "False", "MalformedToken").await?;
     let services = ns.list("Service", "").await?;
     assert_eq!(services.len(), 1);
     assert_eq!(services[0]["spec"]["selector"], json!({"entanglement.kairos.io": "orders-db"}));
@@ -111,25 +113,6 @@ async fn drift_is_repaired_and_what_others_added_stays() -> Result<()> {
         let old = ns.get(kind, "a").await?;
         ns.delete(kind, "a").await?;
         ns.wait_for(kind, "a", "a new one", |it| it["metadata"]["uid"] != old["metadata"]["uid"]).await?;
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_new_token_restarts_the_tunnel_and_is_shown_nowhere() -> Result<()> {
-    let ns = namespace(&Cluster::shared().await?).await?;
-    let operator = operator().arg("--log-level=debug").start(&ns).await?;
-    ns.apply_object(entanglement("a", json!({}))).await?;
-    applied(&ns, "a").await?;
-    let template = ns.get("Deployment", "a").await?["spec"]["template"].take();
-    assert_eq!(replica_sets(&ns, "a").await?, 1);
-
-    ns.patch("Secret", "network", json!({"stringData": {"network_token": "hunter2"}})).await?;
-    let deployment =
-        ns.wait_for("Deployment", "a", "a restart", |it| it["spec"]["template"] != template).await?;
-    let shown = json!([deployment, ns.get(KIND, "a").await?, ns.events(KIND, "a").await?, operator.logs()]);
-    for token in ["hunter2", "aHVudGVyMg"] {
-        assert!(!shown.to_string().contains(token));
     }
     Ok(())
 }

@@ -1,11 +1,21 @@
-//! entangle-operator against a real API server. There is no node, so the tests play the kubelet's part.
+//! entangle-operator against a real API server. Outside `node`, the tests play the kubelet's part.
 
 mod bad_input;
+mod certificates;
+mod chart;
 mod lifecycle;
+mod node;
+mod pods;
+mod sidecar;
 mod takeover;
+mod vpn;
+mod webhook;
+
+use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use harness::{Cluster, Namespace, Operator, RunningOperator, condition, eventually};
+use harness::{Cluster, Namespace, Operator, RunningOperator, condition, eventually, workspace};
 use serde_json::{Value, json};
 
 const KIND: &str = "Entanglement";
@@ -20,8 +30,21 @@ fn operator() -> Operator {
 /// A namespace that has the Secret `network`.
 async fn namespace(cluster: &Cluster) -> Result<Namespace> {
     let ns = cluster.namespace().await?;
-    ns.apply_file(format!("{EXAMPLES}/network.yaml")).await?;
+    ns.apply_object(new_token("network").await?).await?;
     Ok(ns)
+}
+
+/// The Secret that the `token` command prints, where it has no cluster to talk to.
+async fn new_token(name: &str) -> Result<Value> {
+    let binary = tokio::task::spawn_blocking(|| workspace::binary("entangle-operator")).await??;
+    let printed = harness::run(Command::new(binary).args(["token", "--name", name]).env_clear())?;
+    Ok(workspace::parse_yaml(&printed)?.remove(0))
+}
+
+/// The folder with the Go operator's CRDs and samples, if there is one.
+fn upstream() -> Option<PathBuf> {
+    let data = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty())?;
+    Some(PathBuf::from(data).join("entangle"))
 }
 
 async fn start() -> Result<(Namespace, RunningOperator)> {

@@ -1,13 +1,12 @@
 //! Starting on what kairos-io/entangle left. The fixtures have the shape that its binary was seen to make.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use harness::{Cluster, Namespace, eventually};
 use serde_json::{Value, json};
 
 use crate::{
     CONTROLLER, KIND, applied, container, entanglement, inbound, message, namespace, operator, replica_sets,
+    upstream,
 };
 
 /// Creates an Entanglement and its children as the Go operator does: by POST, with no labels of their own.
@@ -133,8 +132,7 @@ async fn a_dry_run_previews_a_takeover_and_a_creation() -> Result<()> {
 
 #[tokio::test]
 async fn the_upstream_sample_works_and_rests_under_either_crd() -> Result<()> {
-    let Some(data) = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty()) else { return Ok(()) };
-    let upstream = PathBuf::from(data).join("entangle");
+    let Some(upstream) = upstream() else { return Ok(()) };
     let ours = Cluster::shared().await?.namespace().await?;
     let theirs = Cluster::private().await?.namespace().await?;
     theirs.apply_file(upstream.join("crds/entanglements.yaml")).await?;

@@ -8,11 +8,12 @@ mod seal;
 
 use std::{
     fs::{self, File},
-    net::TcpListener,
+    net::{SocketAddr, TcpListener, TcpStream},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
     sync::OnceLock,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -73,6 +74,13 @@ impl Node {
     /// Listens on a free port of the node's address, so that pods can reach a server in this process.
     pub fn listen(&self) -> Result<TcpListener> {
         self.seal.in_network(|| TcpListener::bind((ADDRESS, 0)))
+    }
+
+    /// Connects from the node to a pod or a Service.
+    pub fn connect(&self, address: SocketAddr) -> Result<tokio::net::TcpStream> {
+        let stream = self.seal.in_network(|| TcpStream::connect_timeout(&address, Duration::from_secs(3)))?;
+        stream.set_nonblocking(true)?;
+        Ok(tokio::net::TcpStream::from_std(stream)?)
     }
 
     /// A new folder for a `hostPath` volume, which any user may write to. It is removed with the node.
