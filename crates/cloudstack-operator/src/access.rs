@@ -108,4 +108,14 @@ mod tests {
             assert!(problem.contains(key) && !problem.contains("hunter2"), "{problem}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_url_is_http_or_refused_without_being_quoted(start in "(https?://|ftp://)?[ -~]{0,12}") {
+            match parse_with("api-url", &format!("{start}hunter2")) {
+                Ok(Endpoint { url, .. }) => assert!(url.scheme().starts_with("http") && url.query().is_none()),
+                Err(problem) => assert!(!problem.contains("hunter2")),
+            }
+        }
+    }
 }

@@ -38,4 +38,20 @@ mod tests {
             assert_eq!(parse(text), None, "{text}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn spellings_of_one_amount_are_equal(number in 0..1u64 << 20) {
+            let bytes = Some((number << 20) as f64);
+            assert_eq!(parse(&format!("{number}Mi")), bytes);
+            assert_eq!(parse(&format!("{}Ki", number << 10)), bytes);
+            assert_eq!(parse(&format!("{number}e3")), parse(&format!("{number}k")));
+            assert_eq!(parse(&format!("{number}m")), parse(&format!("{}.{:03}", number / 1000, number % 1000)));
+        }
+
+        #[test]
+        fn any_text_gives_a_finite_number_or_none(text in "[-+.0-9eEKMié ]{0,12}") {
+            assert!(parse(&text).is_none_or(f64::is_finite));
+        }
+    }
 }

@@ -89,4 +89,15 @@ mod tests {
             assert_eq!((devices(&bytes[..]), archived_devices(&bytes)), (None, None));
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_ring_gives_all_its_devices_or_nothing(host: String, name: String, cut: usize, noise: Vec<u8>) {
+            let json = serde_json::json!({"devs": [{"ip": host, "device": name}, null]}).to_string();
+            let plain = [b"R1NG\0\x01", &(json.len() as u32).to_be_bytes()[..], json.as_bytes()].concat();
+            assert_eq!(devices(&gzip(&[&plain[..], &noise].concat())[..]), Some(vec![Device { host, name }]));
+            assert_eq!(devices(&gzip(&plain[..cut % plain.len()])[..]), None);
+            assert_eq!(archived_devices(&gzip(&noise)), None);
+        }
+    }
 }

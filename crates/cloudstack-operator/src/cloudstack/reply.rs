@@ -89,4 +89,14 @@ mod tests {
         assert!(matches!(error("Kubernetes Service plugin is disabled"), Err(Error::CksUnavailable(_))));
         assert!(matches!(error("Out of luck"), Err(Error::Refused { code: 530, .. })));
     }
+
+    proptest::proptest! {
+        #[test]
+        fn only_a_whole_reply_of_status_200_gives_rows(items: Vec<u8>, cut: usize, status in 201..600u16) {
+            let body = serde_json::json!({"listresponse": {"row": items}}).to_string();
+            let read = |status, body: &str| Reply::open("list", status, body.as_bytes())?.page::<u8>("row");
+            assert_eq!(read(200, &body).unwrap().0, items);
+            assert!(read(200, &body[..cut % body.len()]).is_err() && read(status, &body).is_err());
+        }
+    }
 }

@@ -117,4 +117,18 @@ mod tests {
         assert_eq!(thing, None);
         assert_eq!(unreadable, [Unreadable { path: "spec".into(), problem: "missing field `spec`".into() }]);
     }
+
+    proptest::proptest! {
+        #[test]
+        fn what_fits_is_kept_and_no_value_is_quoted(ports: Vec<i32>, text in "[ -~]{0,20}") {
+            let ports = &ports[..ports.len().min(MOST_FIELDS_LEFT_OUT - 2)];
+            let ports: Vec<_> = ports.iter().map(|port| port >> 15).collect();
+            let stored = json!({"spec": {"size": format!("{text}hunter2"), "ports": ports}});
+            let (thing, unreadable) = decode::<Thing>(&stored);
+            let fitting: Vec<u16> = ports.iter().filter_map(|&port| port.try_into().ok()).collect();
+            assert_eq!(unreadable.len(), 1 + ports.len() - fitting.len());
+            assert_eq!(thing.unwrap().spec.ports, fitting);
+            assert!(!format!("{unreadable:?}").contains("hunter2"));
+        }
+    }
 }

@@ -310,4 +310,17 @@ mod tests {
             assert!(error.contains(line.split_once('=').unwrap().0), "{error}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_duration_is_read_as_go_prints_it(hours in 0..999u64, minutes in 0..60u64, seconds in 1..60u64) {
+            let expected = Duration::from_secs(hours * 3600 + minutes * 60 + seconds);
+            assert_eq!(parse_duration(&format!("{hours}h{minutes}m{seconds}s")), Ok(expected));
+        }
+
+        #[test]
+        fn no_duration_is_short_enough_to_spin(text in "([0-9.]{1,22}[a-zM ]{0,2}){1,3}") {
+            assert!(parse_duration(&text).unwrap_or(Duration::MAX) >= Duration::from_millis(100));
+        }
+    }
 }

@@ -259,4 +259,12 @@ mod tests {
             assert_eq!(hash_values(text) == in_use, expected, "{}", text.escape_ascii());
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_hash_value_is_found_whatever_comes_before(noise: Vec<u8>, value in "[!-~]{1,20}", sign in " ?[=:] ?") {
+            let section = format!("\n[swift-hash]\nswift_hash_path_suffix{sign}{value}\r\n");
+            assert_eq!(hash_values(&[&noise, section.as_bytes()].concat())[1], value.as_bytes());
+        }
+    }
 }
