@@ -3,18 +3,20 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::LocalBoxFuture;
 use harness::sum_metric;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::scenario::Step;
 use crate::state::{HISTORY, State};
 use crate::tap::Write;
 use crate::world::World;
 
-/// How often the proxy's record, which costs nothing to read, is looked at.
-const TICK: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// A little longer than an operator leaves between looks at a task. Until then, it is not done.
+const QUIET: Duration = Duration::from_millis(700);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 /// Children's own controllers may still cause a few writes after the state is reached.
 const MOST_RESTLESS_ROUNDS: usize = 8;
 
@@ -50,7 +52,7 @@ impl World {
     pub async fn replay_around(
         &self,
         clean: &Recording,
-        around: impl AsyncFn(futures::future::LocalBoxFuture<'_, Result<()>>) -> Result<()>,
+        around: impl AsyncFn(LocalBoxFuture<'_, Result<()>>) -> Result<()>,
     ) -> Result<()> {
         for (step, expected) in self.scenario.steps.iter().zip(&clean.steps) {
             around(Box::pin(self.begin(step))).await.with_context(|| format!("in the step {}", step.name))?;
@@ -101,11 +103,7 @@ impl World {
 
     /// Waits until the operator has reached a state unprompted, and then proves that it rests there.
     pub async fn reach(&self, step: &Step, expected: &State, ignored: &[&str]) -> Result<()> {
-        let expected = expected.without(ignored);
-        let check = async || {
-            self.ensure_over(step).await?;
-            self.state().await?.without(ignored).ensure_same(&expected)
-        };
+        let check = async || self.ensure_at(step, expected, ignored).await;
         self.reach_rest(&format!("the expected state after the step {}", step.name), check).await
     }
 
@@ -149,7 +147,7 @@ impl World {
 
     /// Calls `check` until it succeeds: after each burst of writes, and otherwise less and less often.
     pub async fn wait<T>(&self, awaited: &str, check: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let (deadline, mut pause) = (Instant::now() + self.patience, 4 * TICK);
+        let (deadline, mut pause) = (Instant::now() + self.patience, QUIET / 4);
         loop {
             self.pause().await;
             let seen = self.tap.write_count();
@@ -166,18 +164,25 @@ impl World {
                 }
                 Err(_) => ensure!(self.operator.lock().await.is_alive(), "the operator has ended"),
             }
-            let due = Instant::now() + pause;
-            while self.tap.write_count() == seen && Instant::now() < due {
-                sleep(TICK).await;
-            }
-            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+            timeout(pause, self.tap.write_beyond(seen)).await.ok();
+            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 
     async fn reach_rest<T>(&self, awaited: &str, check: impl AsyncFn() -> Result<T>) -> Result<T> {
         let (seen, value) = self.wait(awaited, async || Ok((self.tap.write_count(), check().await?))).await?;
-        self.rest().await?;
+        // Proving rest is costly, and before the first fault it would only repeat the clean run.
+        if self.awaited_write.borrow().as_ref().is_some_and(|name| !self.tap.has_seen(name)) {
+            self.wait_idle().await?;
+        } else {
+            self.rest().await?;
+        }
         if self.tap.write_count() == seen { Ok(value) } else { self.wait(awaited, check).await }
+    }
+
+    async fn ensure_at(&self, step: &Step, expected: &State, ignored: &[&str]) -> Result<()> {
+        self.ensure_over(step).await?;
+        self.state().await?.without(ignored).ensure_same(&expected.without(ignored))
     }
 
     async fn ensure_over(&self, step: &Step) -> Result<()> {
@@ -188,14 +193,11 @@ impl World {
         bail!("the step is not over, and the last event is {} {}", last["reason"], last["message"])
     }
 
-    /// Lets a burst of requests end, since looking in the middle of one is wasted.
+    /// Lets a burst of writes end, since looking in the middle of one is wasted.
     async fn pause(&self) {
-        for _ in 0..20 {
-            sleep(TICK).await;
-            if self.tap.last_request().is_none_or(|last| last.elapsed() > 2 * TICK) {
-                break;
-            }
-        }
+        let burst =
+            async { while timeout(QUIET, self.tap.write_beyond(self.tap.write_count())).await.is_ok() {} };
+        timeout(LONGEST_PAUSE, burst).await.ok();
     }
 
     /// Waits until no pass is under way or due, and returns the metrics that said so.
@@ -211,7 +213,7 @@ impl World {
     }
 
     async fn poll(&self, awaited: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-        let (deadline, mut pause) = (Instant::now() + self.patience, TICK);
+        let (deadline, mut pause) = (Instant::now() + self.patience, SHORTEST_PAUSE);
         loop {
             sleep(pause).await;
             if check().await? {

@@ -41,11 +41,11 @@ struct Args {
     /// Chooses the sample and the random edits.
     #[arg(long, env = "CHAOS_SEED", default_value_t = 1)]
     seed: u64,
-    /// Runs at once. Default: ten for each processor, up to 60.
+    /// Runs at once. Default: 16 for each processor, up to 64.
     #[arg(long)]
     jobs: Option<NonZero<usize>>,
     /// Seconds after which a wait fails. After an outage of a minute, the next retry may take another.
-    #[arg(long, default_value_t = 180)]
+    #[arg(long, default_value_t = 300)]
     patience: u64,
 }
 
@@ -63,7 +63,7 @@ async fn main() -> ExitCode {
 async fn sweep(args: Args) -> Result<()> {
     let started = Instant::now();
     let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let jobs = args.jobs.map_or((10 * processors).min(60), NonZero::get);
+    let jobs = args.jobs.map_or((16 * processors).min(64), NonZero::get);
     let scenarios = plan::choose_scenarios(scenarios::all(), &args.names)?;
     let stage = Stage::start(&scenarios, Duration::from_secs(args.patience)).await?;
     let report = Report::default();
@@ -82,14 +82,20 @@ async fn sweep(args: Args) -> Result<()> {
         println!("Making {} runs, {jobs} at once, with the seed {}", runs.len(), args.seed);
         // Mixing the kinds mixes those that wait with those that compute.
         fastrand::Rng::with_seed(args.seed).shuffle(&mut runs);
+        // Faults at events teach the least, so a sweep that is cut short does without them.
+        runs.sort_by_key(|run| run.name().contains("/event-"));
         let (slow, quick): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run.trial.is_slow());
         let make = |runs: Vec<_>| {
             stream::iter(runs).for_each_concurrent(jobs, async |run: &Run| {
                 report.add(run.scenario.name, &run.name(), &run.make(&stage).await);
             })
         };
-        tokio::join!(make(slow), make(quick));
+        let is_whole = tokio::select! {
+            _ = futures::future::join(make(slow), make(quick)) => true,
+            _ = tokio::signal::ctrl_c() => false,
+        };
         println!("\n{report}\nThat took {} s.", started.elapsed().as_secs());
+        ensure!(is_whole, "the sweep was interrupted");
     }
     ensure!(report.is_success(), "the sweep failed");
     Ok(())

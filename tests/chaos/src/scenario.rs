@@ -20,6 +20,7 @@ pub struct Scenario {
     pub operator: &'static str,
     pub args: Vec<&'static str>,
     pub backend: Option<fn() -> Result<Box<dyn Backend>>>,
+    pub foreign_crds: &'static str,
     pub given: Vec<Value>,
     pub subjects: Vec<Value>,
     pub steps: Vec<Step>,
@@ -55,6 +56,11 @@ impl Scenario {
     /// Gives each run a simulator.
     pub fn backend(self, start: fn() -> Result<Box<dyn Backend>>) -> Self {
         Self { backend: Some(start), ..self }
+    }
+
+    /// Stands in for another project's CRDs.
+    pub fn with_crds(self, foreign_crds: &'static str) -> Self {
+        Self { foreign_crds, ..self }
     }
 
     /// Objects that exist from the start, and must be the same at the end.

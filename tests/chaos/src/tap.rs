@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
 use fault_proxy::{Call, Reply, Valve};
 use futures::future::BoxFuture;
 use serde_json::Value;
+use tokio::sync::watch;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Party {
@@ -45,6 +45,7 @@ pub struct Tap {
     /// For the watches of children and references.
     pub other_watches: Valve,
     log: Mutex<Log>,
+    write_count: watch::Sender<usize>,
     interference: Mutex<Option<Interference>>,
 }
 
@@ -52,7 +53,6 @@ pub struct Tap {
 struct Log {
     step: &'static str,
     writes: Vec<Write>,
-    last_request: Option<Instant>,
 }
 
 impl Tap {
@@ -73,7 +73,16 @@ impl Tap {
     }
 
     pub fn write_count(&self) -> usize {
-        lock(&self.log).writes.len()
+        *self.write_count.borrow()
+    }
+
+    /// Returns once there are more than `count` writes.
+    pub async fn write_beyond(&self, count: usize) {
+        self.write_count.subscribe().wait_for(|now| *now > count).await.ok();
+    }
+
+    pub fn has_seen(&self, name: &str) -> bool {
+        lock(&self.log).writes.iter().any(|write| write.name == name)
     }
 
     /// The writes after the first `count`.
@@ -81,9 +90,18 @@ impl Tap {
         lock(&self.log).writes[count..].to_vec()
     }
 
+    /// The creations and deletions of objects that the operator has brought about.
+    pub fn history(&self) -> Vec<String> {
+        lock(&self.log).writes.iter().filter_map(Write::history).collect()
+    }
+
     /// The events among the writes after the first `count`.
     pub fn events_after(&self, count: usize) -> Vec<Value> {
-        self.writes_after(count).into_iter().filter(Write::is_event).filter_map(|it| it.report).collect()
+        lock(&self.log).writes[count..]
+            .iter()
+            .filter(|it| it.is_event())
+            .filter_map(|it| it.report.clone())
+            .collect()
     }
 
     /// The paths of the collections that were written to, events aside.
@@ -93,10 +111,6 @@ impl Tap {
         writes.map(|it| Target::of(&it.path).collection).collect()
     }
 
-    pub fn last_request(&self) -> Option<Instant> {
-        lock(&self.log).last_request
-    }
-
     pub fn cut_watches(&self) {
         self.own_watches.cut();
         self.other_watches.cut();
@@ -104,7 +118,6 @@ impl Tap {
 
     /// `what` names the request if it is a write.
     pub async fn handle(self: Arc<Self>, party: Party, what: Option<String>, call: Call) -> Reply {
-        lock(&self.log).last_request = Some(Instant::now());
         let (index, write) = what.map(|what| self.record(party, &what, &call)).unzip();
         let interference = lock(&self.interference).clone();
         let passage = Passage { party, write, call, index, tap: self };
@@ -123,6 +136,7 @@ impl Tap {
         let stem = format!("{}/{what}.", log.step);
         let name = format!("{stem}{}", 1 + log.writes.iter().filter(|it| it.name.starts_with(&stem)).count());
         log.writes.push(Write { name: name.clone(), party, path, report, status: None });
+        self.write_count.send_replace(log.writes.len());
         (log.writes.len() - 1, name)
     }
 }
@@ -151,8 +165,7 @@ impl Write {
         self.report.is_some() && self.path.ends_with("/events")
     }
 
-    /// The creation or deletion of an object that this write brought about.
-    pub fn history(&self) -> Option<String> {
+    fn history(&self) -> Option<String> {
         let verb = match self.status.filter(|_| self.party == Party::Kubernetes && !self.is_event())? {
             201 => "created",
             200 | 202 if self.name.contains("/delete-") => "deleted",

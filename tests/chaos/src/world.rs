@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 use crate::backends::Backend;
 use crate::scenario::Scenario;
 use crate::state::State;
-use crate::tap::{self, Party, Tap, Target, Write};
+use crate::tap::{self, Party, Tap, Target};
 
 /// Keeps the runs' cluster-scoped objects apart.
 const LABEL: &str = "chaos/run";
@@ -37,6 +37,8 @@ pub struct World {
     pub patience: Duration,
     /// What is added to the annotations of every object that is applied.
     pub annotations: RefCell<Option<Value>>,
+    /// The write that a fault is set for.
+    pub awaited_write: RefCell<Option<String>>,
     backend: Option<(Box<dyn Backend>, Proxy)>,
     _api_proxy: Proxy,
 }
@@ -46,6 +48,9 @@ impl Stage {
         let cluster = Cluster::shared().await?;
         for operator in scenarios.iter().map(|it| it.operator).collect::<BTreeSet<_>>() {
             cluster.install_crds(&print_crds(&workspace::binary(operator)?, &[])?).await?;
+        }
+        for scenario in scenarios {
+            cluster.install_crds(scenario.foreign_crds).await?;
         }
         let (url, authority) = cluster.api_server()?;
         Ok(Self { cluster, api_server: Upstream::new(&url, Some(&authority))?, patience })
@@ -73,15 +78,25 @@ impl World {
         }
 
         let mut operator = Operator::new(scenario.operator).without_crds().through(api_proxy.url());
+        operator = operator.env("POD_NAMESPACE", ns.name());
         if scenario.subjects.iter().any(|it| name(it).contains("$NS")) {
             operator = operator.arg(format!("--watch-label-selector={LABEL}={}", ns.name()));
         }
         let operator = configure(scenario.args.iter().fold(operator, |operator, arg| operator.arg(*arg)));
         let operator = Mutex::new(operator.start(&ns).await?);
         let (scenario, patience) = (scenario.clone(), stage.patience);
-        let annotations = RefCell::default();
-        let world =
-            Self { ns, scenario, tap, operator, patience, annotations, backend, _api_proxy: api_proxy };
+        let (annotations, awaited_write) = Default::default();
+        let world = Self {
+            ns,
+            scenario,
+            tap,
+            operator,
+            patience,
+            annotations,
+            awaited_write,
+            backend,
+            _api_proxy: api_proxy,
+        };
         world.tap.begin("start");
         for object in &world.scenario.given {
             world.apply(object).await?;
@@ -174,7 +189,7 @@ impl World {
                 items.push((format!("{plural}/{}", name(&object)), object));
             }
         }
-        let mut history: Vec<_> = self.tap.writes_after(0).iter().filter_map(Write::history).collect();
+        let mut history = self.tap.history();
         history.extend(self.backend.iter().flat_map(|(backend, _)| backend.history()));
         Ok(State::new(items, &history, self.placeholders()).without(&self.scenario.ignored))
     }
@@ -187,8 +202,10 @@ impl World {
     /// cost more than the run did.
     pub async fn clear(&self) -> Result<()> {
         self.operator.lock().await.kill();
-        self.patch_subjects(json!({"finalizers": null})).await?;
-        self.delete().await?;
+        if !self.live_subjects().await?.is_empty() {
+            self.patch_subjects(json!({"finalizers": null})).await?;
+            self.delete().await?;
+        }
         for object in self.scenario.given.iter().filter(|it| name(it).contains("$NS")) {
             self.ns.delete(&kind(object), name(&self.fill(object)?)).await?;
         }

@@ -1,5 +1,7 @@
 //! A request, and the server that it is meant for.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
@@ -19,12 +21,14 @@ impl Upstream {
     /// The server at `url`, whose path is ignored. `authority` is the PEM certificate that an HTTPS server needs.
     pub fn new(url: &str, authority: Option<&[u8]>) -> Result<Self> {
         let trusted = authority.map(Certificate::from_pem_bundle).transpose()?.unwrap_or_default();
+        // A server that closes an idle connection just as it is reused would add a fault of its own. The API
+        // server allows 90 s and Proxmox 5 s, and only TLS makes a new connection costly.
+        let idle = Duration::from_secs(if authority.is_some() { 60 } else { 2 });
         let client = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .tls_certs_only(trusted)
-            // A server that closes an idle connection just as it is reused would add a fault of its own.
-            .pool_idle_timeout(std::time::Duration::from_secs(2));
+            .pool_idle_timeout(idle);
         Ok(Self { origin: reqwest::Url::parse(url)?.origin().ascii_serialization(), client: client.build()? })
     }
 }

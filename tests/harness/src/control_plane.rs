@@ -51,7 +51,10 @@ pub(crate) struct Site<'a> {
 
 impl Site<'_> {
     pub async fn spawn(&self, program: Program, args: &[&str]) -> Result<Process> {
-        self.sandbox.spawn(program.name(), (self.command)(&program.path().await?).args(args))
+        let mut command = (self.command)(&program.path().await?);
+        // These servers otherwise spend much of their time collecting garbage.
+        command.args(args).env("GOGC", "250");
+        self.sandbox.spawn(program.name(), &mut command)
     }
 }
 

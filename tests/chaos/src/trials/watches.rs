@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fault_proxy::Reply;
+use futures::future::LocalBoxFuture;
 use serde_json::json;
 
 use super::writes::status;
@@ -82,7 +83,7 @@ pub async fn recreated_while_behind(world: &World, clean: &Recording) -> Result<
 async fn recreate(
     world: &World,
     clean: &Recording,
-    around: impl AsyncFnOnce(futures::future::LocalBoxFuture<'_, Result<()>>) -> Result<()>,
+    around: impl AsyncFnOnce(LocalBoxFuture<'_, Result<()>>) -> Result<()>,
 ) -> Result<()> {
     let create = &world.scenario.steps[0];
     world.begin(create).await?;

@@ -2,7 +2,6 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use fault_proxy::Reply;
@@ -70,22 +69,17 @@ impl Fault {
     }
 }
 
-#[derive(Default)]
-struct Strike {
-    has_landed: AtomicBool,
-    kill_now: Notify,
-}
-
 pub async fn run(world: &World, clean: &Recording, write: &str, fault: Fault) -> Result<Verdict> {
-    let strike = Arc::<Strike>::default();
-    let (target, shared) = (write.to_owned(), strike.clone());
+    world.awaited_write.replace(Some(write.to_owned()));
+    let kill_now = Arc::<Notify>::default();
+    let (target, shared) = (write.to_owned(), kill_now.clone());
     world.tap.interfere(move |passage| {
-        let (is_target, strike) = (passage.write.as_ref() == Some(&target), shared.clone());
-        async move { if is_target { strike.land(passage, fault).await } else { passage.forward().await } }
+        let (is_target, kill_now) = (passage.write.as_ref() == Some(&target), shared.clone());
+        async move { if is_target { land(passage, fault, &kill_now).await } else { passage.forward().await } }
     });
 
     let crash = async {
-        strike.kill_now.notified().await;
+        kill_now.notified().await;
         let mut operator = world.operator.lock().await;
         operator.kill();
         if fault == Fault::KillAndDelete {
@@ -104,28 +98,25 @@ pub async fn run(world: &World, clean: &Recording, write: &str, fault: Fault) ->
             world.reach_end(&clean.start).await?;
         }
     }
-    Ok(if strike.has_landed.load(Ordering::Relaxed) { Verdict::Passed } else { Verdict::NotReached })
+    Ok(if world.tap.has_seen(write) { Verdict::Passed } else { Verdict::NotReached })
 }
 
-impl Strike {
-    async fn land(&self, passage: Passage, fault: Fault) -> Reply {
-        self.has_landed.store(true, Ordering::Relaxed);
-        let reply = match fault {
-            Fault::ServerError => return refusal(passage.party, 500, "InternalError"),
-            Fault::TooManyRequests => return refusal(passage.party, 429, "TooManyRequests"),
-            Fault::Conflict => return refusal(passage.party, 409, "Conflict"),
-            Fault::KillBefore => Reply::none(),
-            _ => passage.forward().await,
-        };
-        if fault.kills() {
-            self.kill_now.notify_one();
-        }
-        match fault {
-            Fault::LostReply => Reply::none(),
-            Fault::BrokenReply => reply.truncated(),
-            Fault::StalledReply => reply.stalled(),
-            _ => pending().await,
-        }
+async fn land(passage: Passage, fault: Fault, kill_now: &Notify) -> Reply {
+    let reply = match fault {
+        Fault::ServerError => return refusal(passage.party, 500, "InternalError"),
+        Fault::TooManyRequests => return refusal(passage.party, 429, "TooManyRequests"),
+        Fault::Conflict => return refusal(passage.party, 409, "Conflict"),
+        Fault::KillBefore => Reply::none(),
+        _ => passage.forward().await,
+    };
+    if fault.kills() {
+        kill_now.notify_one();
+    }
+    match fault {
+        Fault::LostReply => Reply::none(),
+        Fault::BrokenReply => reply.truncated(),
+        Fault::StalledReply => reply.stalled(),
+        _ => pending().await,
     }
 }
 
