@@ -38,9 +38,10 @@ pub async fn read_password<K: Object>(
     let Some(from) = &config.password_from else { return Ok(given(&config.password).map(Password::inline)) };
     let namespace = home_namespace(pass);
     match read_secret(pass, &namespace, &from.name, &from.key, &format!("{at}.passwordFrom")).await? {
-        Ok((value, version)) => {
-            Ok(Some(Password { value, version: format!("{}/{}/{version}", from.name, from.key) }))
-        }
+        Ok((value, version)) => Ok(Some(Password {
+            value,
+            version: short_digest(&format!("{}/{}/{version}", from.name, from.key)),
+        })),
         Err(_) if from.optional == Some(true) => Ok(None),
         Err(missing) => Err(missing.into()),
     }

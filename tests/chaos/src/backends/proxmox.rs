@@ -50,7 +50,15 @@ impl Backend for Proxmox {
         let volumes = self.0.volumes().into_iter().map(|it| {
             (format!("volume/{}/{}", it.node.unwrap_or_default(), it.volid), json!({"size": it.size}))
         });
-        guests.chain(volumes).collect()
+        let snapshots = self.0.guests().into_iter().flat_map(|guest| {
+            self.0
+                .snapshots(guest.vmid)
+                .into_iter()
+                .map(move |_| (format!("snapshot/{}", guest.vmid), json!(true)))
+        });
+        let certificate =
+            self.0.custom_certificate("pve1").map(|it| ("certificate".to_owned(), json!(it.fingerprint)));
+        guests.chain(volumes).chain(snapshots).chain(certificate).collect()
     }
 
     fn history(&self) -> Vec<String> {

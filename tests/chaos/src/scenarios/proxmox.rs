@@ -12,7 +12,7 @@ metadata: {name: token}
 stringData: {secret: 00000000-0000-4000-8000-000000000000}
 ";
 
-const CONNECTION: &str = "
+pub(super) const CONNECTION: &str = "
 apiVersion: proxmox.alperen.cloud/v1alpha1
 kind: ProxmoxConnection
 metadata: {name: $NS}
@@ -66,12 +66,12 @@ pub fn all() -> Vec<Scenario> {
     ]
 }
 
-fn base(name: &'static str) -> Scenario {
+pub(super) fn base(name: &'static str) -> Scenario {
     let scenario = Scenario::new(name, "proxmox-operator").backend(|| Proxmox::start(|_| {}));
     scenario.arg("--enable-task-logs").given(TOKEN).secret(proxmox_sim::TOKEN_SECRET)
 }
 
 /// For a kind that stands for a guest.
-fn guest(name: &'static str) -> Scenario {
+pub(super) fn guest(name: &'static str) -> Scenario {
     base(name).given(CONNECTION).ignoring(".uptime").ignoring(".IPAddress").namesake_stalls("GuestNotOwned")
 }
