@@ -63,6 +63,10 @@ impl Board {
         self.rows.iter().filter(matches).map(Row::title).collect()
     }
 
+    pub fn count(&self, kind: &str) -> usize {
+        self.rows.iter().filter(|row| row.kind == kind).count()
+    }
+
     /// The reconciled kinds, as `kubectl get` takes them.
     pub fn kinds(&self) -> String {
         let mut kinds: Vec<_> =

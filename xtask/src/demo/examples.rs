@@ -33,6 +33,10 @@ impl Simulators {
         Ok(this)
     }
 
+    pub fn cks_members(&self) -> usize {
+        self.cloudstack.iter().flat_map(|cloud| cloud.entries()).map(|entry| entry.members.len()).sum()
+    }
+
     /// Replaces the fixed addresses that the examples name with the real ones.
     fn redirect(&self, mut yaml: String) -> String {
         if let Some(simulator) = &self.proxmox {

@@ -90,12 +90,12 @@ impl Demo {
         }
 
         let deadline = Instant::now() + SETTLE_TIMEOUT;
-        while !self.board.titles(Progress::Working).is_empty() && Instant::now() < deadline {
+        while !self.unsettled().is_empty() && Instant::now() < deadline {
             self.refresh().await?;
         }
         self.report();
         if self.args.once {
-            let unsettled = self.board.titles(Progress::Working).join(", ");
+            let unsettled = self.unsettled().join(", ");
             ensure!(unsettled.is_empty(), "these did not settle in {SETTLE_TIMEOUT:?}: {unsettled}");
             return Ok(());
         }
@@ -113,8 +113,17 @@ impl Demo {
         self.board.refresh().await
     }
 
+    fn unsettled(&self) -> Vec<String> {
+        let mut titles = self.board.titles(Progress::Working);
+        // A machine shows only its finalizer, which comes before its VM is added.
+        if self.simulators.cks_members() < self.board.count("CloudStackMachine") {
+            titles.push("the members of the CKS entry".to_owned());
+        }
+        titles
+    }
+
     fn report(&self) {
-        let settled = self.board.titles(Progress::Working).is_empty();
+        let settled = self.unsettled().is_empty();
         step(if settled { "The examples have settled" } else { "Some examples have not settled" });
         self.board.print();
         let waiting = self.board.titles(Progress::NeedsPods).join(", ");
