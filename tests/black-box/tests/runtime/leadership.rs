@@ -1,19 +1,23 @@
 //! Leader election. Each replica has a backend of its own, which shows who did the work.
 
 use anyhow::Result;
-use harness::{Namespace, RunningOperator, Signal, eventually};
+use harness::{Namespace, Operator, RunningOperator, Signal, eventually};
 use serde_json::json;
 
 use crate::backend::{Backend, HOLD};
 use crate::{KIND, create, puppeteer, stage};
 
 /// Short enough to wait out, with a renew deadline that a busy machine still meets.
-const SHORT_TERM: &str = "10s";
+pub const SHORT_TERM: &str = "10s";
 
-async fn replica(ns: &Namespace, backend: &Backend, term: &str) -> Result<RunningOperator> {
+pub fn candidate(backend: &Backend, term: &str) -> Operator {
     let flags = ["--leader-elect", "--leader-elect-renew-deadline=9s", "--leader-elect-retry-period=300ms"];
     let operator = puppeteer(backend).arg(format!("--leader-elect-lease-duration={term}"));
-    flags.into_iter().fold(operator, harness::Operator::arg).start(ns).await
+    flags.into_iter().fold(operator, Operator::arg)
+}
+
+pub async fn replica(ns: &Namespace, backend: &Backend, term: &str) -> Result<RunningOperator> {
+    candidate(backend, term).start(ns).await
 }
 
 async fn leads(operator: &RunningOperator) -> Result<bool> {

@@ -5,6 +5,7 @@
 
 mod backend;
 mod children;
+mod fencing;
 mod finalizers;
 mod leadership;
 mod modes;
