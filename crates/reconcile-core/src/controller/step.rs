@@ -38,7 +38,10 @@ pub(super) async fn run(context: &Arc<Context>, key: &Key, stored: Value) -> (Va
         let delay = report::conclude(&mut record, answer, &mut memo).await;
 
         METRICS.pass_seconds.with_label_values(&[&context.name]).observe(started.elapsed().as_secs_f64());
-        context.triggers.keep_only(key, &record.topics);
+        // A failed pass may have stopped before its reads. Its old triggers end the backoff when an outage is over.
+        if memo.failures == 0 {
+            context.triggers.keep_only(key, &record.topics);
+        }
         memo.keep_pruned(&record.writer);
         context.memos.put(key, memo);
         (record.writer.stored().clone(), delay)
