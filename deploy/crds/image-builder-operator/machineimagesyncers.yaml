@@ -32,9 +32,9 @@ spec:
             description: Keeps a MachineImage for the highest version in a range that a source offers.
             properties:
               historyLimit:
-                description: >-
-                  How many built images to keep. Lower versions are deleted, unless a Plan points
-                  at them. All are kept by default.
+                description: |-
+                  How many built images to keep. Lower versions are deleted, unless a Plan points at them. All are kept
+                  by default.
                 format: int32
                 maximum: 2147483647.0
                 minimum: 1.0

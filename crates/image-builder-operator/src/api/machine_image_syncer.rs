@@ -51,7 +51,8 @@ pub struct MachineImageSyncerSpec {
     /// source is also watched, so a new version does not wait for this.
     #[serde(default = "one_hour")]
     pub interval: i64,
-    /// How many built images to keep. Lower versions are deleted, unless a Plan points at them. All are kept by default.
+    /// How many built images to keep. Lower versions are deleted, unless a Plan points at them. All are kept
+    /// by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = i32::MAX))]
     pub history_limit: Option<i32>,
