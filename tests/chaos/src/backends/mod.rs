@@ -1,6 +1,7 @@
 //! The simulators, as the sweep sees them.
 
 mod cloudstack;
+mod debian;
 mod proxmox;
 
 use std::any::Any;
@@ -9,6 +10,7 @@ use fault_proxy::Call;
 use serde_json::Value;
 
 pub use self::cloudstack::CloudStack;
+pub use self::debian::Debian;
 pub use self::proxmox::Proxmox;
 
 pub trait Backend: Any {
@@ -20,6 +22,11 @@ pub trait Backend: Any {
 
     /// What the operator must say of a reply that is not this backend's JSON.
     fn complaint(&self) -> &'static str;
+
+    /// What the operator must say of a reply that is padded or never ends.
+    fn size_complaint(&self) -> &'static str {
+        "larger than 16 MiB"
+    }
 
     /// Everything that it holds, by name. An item's `uid` is recognised wherever else it appears.
     fn items(&self) -> Vec<(String, Value)>;

@@ -3,35 +3,146 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use crate::backends::Debian;
 use crate::scenario::Scenario;
 use crate::world::{World, name};
 
-const IMAGE: &str = "
-apiVersion: kubernetesupgraded.dimitrikoshkin.com/v1alpha1
-kind: MachineImage
-metadata: {name: node}
+const OPERATOR: &str = "image-builder-operator";
+const IMAGE: &str = "MachineImage";
+const JOB: &str = "
+    {spec: {containers: [{name: build, image: 'busybox:1.37', env: [{name: PASSWORD, value: planted-password}]}]}}";
+const DISABLED: &str = "annotations: {reconcile-core/mode: Disable}";
+
+const CLUSTER: &str = "
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata: {name: production}
 spec:
-  version: v1.34.3
-  jobTemplate:
-    spec:
-      containers: [{name: build, image: 'busybox:1.37', env: [{name: PASSWORD, value: planted-password}]}]
+  topology: {version: v1.33.5, variables: [{name: proxy, value: {port: 3128}}, {name: image, value: old}]}
 ";
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        Scenario::new("machineimage", "image-builder-operator")
-            .create(IMAGE)
-            .until(async |world: &World| Ok(world.subject().await?["status"]["phase"] == "Building"))
-            .step("finish", end_pod)
-            .until_reason("ImageAvailable")
-            .secret("planted-password"),
+        source(),
+        syncer(),
+        image(),
+        plan(),
+        automation("inclusterupgradeautomation", "InClusterUpgradeAutomation"),
+        automation("clusterclassclusterupgrader", "ClusterClassClusterUpgrader"),
     ]
 }
 
-async fn end_pod(world: &World) -> Result<()> {
-    let pod =
-        world.wait("a pod", async || world.ns.list("Pod", "").await?.pop().context("there is none")).await?;
-    let state = json!({"terminated": {"exitCode": 0, "message": "ami-1"}});
+fn source() -> Scenario {
+    let spec = "url: '$BACKEND/1.34.1/Packages.gz?key=planted-key'";
+    Scenario::new("debianrepositorysource", OPERATOR)
+        .backend(Debian::start)
+        .create(&object("DebianRepositorySource", "name: releases", spec))
+        .change("move", json!({"url": "$BACKEND/1.34.2/Packages.gz"}))
+        .reversible([json!({"url": "$BACKEND/1.35.0/Packages.gz"})])
+        .reversible([json!({"architecture": "amd64"})])
+        .mistake(json!({"architecture": "x86_64"}), "NoVersions")
+        .secret("planted-key")
+}
+
+/// A template has no controller, so it is swept as part of this. Its images are disabled, and get their ids from
+/// [`register_ids`].
+fn syncer() -> Scenario {
+    let source =
+        object("DebianRepositorySource", &format!("name: releases, {DISABLED}"), "url: 'http://127.0.0.1:0'");
+    let template = format!("template: {{metadata: {{{DISABLED}}}, spec: {{jobTemplate: {JOB}}}}}");
+    let spec = "versionRange: v1.34.x, historyLimit: 1, machineImageTemplateRef: {name: ubuntu}, sourceRef: \
+        {apiVersion: kubernetesupgraded.dimitrikoshkin.com/v1alpha1, kind: DebianRepositorySource, name: releases}";
+    Scenario::new("machineimagesyncer", OPERATOR)
+        .given(&format!("{source}status: {{versions: [v1.34.1, v1.35.0]}}"))
+        .given(&object("MachineImageTemplate", "name: ubuntu", &template))
+        .create(&object("MachineImageSyncer", "name: ubuntu", spec))
+        .until(has_only_the_latest_image)
+        .change("next-minor", json!({"versionRange": "v1.35.x"}))
+        .meanwhile(register_ids)
+        .secret("planted-password")
+}
+
+fn image() -> Scenario {
+    let is_building = async |world: &World| world.has_reason("WaitingForPods").await;
+    let rebuild = async |world: &World| {
+        let request = json!({"annotations": {"kubernetesupgraded.dimitrikoshkin.com/rebuild": "1"}});
+        world.patch_subjects(request).await.map(drop)
+    };
+    Scenario::new("machineimage", OPERATOR)
+        .create(&object(IMAGE, "name: node", &format!("version: v1.34.3, jobTemplate: {JOB}")))
+        .until(is_building)
+        .step("finish", async |world: &World| end_pod(world, "ami-1").await)
+        .until_reason("ImageAvailable")
+        .step("rebuild", rebuild)
+        .until(is_building)
+        .step("finish-again", async |world: &World| end_pod(world, "ami-2").await)
+        .until_reason("ImageAvailable")
+        .secret("planted-password")
+}
+
+fn plan() -> Scenario {
+    Scenario::new("plan", OPERATOR)
+        .given(&built("v1.34.1"))
+        .given(&built("v1.35.0"))
+        .create(&plan_for("v1.34"))
+        .change("next-minor", json!({"versionRange": "v1.35"}))
+        .change("too-far", json!({"versionRange": "v1.36"}))
+        .until_reason("LatestVersionNotFound")
+        .reversible([json!({"versionRange": "*"}), json!({"versionRange": "<1.35"})])
+        .mistake(json!({"versionRange": "1.34.1-01"}), "InvalidSpec")
+}
+
+fn automation(name: &'static str, kind: &str) -> Scenario {
+    let spec = "clusterName: production, planRef: {name: v1.34}, topologyVariable: image";
+    Scenario::new(name, OPERATOR)
+        .given(&[built("v1.34.1"), built("v1.35.0"), plan_for("v1.34"), plan_for("v1.35")].join("---\n"))
+        .given(CLUSTER)
+        .create(&object(kind, "name: production", spec))
+        .change("next-minor", json!({"planRef": {"name": "v1.35"}}))
+        .change("back", json!({"planRef": {"name": "v1.34"}}))
+        .until_reason("ClusterAhead")
+        .leaving("clusters/production.spec.topology.version")
+        .leaving("clusters/production.spec.topology.variables.1.value")
+}
+
+fn object(kind: &str, metadata: &str, spec: &str) -> String {
+    let api_version = "kubernetesupgraded.dimitrikoshkin.com/v1alpha1";
+    format!("apiVersion: {api_version}\nkind: {kind}\nmetadata: {{{metadata}}}\nspec: {{{spec}}}\n")
+}
+
+fn built(version: &str) -> String {
+    object(
+        IMAGE,
+        &format!("name: {version}"),
+        &format!("version: {version}, id: img-{version}, jobTemplate: {JOB}"),
+    )
+}
+
+fn plan_for(range: &str) -> String {
+    object("Plan", &format!("name: {range}"), &format!("versionRange: {range}, machineImageSelector: {{}}"))
+}
+
+async fn register_ids(world: &World) -> Result<()> {
+    for image in world.ns.list(IMAGE, "").await?.iter().filter(|image| image["spec"]["id"].is_null()) {
+        world.ns.patch(IMAGE, name(image), json!({"spec": {"id": "ami-1"}})).await?;
+    }
+    Ok(())
+}
+
+async fn has_only_the_latest_image(world: &World) -> Result<bool> {
+    let [image] = &world.ns.list(IMAGE, "").await?[..] else { return Ok(false) };
+    Ok(world.has_reason("Synced").await?
+        && image["spec"]["version"] == world.subject().await?["status"]["latestVersion"]
+        && image["status"]["observedGeneration"] == 2)
+}
+
+async fn end_pod(world: &World, id: &str) -> Result<()> {
+    let pending = async || {
+        let pods = world.ns.list("Pod", "").await?;
+        pods.into_iter().find(|pod| pod["status"]["phase"] == "Pending").context("none is pending")
+    };
+    let pod = world.wait("a pod", pending).await?;
+    let state = json!({"terminated": {"exitCode": 0, "message": id}});
     let ended = json!({"name": "build", "image": "busybox:1.37", "state": state});
     let status = json!({"phase": "Succeeded", "containerStatuses": [ended]});
     world.ns.patch_status("Pod", name(&pod), status).await.map(drop)

@@ -26,8 +26,8 @@ pub async fn run(stage: &Stage, scenario: &Rc<Scenario>, seed: u64) -> Result<()
         create_as(world, &variant(scenario, &mut random)).await?;
         let mistaken = random.usize(..EDITS);
         for edit in 0..EDITS {
-            // The other edits land while the operator is busy with the one before.
-            if random.bool() || edit == mistaken {
+            // The other edits land while the operator is busy with the one before. A mistake never settles.
+            if random.bool() && edit != mistaken + 1 || edit == mistaken {
                 world.settle(create).await?;
             }
             let next = variant(scenario, &mut random);

@@ -11,8 +11,8 @@ use crate::tap::{Party, lock};
 use crate::world::World;
 
 const OUTAGE: Duration = Duration::from_secs(60);
-/// More than this in the second half of an outage is hammering, whatever the first half saw.
-const MOST_LATE_REQUESTS: usize = 60;
+/// So few requests in half of an outage are slow whatever came before. Periodic polls alone can make them.
+const FEW_REQUESTS: usize = 15;
 /// Well under a request's deadline, so that the error cannot have come from that.
 const QUICK: Duration = Duration::from_secs(25);
 
@@ -41,7 +41,7 @@ pub async fn outage(world: &World, clean: &Recording, party: Party) -> Result<()
     let early = refused.iter().filter(|time| **time < *first + OUTAGE / 2).count();
     let late = refused.len() - early;
     ensure!(
-        late <= early.min(MOST_LATE_REQUESTS),
+        late <= FEW_REQUESTS.max(early * 2 / 3),
         "retries did not slow down: {early} requests in the first half of the outage, {late} in the second"
     );
     Ok(())
@@ -79,7 +79,7 @@ impl Garbage {
     /// What a clear error says.
     fn words(self, world: &World) -> Result<&'static str> {
         Ok(match self {
-            Self::Huge | Self::Endless => "larger than 16 MiB",
+            Self::Huge | Self::Endless => world.any_backend()?.size_complaint(),
             Self::Truncated | Self::NotJson => world.any_backend()?.complaint(),
         })
     }
