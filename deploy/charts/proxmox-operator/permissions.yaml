@@ -20,13 +20,16 @@ cluster:
       - virtualmachinesets/status
       - virtualmachinetemplates/status
     verbs: [patch]
-  # Taking over a child that kubemox made changes its owner reference, which needs the verb delete.
-  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get, list, watch, create, patch, delete]}
   # Its UID names this cluster in the marks on guests.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   # Events about cluster-scoped objects go to the default namespace, whichever one is watched.
   - {apiGroups: [""], resources: [events], verbs: [create]}
+home:
+  # Taking over a Certificate that kubemox made changes its owner reference, which needs the verb delete.
+  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
 namespaced:
+  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [list, watch]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   - apiGroups: [proxmox.alperen.cloud]
     resources: [virtualmachinesnapshots]

@@ -69,6 +69,12 @@ impl<'a> Keys<'a> {
                 env::without_variables(service, &env).contains("$("),
                 "service may use $(NAME) only for a variable in an env.NAME key",
             ),
+            (
+                env.iter()
+                    .filter_map(|entry| entry.value.as_deref())
+                    .any(|value| value.contains("$(EDGEVPNTOKEN)")),
+                "env.NAME must not refer to the network token",
+            ),
             (port.is_none(), "target_port must be a number from 1 to 65535"),
             (
                 !edgevpn::is_host(&env::without_variables(host, &env)),
@@ -145,6 +151,7 @@ pub(super) mod tests {
             ("service", ""),
             ("service", "--api"),
             ("service", "$(EDGEVPNTOKEN)"),
+            ("env.NAME", "a$(EDGEVPNTOKEN)"),
             ("target_port", "http"),
             ("target_port", "0"),
             ("host", "db:80"),

@@ -40,6 +40,10 @@ metadata: {{- include "operator.metadata" (list . dict) | nindent 2 }}
 {{- include "operator.grant" (dict "root" $ "name" $name "rules" .) }}
 {{- end }}
 
+{{- with $needs.home }}
+{{- include "operator.grant" (dict "root" $ "name" (printf "%s-home" $name) "namespace" $.Release.Namespace "rules" .) }}
+{{- end }}
+
 {{- /* RBAC cannot limit a create to one name. */}}
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}
 {{- $create := merge (dict "verbs" (list "create")) $leases }}
