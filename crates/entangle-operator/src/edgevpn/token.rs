@@ -124,4 +124,14 @@ mod tests {
             assert!(defect(token.as_bytes()).expect(&token).contains(complaint), "{token}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_token_may_be_wrapped_anywhere_and_noise_is_no_token(at: usize, noise: Vec<u8>) {
+            let mut token = generate().unwrap();
+            token.insert_str(at % token.len(), "\r\n");
+            assert_eq!(defect(token.as_bytes()), None);
+            assert!(defect(&noise).is_some() && defect(STANDARD.encode(&noise).as_bytes()).is_some());
+        }
+    }
 }

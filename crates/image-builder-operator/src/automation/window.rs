@@ -95,4 +95,12 @@ mod tests {
             assert!(window(days, start, "02:00").is_err(), "{start}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn only_a_time_of_day_is_read(hours in 0..100i64, minutes in 0..100i64) {
+            let expected = (hours < 24 && minutes < 60).then_some(hours * 3600 + minutes * 60);
+            assert_eq!(seconds(&format!("{hours:02}:{minutes:02}")), expected);
+        }
+    }
 }

@@ -201,4 +201,21 @@ Architecture: amd64\nVersion: 1.34.2-1.1\nPackage: kubeadm\n";
             assert!(error.contains(expected) && !error.contains("secret"), "{expected}: {error}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_package_is_found_among_any_others(patch: u16, other in "[a-j]{1,9}", text in "[ -~é]{0,30}") {
+            let file = format!(
+                "Package: {other}\nVersion: 9\nDescription: {text}\n .{text}\n\nPackage: kubeadm\nVersion: 1.2.{patch}-1"
+            );
+            let expected = Packages::from([(format!("v1.2.{patch}"), format!("1.2.{patch}-1"))]);
+            assert_eq!(super::read(file.as_bytes(), "").unwrap(), expected);
+        }
+
+        #[test]
+        fn noise_gives_no_package(start in "(\x1f|Package: )?", noise: Vec<u8>) {
+            let packages = super::read(&[start.as_bytes(), &noise].concat()[..], "");
+            assert!(packages.unwrap_or_default().is_empty());
+        }
+    }
 }

@@ -66,4 +66,12 @@ mod tests {
             assert_eq!(compare(pair[0], pair[1]), Ordering::Less, "{pair:?}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn revisions_are_ordered_by_number_and_a_tilde_comes_first(a: u32, b: u32, text in "[a-z0-9.+~é]{0,8}") {
+            assert_eq!(compare(&format!("1.2.3-{a}"), &format!("1.2.3-{b}")), a.cmp(&b));
+            assert!(compare(&format!("1.2.3-{a}~{text}"), &format!("1.2.3-{a}")).is_lt());
+        }
+    }
 }

@@ -198,4 +198,22 @@ mod tests {
             assert!(Range::parse(text).unwrap_err().to_string().contains("spec.versionRange"), "{text}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_span_holds_what_lies_between_its_ends(low in 0..9u64, high in 0..9u64, minor in 0..9u64) {
+            for text in [format!(">=1.{low}.0 <=1.{high}.0"), format!("v1.{low}.0 - 1.{high}.0")] {
+                let holds = Range::parse(&text).unwrap().contains(&Version::new(1, minor, 0));
+                assert_eq!(holds, (low..=high).contains(&minor), "{text}");
+            }
+        }
+
+        #[test]
+        fn any_text_is_a_range_or_names_the_field(text in "([-<>=!~^|, vx*.+é]|[0-9]{1,21}){0,9}") {
+            match Range::parse(&text) {
+                Ok(range) => _ = range.contains(&Version::new(1, 2, 3)),
+                Err(outcome) => assert!(outcome.to_string().contains("spec.versionRange")),
+            }
+        }
+    }
 }

@@ -51,4 +51,15 @@ mod tests {
             ![json!(0), json!("0"), json!(""), json!(null)].into_iter().any(|value| flag(value).unwrap())
         );
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_number_reads_the_same_as_text_and_is_never_wrapped(bits: i64, shift in 0..64u32) {
+            let value = bits >> shift;
+            for form in [json!(value), json!(value.to_string())] {
+                assert_eq!(number(&form).unwrap(), u64::try_from(value).ok());
+                assert_eq!(vmid(&form).ok(), u32::try_from(value).ok().filter(|vmid| *vmid >= 100));
+            }
+        }
+    }
 }

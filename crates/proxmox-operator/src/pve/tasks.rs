@@ -117,4 +117,14 @@ mod tests {
         assert_eq!((task.node(), task.started(), task.kind()), ("n2", 255, "vzstart"));
         assert!(Upid::try_from("UPID:n2".to_owned()).is_err());
     }
+
+    proptest::proptest! {
+        #[test]
+        fn only_a_whole_upid_is_read(node in "[a-z0-9-]{1,9}", started: u32, subject in "[^:]{0,9}", cut: usize) {
+            let text = format!("UPID:{node}:0000AB12:00C0FFEE:{started:08X}:vzclone:{subject}:a@pve!b:");
+            let upid = Upid::try_from(text.clone()).unwrap();
+            assert_eq!((upid.node(), upid.started(), upid.subject()), (&*node, started.into(), &*subject));
+            assert!(Upid::try_from(text[..text.floor_char_boundary(cut % text.len())].to_owned()).is_err());
+        }
+    }
 }
