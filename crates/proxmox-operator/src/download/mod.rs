@@ -10,7 +10,7 @@ use crate::connection::Proxmox;
 use crate::metrics;
 use crate::policy::Policy;
 use crate::problems::{Problems, given};
-use crate::pve::{Params, param};
+use crate::pve::{self, Params, param};
 use crate::task::{Record, Tracker, Work, explain};
 
 const URL: &str = "spec.url";
@@ -52,7 +52,7 @@ impl Downloads {
         let download = problems.or(pass.object().spec.download.clone())?;
         let (node, volume) = (&download.node, download.volume());
         let mut tracker = self.tracker(pass).await?;
-        let finished = tracker.follow_task(pass).await?;
+        let finished = follow(pass, &mut tracker).await?;
         ensure_no_download(&tracker, node, &volume).await?;
         let present = tracker
             .client()
@@ -106,7 +106,7 @@ impl Downloads {
                 format!("{volume} was downloaded through another endpoint, so it stays"),
             ));
         }
-        tracker.follow_task(pass).await?;
+        follow(pass, &mut tracker).await?;
         ensure_no_download(&tracker, &node, &volume).await?;
         let session = tracker.session.clone();
         let present = match session.client.has_file(&node, &volume).await {
@@ -151,10 +151,27 @@ async fn fetch(
         pass.checkpoint().await?;
     }
     let call = session.client.download(&download.node, &download.storage, params(download));
-    tracker
-        .launch(pass, Work::Downloading, format!("download {volume} on node {}", download.node), call)
-        .await?;
-    Ok(Outcome::waiting("Downloading", format!("{volume} is missing")))
+    let action = format!("download {volume} on node {}", download.node);
+    let launched = tracker.launch(pass, Work::Downloading, action, call).await;
+    if launched.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(pve::Error::had_no_effect)) {
+        disown(pass, &mut tracker)?;
+    }
+    launched.map(|()| Outcome::waiting("Downloading", format!("{volume} is missing")))
+}
+
+async fn follow(pass: &mut Pass<StorageDownloadURL>, tracker: &mut Tracker) -> Result<Option<Work>> {
+    let was_downloading = tracker.record.task.as_ref().is_some_and(|task| task.work == Work::Downloading);
+    let finished = tracker.follow_task(pass).await;
+    if was_downloading && finished.is_err() && tracker.record.task.is_none() {
+        disown(pass, tracker)?;
+    }
+    finished
+}
+
+/// A download that failed made no file, so one that turns up later is someone else's.
+fn disown(pass: &mut Pass<StorageDownloadURL>, tracker: &mut Tracker) -> Result<()> {
+    (tracker.record.node, tracker.record.volume) = (None, None);
+    tracker.record.keep(pass)
 }
 
 /// The record, or for an object that kubemox completed, one that says the same.

@@ -55,6 +55,11 @@ impl Error {
         matches!(self, Self::Refused { status: 595..=599, .. })
     }
 
+    /// Proxmox itself turned the call down. Any other error leaves open whether it was carried out.
+    pub fn had_no_effect(&self) -> bool {
+        matches!(self, Self::Unauthorized(_) | Self::Refused { status: 400..=501, .. })
+    }
+
     /// The guest is not on that node. It may well be on another.
     pub fn is_not_on_node(&self) -> bool {
         self.says("Configuration file") && self.says("does not exist")
