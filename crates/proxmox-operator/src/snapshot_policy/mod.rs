@@ -65,7 +65,9 @@ impl Reconciler for Policies {
         if let Some(due) =
             schedule.last(now.as_second()).filter(is_fresh).map(Timestamp::from_second).transpose()?
         {
-            for snapshot in machines.iter().map(|machine| snapshot_of(&policy, machine, due)) {
+            // Requests that piled up would all be met at once, and push every older snapshot out.
+            let idle = machines.iter().filter(|machine| outstanding(&made, machine).is_none());
+            for snapshot in idle.map(|machine| snapshot_of(&policy, machine, due)) {
                 if made.iter().all(|other| other.name_any() != snapshot.name_any()) {
                     create(pass, snapshot).await?;
                 }
@@ -81,15 +83,7 @@ impl Reconciler for Policies {
         // A pass can come early, and then asks again for what remains.
         let pause =
             Duration::try_from(next.duration_since(Timestamp::now())).unwrap_or_default().max(SHORTEST_PAUSE);
-        Ok(match machines.len() {
-            0 => Outcome::waiting(
-                "NothingSelected",
-                "No VirtualMachine matches spec.labelSelector and spec.connectionRef",
-            )
-            .recheck_after(pause.min(Duration::from_secs(10))),
-            count => Outcome::ready("Scheduled", format!("Taking snapshots of {count} VirtualMachines"))
-                .recheck_after(pause),
-        })
+        Ok(verdict(&made, &machines, pause))
     }
 
     fn mode(&self, policy: &VirtualMachineSnapshotPolicy) -> Result<Mode, String> {
@@ -99,6 +93,33 @@ impl Reconciler for Policies {
     fn measure(&self, policies: impl Iterator<Item = VirtualMachineSnapshotPolicy>, gauges: &mut Gauges) {
         metrics::count(gauges, "virtual_machine_snapshot_policy", policies.count());
     }
+}
+
+fn verdict(made: &[VirtualMachineSnapshot], machines: &[VirtualMachine], pause: Duration) -> Outcome {
+    let overdue = machines.iter().filter_map(|machine| outstanding(made, machine)).find_map(|snapshot| {
+        let (name, why) = (snapshot.name_any(), snapshot.status.as_ref()?.error_message.as_ref()?);
+        Some(format!(
+            "Its VM gets no other snapshot until VirtualMachineSnapshot {name} is taken or deleted: {why}"
+        ))
+    });
+    match (overdue, machines.len()) {
+        (Some(message), _) => Outcome::waiting("SnapshotOverdue", message).recheck_after(pause),
+        (None, 0) => {
+            let message = "No VirtualMachine matches spec.labelSelector and spec.connectionRef";
+            Outcome::ready("NothingSelected", message).recheck_after(pause.min(Duration::from_secs(10)))
+        }
+        (None, count) => Outcome::ready("Scheduled", format!("Taking snapshots of {count} VirtualMachines"))
+            .recheck_after(pause),
+    }
+}
+
+/// The snapshot of this VM that was asked for and has not been taken.
+fn outstanding<'a>(
+    made: &'a [VirtualMachineSnapshot],
+    machine: &VirtualMachine,
+) -> Option<&'a VirtualMachineSnapshot> {
+    let name = machine.name_any();
+    made.iter().find(|it| it.spec.virtual_machine_name == name && it.phase().is_none() && !is_expired(it))
 }
 
 async fn selected(
