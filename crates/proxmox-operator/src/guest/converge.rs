@@ -7,11 +7,14 @@ use reconcile_core::{Outcome, Pass};
 
 use super::plan::{self, Action, Difference, Plan, PowerAction};
 use super::{Guest, GuestObject, Proof, Setting, Steward, Wanted, create, status};
-use crate::pve::{GuestKind, Params, option_names, param};
+use crate::pve::{GuestKind, Params, Vmid, option_names, param};
 use crate::task::{Record, SOON, Work};
 
 /// For this long after a start, a guest without an address is probably still asking for one.
 const BOOT_SECONDS: u64 = 300;
+/// A pass costs three calls, and the poll notices nearly every change sooner.
+const SHORTEST_RESYNC: Duration = Duration::from_secs(20 * 60);
+pub const LONGEST_RESYNC: Duration = Duration::from_secs(80 * 60);
 
 pub async fn run<K: GuestObject>(
     pass: &mut Pass<K>,
@@ -33,8 +36,10 @@ pub async fn run<K: GuestObject>(
         turn.act(action).await?;
     }
     let pending = turn.pending().await?;
-    // A network device is pending when it could not be plugged in, and then the guest would not start either.
-    let needs_reboot = pending && !turn.record().written.iter().any(|option| option.starts_with("net"));
+    // A network device that could be plugged in is pending only if that failed, and then a start would fail too.
+    let has_broken_nic =
+        plugs_in_nics(&turn.guest) && turn.record().written.iter().any(|option| option.starts_with("net"));
+    let needs_reboot = pending && !has_broken_nic;
     if let Some(action) = plan::power(wanted, &turn.guest, turn.record(), needs_reboot).filter(|_| !replacing)
     {
         turn.switch(action).await?;
@@ -250,6 +255,10 @@ pub(super) fn password_version(wanted: &Wanted) -> Option<String> {
     Some(password.version.clone())
 }
 
+fn plugs_in_nics(guest: &Guest) -> bool {
+    guest.config.get("hotplug").is_none_or(|features| features == "1" || features.contains("network"))
+}
+
 /// Options for people to read, without the values that are secret or long.
 fn describe(options: &Params) -> String {
     let show = |(option, value): &(String, String)| match option.as_str() {
@@ -288,6 +297,29 @@ fn settled(wanted: &Wanted, guest: &Guest, awaits_address: bool, pending: bool) 
         }
         // The poll cannot see every reboot.
         _ if pending => outcome.recheck_after(Duration::from_secs(300)),
-        _ => outcome,
+        _ => outcome.recheck_after(resync_of(vmid)),
+    }
+}
+
+/// All guests get a pass when the operator starts. With one period for all, they would go on falling due together.
+fn resync_of(vmid: Vmid) -> Duration {
+    // Multiples of the golden ratio lie evenly between whole numbers, however many of them there are.
+    SHORTEST_RESYNC + (LONGEST_RESYNC - SHORTEST_RESYNC).mul_f64((f64::from(vmid) * 0.618_033_988_75).fract())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_resyncs_of_500_guests_never_take_100_calls_in_a_minute() {
+        let mut calls = [0; 24 * 60];
+        for period in (100..600).map(resync_of) {
+            // The runtime shortens a period by a tenth, on average.
+            let minutes = (1..).map(|round| period.mul_f64(0.9 * f64::from(round)).as_secs() as usize / 60);
+            minutes.take_while(|minute| *minute < 24 * 60).for_each(|minute| calls[minute] += 3);
+        }
+        let busiest = calls.into_iter().max().unwrap();
+        assert!(busiest < 90, "{busiest}");
     }
 }

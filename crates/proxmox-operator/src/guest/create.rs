@@ -148,12 +148,15 @@ async fn recipe(steward: &Steward, wanted: &Wanted) -> Result<(Option<Guest>, Pa
             bail!(Outcome::stalled("GuestNotFound", message).recheck_after(2 * LATER))
         }
         Source::Clone(name) => {
-            // A clone call takes one storage for all disks.
-            let disks = wanted.disks.iter().filter(|disk| matches!(disk.slot, Slot::Option(_)));
+            let source = find_source(steward, &wanted.node, name).await?;
+            // A clone call takes one storage for all the disks that it copies.
+            let is_copied =
+                |slot: &Slot| matches!(slot, Slot::Option(option) if source.config.get(option).is_some());
+            let disks = wanted.disks.iter().filter(|disk| is_copied(&disk.slot));
             let storages: BTreeSet<_> = disks.filter_map(|disk| disk.storage.as_ref()).collect();
             let storage =
                 storages.first().filter(|_| storages.len() == 1).map(|storage| param("storage", storage));
-            return Ok((Some(find_source(steward, &wanted.node, name).await?), Vec::from_iter(storage)));
+            return Ok((Some(source), Vec::from_iter(storage)));
         }
         Source::Image(image) => container(&image.volume()),
         Source::Archive(volume)

@@ -21,8 +21,7 @@ pub fn controller<K: GuestObject>(proxmox: &Arc<Proxmox>, finalizer: &'static st
         // kubemox's CRD prints the type of the first condition.
         return controller.condition_order(&["Deleting", "Reconciling", "Stalled", "Available"]);
     }
-    // A pass costs three calls, and the poll notices nearly every change sooner.
-    controller.poll_every(proxmox.settings.poll_interval).resync_every(Duration::from_secs(1800))
+    controller.poll_every(proxmox.settings.poll_interval).resync_every(converge::LONGEST_RESYNC)
 }
 
 struct Guests<K> {

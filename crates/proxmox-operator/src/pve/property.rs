@@ -39,7 +39,6 @@ impl Properties {
 
     /// Puts a VM's network device, which begins `<model>=<MAC>`, on another model and keeps its address.
     pub fn with_model(mut self, model: &str) -> Self {
-        let is_mac = |text: &str| text.len() == 17 && text.split(':').count() == 6;
         if self.get("model").is_some() {
             return self.with("model", model);
         }
@@ -52,6 +51,18 @@ impl Properties {
             None => self.0.insert(0, model.to_owned()),
         }
         self
+    }
+
+    /// Spells a VM's network device as Proxmox stores it. Unless it names an address, it keeps that of `present`.
+    pub fn as_stored_nic(&self, present: &Self) -> Self {
+        let named = self.clone().naming("model");
+        let mac = named.get("macaddr").or_else(|| {
+            present.0.iter().find_map(|item| Some(item.split_once('=')?.1).filter(|it| is_mac(it)))
+        });
+        match (named.get("model"), mac) {
+            (Some(model), Some(mac)) => named.clone().without("model").without("macaddr").with(model, mac),
+            _ => self.clone(),
+        }
     }
 
     /// Whether every item of `other` is here. A bare word is also found as a key, as a device's model is.
@@ -77,6 +88,10 @@ impl Properties {
         let count: f64 = digits.parse().ok().filter(|count: &f64| count.is_finite() && *count >= 0.0)?;
         Some((count * (1u64 << shift) as f64) as u64)
     }
+}
+
+fn is_mac(text: &str) -> bool {
+    text.len() == 17 && text.split(':').count() == 6
 }
 
 impl fmt::Display for Properties {

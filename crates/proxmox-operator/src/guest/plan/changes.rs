@@ -279,10 +279,15 @@ fn raw_edit(option: &str, value: &str, actual: Option<&str>) -> Option<Edit> {
     if is_volume && amount.is_some_and(|amount| amount == "cloudinit" || amount.parse::<f64>().is_ok()) {
         return actual.is_none().then(|| Edit::Allocate(option.to_owned(), value.to_owned()));
     }
-    // Proxmox adds a size to a volume, and an address to a network device.
-    let is_completed = is_volume || option.starts_with("net");
-    let agrees = actual
-        .map(Properties::parse)
-        .is_some_and(|actual| actual.includes(&wanted) && (is_completed || wanted.includes(&actual)));
+    let actual = actual.map(Properties::parse);
+    if let Some(actual) = actual.as_ref().filter(|_| option.starts_with("net")) {
+        let wanted = wanted.as_stored_nic(actual);
+        return (!actual.includes(&wanted)).then(|| Edit::Set(option.to_owned(), wanted.to_string()));
+    }
+    // Proxmox adds a size to a volume.
+    let agrees = actual.is_some_and(|actual| match is_volume {
+        true => actual.naming("file").includes(&volume),
+        false => actual.includes(&wanted) && wanted.includes(&actual),
+    });
     (!agrees).then(|| Edit::Set(option.to_owned(), value.to_owned()))
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 pub use self::changes::{Difference, listed};
 use self::changes::{Edit, compare};
-use super::{Guest, Source, Wanted};
+use super::{Guest, Slot, Source, Wanted};
 use crate::api::{Image, PowerState};
 use crate::pve::{Config, Params, param};
 use crate::task::Record;
@@ -43,7 +43,9 @@ pub fn plan(wanted: &Wanted, guest: &Guest, record: &Record, applied: Option<&Im
     plan.image(wanted, applied);
     let replacing = !plan.actions.is_empty();
     if !replacing {
-        plan.configuration(wanted, guest, record);
+        // The tag of an image that the guest does not run would later pass for proof that it does.
+        let first_tag = wanted.first_tag.clone().filter(|_| plan.differences.is_empty());
+        plan.configuration(&Wanted { first_tag, ..wanted.clone() }, guest, record);
         plan.origin(wanted, guest, record);
     }
     plan.differences.extend(wanted.unsupported.iter().map(|sentence| ("Unsupported", sentence.clone())));
@@ -121,8 +123,13 @@ impl Plan {
         let Source::Image(image) = &wanted.source else { return };
         let refusal = match applied {
             Some(applied) if applied == image => return,
-            Some(_) if !wanted.protected => return self.actions.push(Action::Replace(image.clone())),
-            Some(_) => "replacing it would destroy its disk, which spec.deletionProtection forbids",
+            Some(_) if wanted.protected => {
+                "replacing it would destroy its disk, which spec.deletionProtection forbids"
+            }
+            Some(_) if wanted.disks.iter().any(|disk| matches!(disk.slot, Slot::Mount(_))) => {
+                "replacing it would destroy its spec.template.mountPoints too; remove them to allow that"
+            }
+            Some(_) => return self.actions.push(Action::Replace(image.clone())),
             None => {
                 "what it is made from is unknown, so it is not replaced; destroy it in Proxmox to have a new one"
             }

@@ -257,7 +257,7 @@ fn an_adopted_guest_keeps_what_differs_until_the_spec_changes() {
 
 #[test]
 fn only_an_unprotected_guest_of_a_known_image_is_replaced() {
-    let (guest, old) = (container_guest("running", ""), image("app:1"));
+    let (guest, old) = (container_guest("running", "img-app-1"), image("app:1"));
     let decide = |wanted: Wanted, applied| {
         summary(plan(&wanted, &guest, &Record { new: true, ..Record::default() }, applied))
     };
