@@ -56,7 +56,9 @@ async fn the_examples_run() -> Result<()> {
     let _operator = world.operator().start(&world.ns).await?;
     world.pve.enable_content("local", "import");
     let dir = harness::workspace::root().join("deploy/examples/proxmox-operator");
-    for file in harness::workspace::yaml_files(&dir)?.into_iter().chain([dir.join("virtual-machines/fleet.yaml")]) {
+    for file in
+        harness::workspace::yaml_files(&dir)?.into_iter().chain([dir.join("virtual-machines/fleet.yaml")])
+    {
         let yaml = std::fs::read_to_string(file)?
             .replace("127.0.0.1:18006", &world.pve.address().to_string())
             .replace("namespace: default", &format!("namespace: {}", world.ns.name()));

@@ -10,7 +10,7 @@ const KUBEMOX: &str = "proxmox.alperen.cloud/reconcile-mode";
 const DOCUMENTED: &str = "proxmox.alperen.cloud/reconciliation-mode";
 
 async fn create_in_mode(world: &World, name: &str, patch: Value, annotations: Value) -> Result<()> {
-    let mut container = world.container(name, patch);
+    let mut container = world.manifest(name, patch);
     container["metadata"]["annotations"] = annotations;
     world.ns.apply_object(container).await.map(drop)
 }

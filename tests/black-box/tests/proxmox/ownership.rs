@@ -44,7 +44,7 @@ async fn the_annotation_adopts_one_of_several_namesakes() -> Result<()> {
 async fn a_guest_is_adopted_from_another_object_only_once_that_is_gone() -> Result<()> {
     let (world, _operator) = World::start().await?;
     let guest = world.run("web", json!({"deletionProtection": true})).await?;
-    let mut rival = world.container("rival", json!({"name": "web"}));
+    let mut rival = world.manifest("rival", json!({"name": "web"}));
     rival["metadata"]["annotations"] = json!({ADOPT: guest.vmid.to_string()});
     world.ns.apply_object(rival).await?;
     assert_says(&world.not_ready("rival", "GuestNotOwned").await?, "cannot be adopted");
@@ -63,7 +63,7 @@ async fn a_recreated_object_does_not_inherit_its_namesakes_guest() -> Result<()>
     let backup = world.ns.get(KIND, &world.id("web")).await?;
     world.delete("web").await?;
 
-    let mut restored = world.container("web", json!({}));
+    let mut restored = world.manifest("web", json!({}));
     restored["metadata"]["annotations"] = backup["metadata"]["annotations"].clone();
     world.ns.apply_object(restored).await?;
     world.ns.patch_status(KIND, &world.id("web"), json!({"status": backup["status"]["status"]})).await?;

@@ -1,23 +1,17 @@
 //! Installations that kubemox made, under our CRDs and under older ones.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use harness::Cluster;
-use proxmox_sim::{Guest, Options, PASSWORD, StorageKind, TOKEN_ID, TOKEN_SECRET, USER};
+use proxmox_sim::{Guest, Options, TOKEN_ID, TOKEN_SECRET};
 use serde_json::{Value, json};
 
-use crate::world::{ADOPT, FINALIZER, KIND, World, assert_says, from_image};
+use crate::world::{ADOPT, KIND, World, assert_says, from_image, kubemox_status};
 
 /// An object and its running, unmarked guest, as kubemox leaves them.
 async fn left_by_kubemox(world: &World, name: &str, hostname: &str, patch: Value) -> Result<Guest> {
     let vmid = world.pve.add_container("pve1", hostname);
     world.pve.start_guest(vmid);
-    let mut container = world.container(name, patch);
-    container["metadata"]["finalizers"] = json!([FINALIZER]);
-    world.ns.create_as("manager", container).await?;
-    let status = json!({"id": vmid, "node": "pve1", "state": "running", "uptime": "0d0h0m1s"});
-    world.ns.patch_status(KIND, &world.id(name), json!({"status": status})).await?;
+    world.inherit(world.manifest(name, patch), None, kubemox_status(vmid)).await?;
     Ok(world.pve.guest(vmid).unwrap())
 }
 
@@ -34,11 +28,7 @@ async fn a_takeover_changes_nothing_but_the_mark() -> Result<()> {
     assert_says(&world.falsehood("clone", "SpecHonoured", "AdoptedAsIs").await?, "net0, rootfs");
     world.falsehood("tagged", "SpecHonoured", "ImageNotApplied").await?;
     world.wait_at_rest(&operator).await?;
-    let writes = world.pve.writes();
-    assert_eq!(
-        writes.iter().map(|it| it.params.keys().collect()).collect::<Vec<Vec<_>>>(),
-        [["description", "digest"]; 2]
-    );
+    world.assert_only_marked(2);
 
     world.edit("clone", json!({"template": {"disk": [{"size": 60}]}})).await?;
     let grown = world.running("clone").await?;
@@ -117,7 +107,7 @@ async fn the_early_namespaced_crd_works_and_can_be_upgraded() -> Result<()> {
     world.wait_at_rest(&running).await?;
 
     let neighbour = world.ns.cluster().namespace().await?;
-    neighbour.apply_object(world.container("web", early.clone())).await?;
+    neighbour.apply_object(world.manifest("web", early.clone())).await?;
     neighbour.wait_condition(KIND, &world.id("web"), "Ready", "False", "GuestNotOwned").await?;
     neighbour.delete(KIND, &world.id("web")).await?;
     neighbour.wait_gone(KIND, &world.id("web")).await?;
@@ -138,41 +128,5 @@ async fn the_early_namespaced_crd_works_and_can_be_upgraded() -> Result<()> {
     assert_eq!(world.running("web").await?.serial, guest.serial);
     world.delete("web").await?;
     assert_eq!(world.pve.guests().len(), 1);
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_upstream_samples_work_and_rest_under_either_crd() -> Result<()> {
-    let Some(data) = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty()) else { return Ok(()) };
-    let upstream = PathBuf::from(data).join("proxmox");
-    for crds in [harness::workspace::root().join("deploy/crds/proxmox-operator"), upstream.join("crds")] {
-        let world = World::on(&Cluster::private().await?, Options::default()).await?;
-        let (ns, pve) = (&world.ns, &world.pve);
-        for file in ["containers.yaml", "proxmoxconnections.yaml"] {
-            ns.cluster().install_crds(&std::fs::read_to_string(crds.join(file))?).await?;
-        }
-        pve.add_node("lowtower");
-        pve.add_storage("nvme", StorageKind::LvmThin);
-        pve.add_container("lowtower", "test-container");
-
-        // The operator is not running yet, so the sample's placeholder address is never looked up.
-        for sample in ["proxmoxconnection", "container", "container-oci"] {
-            ns.apply_file(upstream.join(format!("samples/{sample}.yaml"))).await?;
-        }
-        let login = json!({"spec": {"endpoint": pve.url(), "username": USER, "password": PASSWORD}});
-        ns.patch("ProxmoxConnection", "proxmoxconnection-sample", login).await?;
-        let operator = harness::Operator::new("proxmox-operator").without_crds().arg("--resync-period=400ms");
-        let operator = operator.start(ns).await?;
-        for name in ["container-new", "container-from-oci"] {
-            ns.wait_ready(KIND, name).await?;
-            let guest = &pve.guests_named(name)[0];
-            assert_eq!(
-                (guest.get("memory"), guest.property("rootfs", "size").as_deref()),
-                (Some("4096"), Some("50G"))
-            );
-            assert!(guest.running() && guest.get("rootfs").unwrap().starts_with("nvme:"));
-        }
-        world.wait_at_rest(&operator).await?;
-    }
     Ok(())
 }

@@ -1,29 +1,58 @@
 //! One test's simulator, connection and operator.
 
+use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use harness::{Cluster, Namespace, Operator, RunningOperator, condition, eventually};
-use proxmox_sim::{Guest, Options, Simulator, TEMPLATE_NAME, TOKEN_ID, TOKEN_SECRET};
+use proxmox_sim::{
+    Guest, Options, Simulator, TEMPLATE_NAME, TOKEN_ID, TOKEN_SECRET, VM_TEMPLATE_NAME, Version,
+};
 use serde_json::{Value, json};
 
 pub const KIND: &str = "Container";
+pub const VM: &str = "VirtualMachine";
+pub const SET: &str = "VirtualMachineSet";
+pub const TEMPLATE: &str = "VirtualMachineTemplate";
+pub const DOWNLOAD: &str = "StorageDownloadURL";
+pub const SNAPSHOT: &str = "VirtualMachineSnapshot";
+pub const POLICY: &str = "VirtualMachineSnapshotPolicy";
+pub const CERTIFICATE: &str = "CustomCertificate";
 pub const API_VERSION: &str = "proxmox.alperen.cloud/v1alpha1";
 pub const FINALIZER: &str = "container.proxmox.alperen.cloud/finalizer";
 pub const ADOPT: &str = "proxmox.alperen.cloud/adopt";
+pub const IMAGE_URL: &str = "https://images.example/cloud.img";
+pub const BOTH_RELEASES: [Version; 2] = [Version::V8_2, Version::V9_1];
 
 /// The kinds are cluster-scoped, so tests keep apart by a label and by a prefix on objects' names. A test speaks
 /// of an object by the rest of its name, which is also its guest's.
+#[derive(Clone)]
 pub struct World {
     pub ns: Namespace,
-    pub pve: Simulator,
+    pub pve: Arc<Checked>,
+    /// The kind that the methods speak of.
+    kind: &'static str,
 }
+
+/// A simulator whose requests are checked against Proxmox's schema when the test ends.
+pub struct Checked(Simulator);
 
 impl World {
     pub async fn start() -> Result<(Self, RunningOperator)> {
         let world = Self::new(Options::default()).await?;
         let operator = world.operator().start(&world.ns).await?;
         Ok((world, operator))
+    }
+
+    /// Speaks of VirtualMachines, and has a template for them.
+    pub async fn with_vms(version: Version) -> Result<Self> {
+        Ok(Self::new(Options { version, vm_template: true, ..Options::default() }).await?.of(VM))
+    }
+
+    /// The same world, speaking of another kind.
+    pub fn of(&self, kind: &'static str) -> Self {
+        Self { kind, ..self.clone() }
     }
 
     /// With a working connection.
@@ -36,13 +65,27 @@ impl World {
     pub async fn on(cluster: &Cluster, options: Options) -> Result<Self> {
         let (task_duration, statistics_interval) = (Duration::from_millis(50), Duration::from_millis(300));
         let pve = Simulator::start(Options { task_duration, statistics_interval, ..options })?;
-        Ok(Self { ns: cluster.namespace().await?, pve })
+        Ok(Self { ns: cluster.namespace().await?, pve: Arc::new(Checked(pve)), kind: KIND })
     }
 
     /// With the default resync, only a trigger or the poll can explain a prompt reaction.
     pub fn operator(&self) -> Operator {
         let selector = format!("--watch-label-selector=test={}", self.ns.name());
         Operator::new("proxmox-operator").without_crds().arg(selector).arg("--poll-interval=300ms")
+    }
+
+    /// An operator whose own namespace is the test's.
+    pub async fn start_operator(&self) -> Result<RunningOperator> {
+        self.operator().env("POD_NAMESPACE", self.ns.name()).start(&self.ns).await
+    }
+
+    /// An operator that looks at every object often, so that a test can see it rest.
+    pub async fn start_restless_operator(&self) -> Result<RunningOperator> {
+        self.operator()
+            .env("POD_NAMESPACE", self.ns.name())
+            .arg("--resync-period=700ms")
+            .start(&self.ns)
+            .await
     }
 
     pub fn id(&self, name: &str) -> String {
@@ -55,18 +98,73 @@ impl World {
         self.ns.apply_object(self.object("ProxmoxConnection", "pve", spec, patch)).await
     }
 
-    /// A clone of the seeded template, with this merge patch on its spec.
-    pub fn container(&self, name: &str, patch: Value) -> Value {
-        let connection = json!({"name": self.id("pve")});
-        let spec = json!({"name": name, "nodeName": "pve1", "connectionRef": connection, "template": {"name": TEMPLATE_NAME}});
-        self.object(KIND, name, spec, patch)
+    /// The plainest object of the kind that works, with this merge patch on its spec.
+    pub fn manifest(&self, name: &str, patch: Value) -> Value {
+        let file = |content, filename| {
+            json!({
+                "node": "pve1", "storage": "local", "url": IMAGE_URL, "content": content, "filename": filename,
+            })
+        };
+        let mut spec = match self.kind {
+            KIND => json!({"name": name, "nodeName": "pve1", "template": {"name": TEMPLATE_NAME}}),
+            VM => json!({"name": name, "nodeName": "pve1", "template": {"name": VM_TEMPLATE_NAME}}),
+            SET => json!({"replicas": 1, "nodeName": "pve1", "template": {"name": VM_TEMPLATE_NAME}}),
+            TEMPLATE => {
+                json!({"name": name, "node": "pve1", "imageConfig": file("import", format!("{name}.qcow2"))})
+            }
+            DOWNLOAD => file("iso", format!("{name}.iso")),
+            SNAPSHOT => json!({"virtualMachineName": self.id("web"), "snapshotName": name}),
+            POLICY => json!({"snapshotSchedule": "@every 2s", "labelSelector": {}}),
+            CERTIFICATE => {
+                let request =
+                    json!({"dnsNames": ["pve1.example"], "issuerRef": {"name": "ca"}, "secretName": name});
+                json!({"nodeName": "pve1", "certManagerSpec": request, "proxmoxCertSpec": {}})
+            }
+            other => panic!("there is no manifest of a {other}"),
+        };
+        spec["connectionRef"] = json!({"name": self.id("pve")});
+        self.object(self.kind, name, spec, patch)
     }
 
     pub async fn create(&self, name: &str, patch: Value) -> Result<Value> {
-        self.ns.apply_object(self.container(name, patch)).await
+        self.ns.apply_object(self.manifest(name, patch)).await
     }
 
-    /// Creates a Container and returns its running guest.
+    /// Stores an object as kubemox leaves it: with its finalizer, this status and perhaps an owner.
+    pub async fn inherit(&self, mut object: Value, owner: Option<&Value>, status: Value) -> Result<Value> {
+        object["metadata"]["finalizers"] =
+            json!([format!("{}.proxmox.alperen.cloud/finalizer", self.kind.to_lowercase())]);
+        if let Some(owner) = owner {
+            let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+            object["metadata"]["ownerReferences"] = json!([{
+                "apiVersion": API_VERSION, "kind": owner["kind"], "name": name, "uid": uid,
+                "controller": true, "blockOwnerDeletion": true,
+            }]);
+        }
+        let stored = self.ns.create_as("manager", object).await?;
+        self.ns.patch_status(self.kind, stored["metadata"]["name"].as_str().context("no name")?, status).await
+    }
+
+    pub async fn put_secret(&self, name: &str, data: Value) -> Result<()> {
+        let secret =
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
+        self.ns.apply_object(secret).await.map(drop)
+    }
+
+    pub async fn get(&self, name: &str) -> Result<Value> {
+        self.ns.get(self.kind, &self.id(name)).await
+    }
+
+    /// Waits for `Ready=True` with this reason, and returns the object.
+    pub async fn ready(&self, name: &str, reason: &str) -> Result<Value> {
+        self.ns.wait_condition(self.kind, &self.id(name), "Ready", "True", reason).await
+    }
+
+    pub fn has_file(&self, volume: &str) -> bool {
+        self.pve.volumes().iter().any(|it| it.volid == volume)
+    }
+
+    /// Creates an object and returns its running guest.
     pub async fn run(&self, name: &str, patch: Value) -> Result<Guest> {
         self.create(name, patch).await?;
         self.running(name).await
@@ -74,17 +172,19 @@ impl World {
 
     /// The guest that status names, once the present spec is reported as running.
     pub async fn running(&self, name: &str) -> Result<Guest> {
-        let object = self.ns.wait_condition(KIND, &self.id(name), "Ready", "True", "Running").await?;
+        let object = self.ready(name, "Running").await?;
         let vmid = object["status"]["status"]["id"].as_u64().context("no id in status")?;
         self.pve.guest(vmid.try_into()?).context("status names a guest that does not exist")
     }
 
     pub async fn edit(&self, name: &str, spec: Value) -> Result<Value> {
-        self.ns.patch(KIND, &self.id(name), json!({"spec": spec})).await
+        self.ns.patch(self.kind, &self.id(name), json!({"spec": spec})).await
     }
 
     pub async fn annotate(&self, name: &str, annotation: &str, value: Value) -> Result<Value> {
-        self.ns.patch(KIND, &self.id(name), json!({"metadata": {"annotations": {annotation: value}}})).await
+        self.ns
+            .patch(self.kind, &self.id(name), json!({"metadata": {"annotations": {annotation: value}}}))
+            .await
     }
 
     /// Waits for `Ready=False` with this reason, and returns its message.
@@ -93,11 +193,11 @@ impl World {
     }
 
     pub async fn falsehood(&self, name: &str, kind: &str, reason: &str) -> Result<String> {
-        Ok(message(&self.ns.wait_condition(KIND, &self.id(name), kind, "False", reason).await?, kind))
+        Ok(message(&self.ns.wait_condition(self.kind, &self.id(name), kind, "False", reason).await?, kind))
     }
 
     pub async fn wait_status(&self, name: &str, field: &str, value: Value) -> Result<Value> {
-        self.ns.wait_for(KIND, &self.id(name), field, |it| it["status"]["status"][field] == value).await
+        self.ns.wait_for(self.kind, &self.id(name), field, |it| it["status"]["status"][field] == value).await
     }
 
     pub async fn wait_guest(
@@ -110,7 +210,7 @@ impl World {
     }
 
     pub async fn begin_delete(&self, name: &str) -> Result<()> {
-        self.ns.delete(KIND, &self.id(name)).await
+        self.ns.delete(self.kind, &self.id(name)).await
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
@@ -119,7 +219,7 @@ impl World {
     }
 
     pub async fn gone(&self, name: &str) -> Result<()> {
-        self.ns.wait_gone(KIND, &self.id(name)).await
+        self.ns.wait_gone(self.kind, &self.id(name)).await
     }
 
     /// The writes that Proxmox was sent after the first `count`, as `METHOD last-segment`.
@@ -129,10 +229,21 @@ impl World {
         self.pve.writes()[count..].iter().map(short).collect()
     }
 
+    /// Checks that Proxmox was sent nothing but the marks of this many guests.
+    #[track_caller]
+    pub fn assert_only_marked(&self, guests: usize) {
+        let writes = self.pve.writes();
+        let params: Vec<Vec<_>> = writes.iter().map(|it| it.params.keys().collect()).collect();
+        assert_eq!(params, vec![["description", "digest"]; guests], "{writes:?}");
+    }
+
     /// Needs a short `--resync-period`.
     pub async fn wait_at_rest(&self, operator: &RunningOperator) -> Result<()> {
+        // The simulator shows the effect of a request a moment before it lists the request.
+        let controller = self.kind.to_lowercase();
+        operator.wait_passes(&controller, 1).await?;
         let before = self.pve.writes().len();
-        operator.wait_at_rest("container").await?;
+        operator.wait_at_rest(&controller).await?;
         let writes = self.writes_after(before);
         ensure!(writes.is_empty(), "Proxmox was written to at rest: {writes:?}");
         Ok(())
@@ -145,10 +256,18 @@ impl World {
     }
 }
 
-impl Drop for World {
+impl Deref for Checked {
+    type Target = Simulator;
+
+    fn deref(&self) -> &Simulator {
+        &self.0
+    }
+}
+
+impl Drop for Checked {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.pve.assert_requests_conform();
+            self.0.assert_requests_conform();
         }
     }
 }
@@ -161,6 +280,19 @@ pub fn message(object: &Value, kind: &str) -> String {
 pub fn from_image(reference: &str) -> Value {
     let image = json!({"reference": reference, "storage": "local"});
     json!({"template": {"name": null, "image": image, "disk": [{"storage": "local-lvm", "size": 2}]}})
+}
+
+/// The status that kubemox gives an object whose guest runs.
+pub fn kubemox_status(vmid: u32) -> Value {
+    json!({"status": {"id": vmid, "node": "pve1", "state": "running", "uptime": "0d0h0m1s"}})
+}
+
+pub fn disk(device: &str, size: u32) -> Value {
+    json!({"device": device, "storage": "local-lvm", "size": size})
+}
+
+pub fn nic(model: &str, bridge: &str) -> Value {
+    json!({"model": model, "bridge": bridge})
 }
 
 #[track_caller]

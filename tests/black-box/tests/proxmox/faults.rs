@@ -1,0 +1,110 @@
+//! What can go wrong with a VirtualMachine gives a clear condition and loses nothing.
+
+use anyhow::Result;
+use harness::eventually;
+use proxmox_sim::{OPERATOR_PRIVILEGES, TOKEN_ID, TaskKind, Version};
+use serde_json::json;
+
+use crate::world::{BOTH_RELEASES, World, assert_says, disk, nic};
+
+#[tokio::test]
+async fn each_obstacle_is_named_and_waited_out() -> Result<()> {
+    let run = async |version| {
+        let world = World::with_vms(version).await?;
+        let (pve, _operator) = (&world.pve, world.start_restless_operator().await?);
+
+        world.create("web", json!({"template": {"name": "late", "disk": [disk("scsi0", 6)]}})).await?;
+        assert_says(
+            &world.not_ready("web", "TemplateNotFound").await?,
+            "Template late not found on node pve1",
+        );
+        assert!(pve.writes().is_empty());
+        pve.add_vm_template("pve1", "late");
+        let guest = world.running("web").await?;
+        let (vmid, writes) = (guest.vmid, pve.writes().len());
+
+        world.edit("web", json!({"template": {"disk": [disk("scsi0", 5)]}})).await?;
+        assert_says(
+            &world.falsehood("web", "SpecHonoured", "DiskCannotShrink").await?,
+            "disk[0].size to 6 or more",
+        );
+
+        pve.lock(vmid, "backup");
+        world.edit("web", json!({"template": {"disk": [disk("scsi0", 7)]}})).await?;
+        assert_says(&world.not_ready("web", "GuestLocked").await?, "backup");
+
+        pve.set_node_online("pve1", false);
+        assert_says(&world.not_ready("web", "NodeOffline").await?, "pve1");
+        pve.unlock(vmid);
+        world.begin_delete("web").await?;
+        world.not_ready("web", "NodeOffline").await?;
+        assert_eq!((pve.writes().len(), pve.guest(vmid)), (writes, Some(guest.clone())));
+
+        for missing in ["VM.Audit", "VM.PowerMgmt"] {
+            let rest: Vec<_> = OPERATOR_PRIVILEGES.iter().copied().filter(|it| *it != missing).collect();
+            pve.grant(TOKEN_ID, "/", &rest);
+            pve.set_node_online("pve1", true);
+            world.annotate("web", "example.com/nudge", json!(missing)).await?;
+            eventually(missing, async || Ok(world.not_ready("web", "Forbidden").await?.contains(missing)))
+                .await?;
+            assert_eq!(pve.guest(vmid), Some(guest.clone()));
+        }
+        pve.grant(TOKEN_ID, "/", OPERATOR_PRIVILEGES);
+        world.gone("web").await?;
+        assert_eq!(pve.guest(vmid), None);
+        anyhow::Ok(())
+    };
+    futures::future::try_join_all(BOTH_RELEASES.map(run)).await.map(drop)
+}
+
+/// A VM's clone has neither its name nor its mark at first, and learns only in its task that its VMID is taken.
+#[tokio::test]
+async fn a_clone_survives_a_rival_a_lost_reply_and_a_restart() -> Result<()> {
+    let world = World::with_vms(Version::V9_1).await?;
+    let (pve, mut operator) = (&world.pve, world.start_operator().await?);
+    pve.steal_next_vmid();
+    world.run("first", json!({})).await?;
+    let rival = pve.guests_named("rival");
+
+    pve.hold_tasks(TaskKind::Clone);
+    for (method, end) in [("POST", "clone"), ("POST", "config"), ("PUT", "resize"), ("POST", "start")] {
+        pve.drop_next_reply(method, end);
+    }
+    world.create("web", json!({"template": {"disk": [disk("scsi0", 5), disk("scsi1", 1)]}})).await?;
+    world.not_ready("web", "GuestLocked").await?;
+    operator.restart().await?;
+    pve.release_tasks(TaskKind::Clone);
+    let guest = world.running("web").await?;
+    let disks =
+        pve.volumes().into_iter().filter(|it| it.vmid == Some(guest.vmid) && it.volid.contains("-disk-"));
+    assert_eq!((guest.boots.len(), disks.count(), pve.guests().len()), (1, 2, 5));
+
+    pve.hold_tasks(TaskKind::Clone);
+    pve.drop_next_reply("POST", "clone");
+    world.create("brief", json!({})).await?;
+    world.not_ready("brief", "GuestLocked").await?;
+    world.begin_delete("brief").await?;
+    world.not_ready("brief", "GuestLocked").await?;
+    pve.release_tasks(TaskKind::Clone);
+    world.gone("brief").await?;
+    assert_eq!((pve.guests().len(), pve.guests_named("rival")), (5, rival));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_change_that_proxmox_refuses_leaves_the_guest_running_as_it_was() -> Result<()> {
+    let world = World::with_vms(Version::V9_1).await?;
+    let _operator = world.start_operator().await?;
+    let before = world.run("web", json!({})).await?;
+    for (template, words) in [
+        (json!({"cores": 2, "network": [nic("virtio", "nowhere")]}), "net0"),
+        (json!({"network": null, "pciDevices": [{"type": "raw", "deviceID": "0000:03:00.2"}]}), "only root"),
+    ] {
+        world.edit("web", json!({"template": template})).await?;
+        assert_says(&world.not_ready("web", "ProxmoxError").await?, words);
+        world.wait_guest(before.vmid, "no change", |it| *it == before).await?;
+    }
+    world.edit("web", json!({"template": {"cores": null, "pciDevices": null}})).await?;
+    assert_eq!(world.running("web").await?, before);
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! VirtualMachineSnapshots and their policies.
+
+use anyhow::Result;
+use harness::eventually;
+use proxmox_sim::{TaskKind, Version};
+use serde_json::json;
+
+use crate::world::{BOTH_RELEASES, POLICY, SNAPSHOT, World, assert_says};
+
+fn names(world: &World, vmid: u32) -> Vec<String> {
+    world.pve.snapshots(vmid).into_iter().map(|it| it.name).collect()
+}
+
+#[tokio::test]
+async fn a_snapshot_is_taken_once_and_outlives_its_object() -> Result<()> {
+    for version in BOTH_RELEASES {
+        let machines = World::with_vms(version).await?;
+        let (world, pve, _operator) =
+            (machines.of(SNAPSHOT), &machines.pve, machines.start_operator().await?);
+        pve.drop_next_reply("POST", "snapshot");
+        world.create("unnamed", json!({"snapshotName": null})).await?;
+        world.not_ready("unnamed", "VirtualMachineNotFound").await?;
+        let vmid = machines.run("web", json!({})).await?.vmid;
+        let status = &world.ready("unnamed", "Created").await?["status"];
+        assert_eq!(
+            (&status["status"], json!(names(&world, vmid))),
+            (&json!("Created"), json!([status["snapshotName"]]))
+        );
+
+        pve.fail_next_task(TaskKind::Snapshot, "thin pool is full");
+        world.create("second", json!({})).await?;
+        world.ns.wait_event(SNAPSHOT, &world.id("second"), "TaskFailed").await?;
+        assert!(world.ready("second", "Created").await?["status"]["errorMessage"].is_null());
+        world.create("current", json!({})).await?;
+        assert_says(&world.not_ready("current", "InvalidSpec").await?, "spec.snapshotName");
+
+        // One of that name is success, but is not this object's to remove.
+        pve.add_snapshot(vmid, "manual", "by hand");
+        world.create("manual", json!({})).await?;
+        world.ready("manual", "Created").await?;
+        world.annotate("manual", "proxmox.alperen.cloud/expired", json!("true")).await?;
+        world.ready("manual", "Removed").await?;
+        world.delete("second").await?;
+        assert_eq!(names(&world, vmid)[1..], ["second", "manual"]);
+
+        machines.delete("web").await?;
+        world.gone("unnamed").await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn retention_removes_only_what_the_policy_took() -> Result<()> {
+    let run = async |version| {
+        let machines = World::with_vms(version).await?;
+        let (world, pve, operator) = (machines.of(POLICY), &machines.pve, machines.start_operator().await?);
+        let (web, other) =
+            (machines.run("web", json!({})).await?.vmid, machines.run("other", json!({})).await?.vmid);
+        let labels = json!({"metadata": {"labels": {"backup": "often"}}});
+        machines.ns.patch(crate::world::VM, &machines.id("web"), labels).await?;
+        pve.add_snapshot(web, "snapshot_2001_01_01T00_00_00", "");
+        machines.of(SNAPSHOT).create("requested", json!({})).await?;
+        machines.of(SNAPSHOT).ready("requested", "Created").await?;
+
+        let selector =
+            json!({"matchExpressions": [{"key": "backup", "operator": "In", "values": ["often"]}]});
+        let ignored = json!({"namespaces": ["elsewhere"]});
+        world
+            .create("often", json!({"labelSelector": selector, "keep": 2, "namespaceSelector": ignored}))
+            .await?;
+        let removals = || pve.writes().iter().filter(|it| it.method == "DELETE").count();
+        eventually("two snapshots to expire", async || Ok(removals() >= 2)).await?;
+
+        world.edit("often", json!({"snapshotSchedule": "0 0 29 2 *"})).await?;
+        world.ready("often", "Scheduled").await?;
+        eventually("two snapshots of the policy's", async || {
+            let objects = world.ns.list(SNAPSHOT, "proxmox.alperen.cloud/snapshot-policy").await?;
+            let taken = objects.iter().all(|it| it["status"]["status"] == "Created");
+            Ok(taken && objects.len() == 2 && names(&world, web).len() == 4)
+        })
+        .await?;
+        let kept = names(&world, web);
+        assert_eq!(kept[..2], ["snapshot_2001_01_01T00_00_00", "requested"]);
+        let removed = pve.writes().into_iter().filter(|it| it.method == "DELETE");
+        assert!(removed.map(|it| it.path.rsplit('/').next().unwrap().to_owned()).all(|name| name < kept[2]));
+
+        world.delete("often").await?;
+        eventually("the policy to be forgotten", async || {
+            Ok(operator.metric("kubemox_virtual_machine_snapshot_policy_count", &[]).await? == Some(0.0))
+        })
+        .await?;
+        assert_eq!((names(&world, web), names(&world, other).len()), (kept, 0));
+        anyhow::Ok(())
+    };
+    futures::future::try_join_all(BOTH_RELEASES.map(run)).await.map(drop)
+}
+
+/// Otherwise they would all be taken when the trouble ends, and push every older snapshot out.
+#[tokio::test]
+async fn requests_do_not_pile_up_while_snapshots_cannot_be_taken() -> Result<()> {
+    let machines = World::with_vms(Version::V9_1).await?;
+    let (world, _operator) = (machines.of(POLICY), machines.start_operator().await?);
+    world.create("often", json!({"snapshotSchedule": "at dawn"})).await?;
+    assert_says(&world.not_ready("often", "InvalidSpec").await?, "spec.snapshotSchedule");
+    world.edit("often", json!({"snapshotSchedule": "0 0 29 2 *"})).await?;
+    world.ready("often", "NothingSelected").await?;
+
+    let vmid = machines.run("web", json!({})).await?.vmid;
+    world.pve.lock(vmid, "snapshot");
+    world.edit("often", json!({"snapshotSchedule": "@every 1s"})).await?;
+    assert_says(&world.not_ready("often", "SnapshotOverdue").await?, "lock");
+    for _ in 0..2 {
+        let last = world.get("often").await?["status"]["lastScheduleTime"].clone();
+        world
+            .ns
+            .wait_for(POLICY, &world.id("often"), "the next time", |it| {
+                it["status"]["lastScheduleTime"] != last
+            })
+            .await?;
+    }
+    assert_eq!(world.ns.list(SNAPSHOT, "").await?.len(), 1);
+
+    world.pve.unlock(vmid);
+    eventually("snapshots to resume", async || Ok(names(&world, vmid).len() >= 2)).await
+}
