@@ -77,6 +77,18 @@ impl Writer {
         Ok(())
     }
 
+    /// Fails if the object has gone, or has begun to, since the cache saw it.
+    pub async fn ensure_staying(&self) -> Result<()> {
+        let live = self.server.get(&self.address).await.context("Reading the object again")?;
+        let fields = ["uid", "deletionTimestamp"];
+        if !live
+            .is_some_and(|live| fields.iter().all(|field| meta(&live, field) == meta(&self.stored, field)))
+        {
+            bail!(Superseded);
+        }
+        Ok(())
+    }
+
     /// Writes a merge patch of metadata and spec.
     pub async fn write_object(&mut self, patch: &Value) -> Result<()> {
         let (base, seen) = (self.stored.clone(), self.generation);

@@ -111,6 +111,12 @@ impl Record {
         Ok(live)
     }
 
+    /// A child may be missing because it was collected with its owner, whose deletion the cache has yet to see.
+    async fn begin_creating(&mut self, child: &Child<'_>) -> Result<bool> {
+        self.writer.ensure_staying().await?;
+        self.begin(format!("create {}", child.title))
+    }
+
     async fn apply(&mut self, mut child: Child<'_>) -> Result<Value> {
         let server = self.context.server.clone();
         let intent = digest(child.desired.to_string());
@@ -130,7 +136,7 @@ impl Record {
                 child.desired["metadata"]["uid"] = meta(&live, "uid").into();
                 params = params.force();
             }
-            None if !self.begin(format!("create {}", child.title))? => return Ok(child.desired),
+            None if !self.begin_creating(&child).await? => return Ok(child.desired),
             // The server ignores the version when it creates. One that no child has makes the apply fail, instead of
             // seizing a namesake that has appeared since the check.
             None => child.desired["metadata"]["resourceVersion"] = "1".into(),
@@ -162,7 +168,7 @@ impl Record {
         if let Some(live) = self.existing(&child).await? {
             return Ok(live);
         }
-        if !self.begin(format!("create {}", child.title))? {
+        if !self.begin_creating(&child).await? {
             return Ok(child.desired);
         }
         let created = self.context.server.create(&child.address.collection, &child.desired).await;
