@@ -32,6 +32,15 @@ pub fn all() -> Vec<Scenario> {
             .given(NAMESAKE)
             .create(example!("entangle-operator/publisher.yaml"))
             .meanwhile(super::start_pods),
+        base("vpn")
+            .create(example!("entangle-operator/more/vpn.yaml"))
+            .until_reason("WaitingForPods")
+            .change("place", json!({"pod": {"nodeSelector": {"edge": "true"}, "tolerations": null}}))
+            .reversible([json!({"env": null}), json!({"env": [{"name": "ADDRESS", "value": "10.1.0.7/24"}]})])
+            .reversible([json!({"pod": {"labels": {"a": "1"}}}), json!({"pod": {"resources": null}})])
+            .mistake(json!({"secretRef": "missing"}), "SecretNotFound")
+            // The server counts the edits of a DaemonSet here.
+            .ignoring("deprecated.daemonset.template.generation"),
     ]
 }
 
