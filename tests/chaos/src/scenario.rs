@@ -19,7 +19,7 @@ pub struct Scenario {
     pub name: &'static str,
     pub operator: &'static str,
     pub args: Vec<&'static str>,
-    pub backend: Option<fn() -> Result<Box<dyn Backend>>>,
+    pub backend: Option<StartBackend>,
     pub foreign_crds: &'static str,
     pub given: Vec<Value>,
     pub subjects: Vec<Value>,
@@ -39,6 +39,7 @@ pub struct Step {
     pub until: Hook<bool>,
 }
 
+pub type StartBackend = fn() -> Result<Box<dyn Backend>>;
 pub type Hook<T> = Rc<dyn for<'a> Fn(&'a World) -> LocalBoxFuture<'a, Result<T>>>;
 
 impl Scenario {
@@ -54,7 +55,7 @@ impl Scenario {
     }
 
     /// Gives each run a simulator.
-    pub fn backend(self, start: fn() -> Result<Box<dyn Backend>>) -> Self {
+    pub fn backend(self, start: StartBackend) -> Self {
         Self { backend: Some(start), ..self }
     }
 

@@ -71,9 +71,11 @@ pub async fn recreated_while_down(world: &World, clean: &Recording) -> Result<()
 /// The operator hears of the children at once, and so runs passes over subjects that no longer exist.
 pub async fn recreated_while_behind(world: &World, clean: &Recording) -> Result<()> {
     recreate(world, clean, async |replacement| {
-        world.tap.own_watches.delay(2 * DELAY);
+        world.tap.own_watches.shut();
         replacement.await?;
-        world.tap.own_watches.delay(DELAY / 4);
+        // This is the fault, not a wait for anything.
+        tokio::time::sleep(DELAY).await;
+        world.tap.own_watches.open();
         Ok(())
     })
     .await
@@ -91,6 +93,8 @@ async fn recreate(
     let orphans = world.backend_items();
 
     around(Box::pin(async {
+        // With its finalizer gone first, a subject is never seen being deleted, which would be reason to clean up.
+        world.patch_subjects(json!({"finalizers": null})).await?;
         world.delete().await?;
         world.patch_subjects(json!({"finalizers": null})).await?;
         world.create().await
