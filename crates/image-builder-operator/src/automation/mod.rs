@@ -106,12 +106,16 @@ async fn confirm_image<K: Automation>(
 ) -> Result<()> {
     let images = catalog::list(pass).await?;
     for image in Criteria::of(plan).map(|criteria| criteria.rank(&images)).unwrap_or_default() {
-        if plan::details(image) == *chosen && catalog::is_built(pass, image).await? {
-            return Ok(());
+        // Only the best one will do. Any other would be followed by a second upgrade, or leave the wrong id behind.
+        if catalog::is_built(pass, image).await? {
+            if plan::details(image) == *chosen {
+                return Ok(());
+            }
+            break;
         }
     }
     let message = format!(
-        "Plan {} names an image of {} that is gone, not built, or no longer fits the Plan",
+        "Plan {} names an image of {} that is gone, not built, superseded, or no longer fits the Plan",
         plan.name_any(),
         chosen.version
     );

@@ -14,6 +14,7 @@ use reqwest::{Method, StatusCode, Url};
 use tokio::sync::{Mutex, OnceCell, mpsc};
 
 pub use self::index::Packages;
+pub use self::version::kubernetes as kubernetes_version;
 
 /// For a whole fetch, with its redirects. It is below the deadline of a pass.
 const DEADLINE: Duration = Duration::from_secs(90);

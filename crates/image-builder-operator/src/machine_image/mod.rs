@@ -53,6 +53,7 @@ impl Reconciler for MachineImages {
             }
         }
 
+        origin::note_if_stale(pass.object_mut(), job.as_ref());
         let image = pass.object();
         let usable = validate::version(&image.spec).and_then(|()| origin::check_id(image, job.as_ref()));
         let message = format!("The image is {}", image.spec.id);

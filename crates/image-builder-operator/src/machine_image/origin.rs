@@ -34,10 +34,24 @@ pub fn check_id(image: &MachineImage, job: Option<&Job>) -> Result<(), Outcome> 
     let id = image.spec.id.as_str();
     let noted = image.annotations().get(BUILT).and_then(|built| built.split_once('='));
     let by_note = noted.filter(|(_, built)| *built == id).map(|(version, _)| version);
-    let by_job = job.filter(|job| job::annotated_id(job) == Some(id)).and_then(job::version);
-    compare(image, by_note.or(by_job), |built| {
+    compare(image, by_note.or(version_by_job(image, job)), |built| {
         format!("spec.id is an image of {built}; restore spec.version, or set the annotation {REQUEST}")
     })
+}
+
+/// Notes that the id is of another version, if only the Job knows. Deleting the Job must not make it usable.
+pub fn note_if_stale(image: &mut MachineImage, job: Option<&Job>) {
+    if let Some(built) = version_by_job(image, job)
+        && check_id(image, job).is_err()
+        && check_id(image, None).is_ok()
+    {
+        let note = format!("{built}={}", image.spec.id);
+        image.annotations_mut().insert(BUILT.to_owned(), note);
+    }
+}
+
+fn version_by_job<'a>(image: &MachineImage, job: Option<&'a Job>) -> Option<&'a str> {
+    job.filter(|job| job::annotated_id(job) == Some(&image.spec.id)).and_then(job::version)
 }
 
 /// Replacing what was never a version is a correction, not a change.
@@ -76,6 +90,8 @@ mod tests {
                 from_value(json!({"metadata": metadata, "spec": {"template": {"spec": pod}}})).unwrap()
             });
             assert_eq!(check_id(&image, built.as_ref()).is_err(), stale, "{note:?} {job:?}");
+            note_if_stale(&mut image, built.as_ref());
+            assert_eq!(check_id(&image, None).is_err(), stale, "without the Job: {note:?} {job:?}");
         }
     }
 }

@@ -112,7 +112,13 @@ async fn nothing_changes_until_every_obstacle_is_gone() -> Result<()> {
     says("PlanOutdated", "").await?;
     assert_eq!(count(&operator, UPGRADE)?, 0);
 
-    ns.apply_object(built("v1.34.3")).await?;
+    // The image is back, but the Plan would by now choose a better one.
+    apply_all(&ns, [built("v1.34.4"), built("v1.34.3")]).await?;
+    edit(&ns, AUTOMATION, json!({"maintenanceWindow": null})).await?;
+    says("PlanOutdated", "superseded").await?;
+    assert_eq!(count(&operator, UPGRADE)?, 0);
+
+    ns.delete(KIND, "v1.34.4").await?;
     wait_upgraded(&ns, &before, "v1.34.3", "img-v1.34.3").await?;
     ns.delete(AUTOMATION, "a").await?;
     ns.wait_gone(AUTOMATION, "a").await?;
