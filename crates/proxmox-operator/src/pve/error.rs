@@ -102,4 +102,12 @@ mod tests {
             assert_eq!(error.to_string(), format!("Proxmox answered 500: {expected}"));
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_body_gives_an_error_that_keeps_the_reason(status in 402u16..600, body: Vec<u8>, reason in "[a-z]{1,9}") {
+            let error = Error::refused(status, Some(&reason), &body, "");
+            assert!(error.has_status(status) && error.says(&reason));
+        }
+    }
 }

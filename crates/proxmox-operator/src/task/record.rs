@@ -123,4 +123,15 @@ mod tests {
             assert_eq!(read("2", annotation), Record { uid: "2".into(), ..Record::default() });
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_record_reads_back_whole_and_a_cut_one_is_empty(vmid: Option<u32>, listed: BTreeSet<String>, new: bool, cut: usize) {
+            let record = Record { uid: "1".into(), vmid, listed, new, ..Record::default() };
+            let json = serde_json::to_string(&record).unwrap();
+            assert_eq!(read("1", &json), record);
+            let cut = &json[..json.floor_char_boundary(cut % json.len())];
+            assert_eq!(read("1", cut), Record { uid: "1".into(), ..Record::default() });
+        }
+    }
 }
