@@ -11,6 +11,7 @@ mod cloudstack;
 mod entangle;
 mod image_builder;
 mod proxmox;
+mod proxmox_machines;
 mod swift;
 
 use anyhow::Result;
@@ -20,7 +21,14 @@ use crate::scenario::Scenario;
 use crate::world::{World, name};
 
 pub fn all() -> Vec<Scenario> {
-    let operators = [cloudstack::all(), entangle::all(), image_builder::all(), proxmox::all(), swift::all()];
+    let operators = [
+        cloudstack::all(),
+        entangle::all(),
+        image_builder::all(),
+        proxmox::all(),
+        proxmox_machines::all(),
+        swift::all(),
+    ];
     operators.into_iter().flatten().collect()
 }
 
