@@ -49,7 +49,7 @@ mod tests {
 
     #[test]
     fn only_the_one_image_of_the_last_run_counts() {
-        let cases: [(&[(&str, &str, &str)], _); 9] = [
+        let cases: [(&[_], _); 9] = [
             (&[("old", "vsphere-iso", "a"), ("last", "vsphere-iso", "my template")], Ok("my template")),
             (&[("last", "docker", "sha256:1"), ("old", "docker", "sha256:2")], Ok("sha256:1")),
             (&[("last", "qemu", "a"), ("last", "qemu", "a")], Ok("a")),

@@ -1,0 +1,1 @@
+//! The suites are in `tests/`, and the programs that they run in `examples/`.

@@ -39,7 +39,7 @@ mod tests {
     fn object() -> impl Strategy<Value = Value> {
         let map = |inner| prop::collection::btree_map("[abc]", inner, 0..3).prop_map(|map| json!(map));
         let leaf = prop_oneof![(0..3).prop_map(Value::from), Just(json!([1])), Just(json!([1, 2]))];
-        map(leaf.prop_recursive(3, 12, 3, move |inner| map(inner)).boxed())
+        map(leaf.prop_recursive(3, 12, 3, map).boxed())
     }
 
     proptest! {
