@@ -133,18 +133,7 @@ impl<K: GuestObject> Turn<'_, K> {
     async fn act(&mut self, action: Action) -> Result<()> {
         let (at, session) = (self.guest.at.clone(), self.steward.tracker.session.clone());
         match action {
-            Action::Configure(options) => {
-                self.guest.ensure_unlocked()?;
-                self.note_writes(&options).await?;
-                let (changes, sets_password) =
-                    (describe(&options), options.iter().any(|(option, _)| option == "cipassword"));
-                if self.configure(format!("set {changes} on {at}"), options).await? && sets_password {
-                    self.steward.tracker.record.password = password_version(self.wanted);
-                }
-                self.pass.event("Updated", format!("Set {changes} on {at}"));
-                status::watch(self.pass, self.steward, &self.guest);
-                self.keep()
-            }
+            Action::Configure(options) => self.update(options).await,
             Action::Allocate(options) => {
                 self.ensure_free().await?;
                 self.note_writes(&options).await?;
@@ -170,6 +159,28 @@ impl<K: GuestObject> Turn<'_, K> {
                 self.pass.act(create::describe(self.wanted, at.kind), async { Ok(()) }).await.map(drop)
             }
         }
+    }
+
+    async fn update(&mut self, options: Params) -> Result<()> {
+        let at = self.guest.at.clone();
+        self.guest.ensure_unlocked()?;
+        self.note_writes(&options).await?;
+        let (changes, sets_password) =
+            (describe(&options), options.iter().any(|(option, _)| option == "cipassword"));
+        let untouched: Vec<_> = ["cores", "sockets", "memory", at.kind.name_option()]
+            .into_iter()
+            .filter(|polled| option_names(&options).all(|option| option != *polled))
+            .collect();
+        let before = self.guest.config.clone();
+        if self.configure(format!("set {changes} on {at}"), options).await? && sets_password {
+            self.steward.tracker.record.password = password_version(self.wanted);
+        }
+        self.pass.event("Updated", format!("Set {changes} on {at}"));
+        // What someone else changed meanwhile has not been planned for, so the poll must still find it new.
+        if untouched.iter().all(|option| before.get(option) == self.guest.config.get(option)) {
+            status::watch(self.pass, self.steward, &self.guest);
+        }
+        self.keep()
     }
 
     async fn switch(&mut self, action: PowerAction) -> Result<()> {

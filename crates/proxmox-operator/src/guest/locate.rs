@@ -57,9 +57,10 @@ impl Steward {
         })
     }
 
+    /// The poll compares with the status, so that comes first: a change between the two reads is then not missed.
     pub async fn read(&self, at: Location) -> pve::Result<Guest> {
-        let config = self.client().config(&at).await?;
         let power = self.client().power(&at).await?;
+        let config = self.client().config(&at).await?;
         Ok(Guest { at, config, power })
     }
 
