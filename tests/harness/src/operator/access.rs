@@ -30,6 +30,20 @@ pub(super) fn unlimited(account: &str, namespace: &Namespace) -> Vec<Value> {
     vec![json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}}), binding]
 }
 
+/// Extends what the chart allows in the operator's own namespace, for an account that operators in many share.
+pub(super) fn make_every_namespace_home(objects: &mut [Value]) {
+    let is_home = |it: &Value| it["metadata"]["name"].as_str().is_some_and(|name| name.ends_with("-home"));
+    for object in objects.iter_mut().filter(|it| is_home(it)) {
+        object["metadata"]["namespace"] = Value::Null;
+        if object["kind"] == "RoleBinding" {
+            object["kind"] = json!("ClusterRoleBinding");
+            object["roleRef"]["kind"] = json!("ClusterRole");
+        } else {
+            object["kind"] = json!("ClusterRole");
+        }
+    }
+}
+
 /// The namespace owns the objects, so deleting it takes the grant away.
 pub(super) async fn grant(objects: Vec<Value>, namespace: &Namespace) -> Result<()> {
     let uid = &namespace.get("Namespace", namespace.name()).await?["metadata"]["uid"];

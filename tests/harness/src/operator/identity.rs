@@ -51,11 +51,14 @@ impl Identity {
 
 impl Login {
     async fn create(operator: &Operator, account: &str, namespace: &Namespace) -> Result<Self> {
-        let access = if operator.is_example {
+        let mut access = if operator.is_example {
             access::unlimited(account, namespace)
         } else {
             access::of_chart(&operator.name, account, namespace).await?
         };
+        if operator.proxy.is_some() {
+            access::make_every_namespace_home(&mut access);
+        }
         access::grant(access, namespace).await?;
 
         let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", namespace.name());
