@@ -96,8 +96,11 @@ async fn a_write_in_flight_outlives_its_leader_and_lands_unless_it_names_a_versi
     ns.apply_object(puppet("b", json!({}))).await?;
     ns.wait_ready(KIND, "b").await?;
 
+    let counts = || (link.sent.lock().unwrap().len(), link.answered.lock().unwrap().len());
+    // A write shows in the cluster before its answer has come back.
+    eventually("the earlier writes' answers", async || Ok(counts().0 == counts().1)).await?;
     link.writes.shut();
-    let (sent, answered) = (link.sent.lock().unwrap().len(), link.answered.lock().unwrap().len());
+    let (sent, answered) = counts();
     first.answer("reconcile/a", "stall");
     ns.patch(KIND, "b", json!({"spec": {"child": "late"}})).await?;
     eventually("both writes to be on their way", async || Ok(link.sent.lock().unwrap().len() == sent + 2))
