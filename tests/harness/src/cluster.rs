@@ -18,6 +18,7 @@ use crate::{
     programs::{Program, run},
     sandbox::Sandbox,
     skip::skip,
+    volumes::Volumes,
     workspace,
 };
 
@@ -100,6 +101,20 @@ impl Cluster {
             Origin::Sealed { node, .. } => Some(node),
             Origin::Named | Origin::Nodeless { .. } => None,
         }
+    }
+
+    /// Loads the image of OpenStack Swift into the node, and returns what a pod's `image` is set to.
+    ///
+    /// The first call on a machine builds it, which takes minutes. Where that cannot work,
+    /// [`swift_obstacle`](crate::images::swift_obstacle) says why.
+    pub async fn load_swift_image(&self) -> Result<String> {
+        self.node().context("only the harness's own node can load an image")?.load_swift_image().await
+    }
+
+    /// Creates a StorageClass that allows expansion, and gives each of its claims a new folder on the node.
+    pub async fn provide_volumes(&self, class: &str) -> Result<Volumes> {
+        self.node().context("only the harness's own node can be given volumes")?;
+        Volumes::start(self.api.clone(), self.sandbox().dir().join("volumes"), class).await
     }
 
     /// Creates a namespace of a unique name, and waits for its default ServiceAccount.

@@ -39,6 +39,7 @@ mod programs;
 mod sandbox;
 mod skip;
 mod status;
+mod volumes;
 mod wait;
 pub mod workspace;
 
@@ -52,4 +53,5 @@ pub use port::Port;
 pub use programs::{Program, cached, run};
 pub use skip::skip;
 pub use status::{check_kstatus, condition, current_condition};
+pub use volumes::Volumes;
 pub use wait::{Outcome, eventually};

@@ -1,6 +1,7 @@
-//! The operators' container images, made without a container engine. `cargo xtask image` shares this code.
+//! Container images, made without a container engine. `cargo xtask image` shares this code.
 
 mod oci;
+pub mod swift;
 
 use std::{
     collections::BTreeMap,
@@ -14,11 +15,17 @@ use std::{
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-pub use self::oci::{File, Image, Layer, Variant};
+pub use self::{
+    oci::{File, Image, Layer, Variant},
+    swift::obstacle as swift_obstacle,
+};
 use crate::{programs::platform, sandbox::lock, workspace};
 
 /// The user and group that an operator runs as. Only a number lets a kubelet check `runAsNonRoot`.
 pub const USER: &str = "65532:65532";
+
+/// The `PATH` in an operator's image.
+pub const SEARCH_PATH: &str = "/usr/local/bin";
 
 /// An image for [`Node::load_image`](crate::Node::load_image).
 #[derive(Clone)]
@@ -108,7 +115,9 @@ fn pack(name: &str, entrypoint: String, files: &[File]) -> Result<TestImage> {
     let image = Image {
         repository: format!("harness.test/{name}"),
         tag: "test".to_owned(),
-        entrypoint,
+        user: USER,
+        entrypoint: Some(entrypoint),
+        search_path: SEARCH_PATH,
         labels: BTreeMap::new(),
         variants: vec![Variant { architecture: platform()?.1, layer: Layer::plain(files)? }],
     };

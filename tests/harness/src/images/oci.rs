@@ -4,14 +4,15 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io::Write,
     path::{Path, PathBuf},
+    process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 use tar::{Builder, EntryType, Header};
 
-use super::USER;
+use super::read;
 use crate::programs::sha256;
 
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -40,8 +41,7 @@ pub struct Layer {
 impl Layer {
     /// A layer that is quick to make.
     pub fn plain(files: &[File]) -> Result<Self> {
-        let content = tar(files)?;
-        Ok(Self { media_type: PLAIN_LAYER, unpacked_digest: digest(&content), content })
+        Ok(Self::of_tar(tar(files)?))
     }
 
     /// A layer that is quick to pull.
@@ -50,6 +50,19 @@ impl Layer {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
         gzip.write_all(&plain.content)?;
         Ok(Self { media_type: GZIP_LAYER, content: gzip.finish()?, ..plain })
+    }
+
+    /// Like [`compressed`](Self::compressed), for files that are in a tar archive already.
+    pub fn of_tar_compressed(tar: &Path) -> Result<Self> {
+        // Our own gzip is not optimised in a debug build, and would take minutes over a whole system.
+        let gzip = Command::new("gzip").args(["--no-name", "--stdout"]).arg(tar).output();
+        let gzip = gzip.context("cannot run gzip")?;
+        ensure!(gzip.status.success(), "gzip failed: {}", String::from_utf8_lossy(&gzip.stderr).trim());
+        Ok(Self { media_type: GZIP_LAYER, content: gzip.stdout, unpacked_digest: digest(&read(tar)?) })
+    }
+
+    pub(super) fn of_tar(content: Vec<u8>) -> Self {
+        Self { media_type: PLAIN_LAYER, unpacked_digest: digest(&content), content }
     }
 }
 
@@ -61,14 +74,18 @@ pub struct Variant {
     pub layer: Layer,
 }
 
-/// A Linux image that runs one program as [`USER`].
+/// A Linux image.
 pub struct Image {
     /// Its name, with the registry.
     pub repository: String,
     /// Its tag.
     pub tag: String,
-    /// The path of the program.
-    pub entrypoint: String,
+    /// The user and group that it runs as.
+    pub user: &'static str,
+    /// The path of its program, if it has only one.
+    pub entrypoint: Option<String>,
+    /// Its `PATH`.
+    pub search_path: &'static str,
     /// Its labels, which are also the annotations of its index.
     pub labels: BTreeMap<String, String>,
     /// One for each architecture. A Docker engine that cannot hold several loads the first.
@@ -107,19 +124,22 @@ impl Image {
     }
 
     fn config(&self, variant: &Variant) -> Value {
-        json!({
+        let mut config = json!({
             "created": "1970-01-01T00:00:00Z",
             "os": "linux",
             "architecture": variant.architecture,
             "config": {
-                "User": USER,
-                "Entrypoint": [self.entrypoint],
-                "Env": ["PATH=/usr/local/bin"],
+                "User": self.user,
+                "Env": [format!("PATH={}", self.search_path)],
                 "WorkingDir": "/",
                 "Labels": self.labels,
             },
             "rootfs": {"type": "layers", "diff_ids": [variant.layer.unpacked_digest]},
-        })
+        });
+        if let Some(entrypoint) = &self.entrypoint {
+            config["config"]["Entrypoint"] = json!([entrypoint]);
+        }
+        config
     }
 }
 

@@ -29,9 +29,7 @@ pub(super) async fn start_containerd(site: &Site<'_>) -> Result<Process> {
 
     let bridge_plugin = Program::CNI_BRIDGE.path().await?;
     let plugins = bridge_plugin.parent().context("the CNI plugins are in no folder")?;
-    // An overlay cannot be written onto another, which is what the state folder is inside a container.
-    let file_system = run(Command::new("stat").args(["--file-system", "--format=%T"]).arg(dir))?;
-    let snapshotter = if file_system.trim() == "overlayfs" { "native" } else { "overlayfs" };
+    let snapshotter = snapshotter(dir)?;
     let config = format!(
         r#"version = 2
 root = {root}
@@ -52,6 +50,12 @@ cni.conf_dir = {networks}
     site.sandbox.spawn("containerd", (site.command)(Path::new("containerd")).arg("--config=containerd.toml"))
 }
 
+/// An overlay cannot be written onto another, which is what the state folder is inside a container.
+pub(super) fn snapshotter(dir: &Path) -> Result<&'static str> {
+    let file_system = run(Command::new("stat").args(["--file-system", "--format=%T"]).arg(dir))?;
+    Ok(if file_system.trim() == "overlayfs" { "native" } else { "overlayfs" })
+}
+
 pub(super) async fn start_kubelet(site: &Site<'_>) -> Result<Process> {
     let dir = site.sandbox.dir();
     let config = json!({
@@ -64,6 +68,8 @@ pub(super) async fn start_kubelet(site: &Site<'_>) -> Result<Process> {
         "resolvConf": "",
         "podLogsDir": dir.join("pods"),
         "volumePluginDir": dir.join("volume-plugins"),
+        // This is how soon a pod sees a changed ConfigMap.
+        "syncFrequency": "10s",
         "failSwapOn": false,
         "failCgroupV1": false,
         "enforceNodeAllocatable": [],

@@ -18,11 +18,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use self::{host::Tools, seal::Seal};
 use crate::{
     api::{Api, items},
     control_plane::{ControlPlane, Site},
+    images::swift,
     programs::run,
     sandbox::{Process, Sandbox, log_tail},
     status::condition,
@@ -36,11 +38,13 @@ const API_PORT: u16 = 6443;
 
 /// A node that runs pods, in namespaces from which nothing outside can be reached.
 ///
-/// It has Services, cluster DNS and the image `busybox:1.37`. It has no registry, no volume provisioner and
-/// nothing that enforces a NetworkPolicy.
+/// It has Services, cluster DNS and the image `busybox:1.37`. It has no registry, and nothing that enforces a
+/// NetworkPolicy.
 pub struct Node {
     seal: Seal,
     dir: PathBuf,
+    /// A failure is kept too, so that no other test waits for the same one.
+    swift_image: OnceCell<Result<String, String>>,
 }
 
 impl Node {
@@ -53,10 +57,7 @@ impl Node {
 
     /// Loads the images in an OCI or `docker save` archive.
     pub async fn load_image(&self, archive: &Path) -> Result<()> {
-        let file = File::open(archive).with_context(|| format!("cannot read {}", archive.display()))?;
-        let mut import = self.command("ctr");
-        import.args(["--namespace=k8s.io", "images", "import", "--no-unpack", "-"]).stdin(file);
-        tokio::task::spawn_blocking(move || run(&mut import)).await?.map(drop)
+        self.import(archive, "--no-unpack").await
     }
 
     /// A command that runs on the node, where it reaches pods and Services. It sees the machine's files.
@@ -90,10 +91,28 @@ impl Node {
         Ok(dir)
     }
 
+    pub(crate) async fn load_swift_image(&self) -> Result<String> {
+        let load = async {
+            let dir = self.dir.clone();
+            let image = tokio::task::spawn_blocking(move || swift::pack_for_tests(&dir)).await??;
+            // Unpacked now, it is not unpacked by each of the pods that start together.
+            let snapshotter = components::snapshotter(&self.dir)?;
+            self.import(&image.archive, &format!("--snapshotter={snapshotter}")).await?;
+            fs::remove_file(&image.archive)?;
+            anyhow::Ok(image.reference())
+        };
+        let load = || async { load.await.map_err(|error| format!("{error:#}")) };
+        self.swift_image.get_or_init(load).await.clone().map_err(anyhow::Error::msg)
+    }
+
     pub(crate) async fn start(sandbox: &Sandbox) -> Result<(Self, ControlPlane)> {
         let tools = tools().await?;
         let image = sandbox.write("busybox.tar", busybox::archive(&tools.busybox)?)?;
-        let node = Self { seal: Seal::create(sandbox, tools).await?, dir: sandbox.dir().to_owned() };
+        let node = Self {
+            seal: Seal::create(sandbox, tools).await?,
+            dir: sandbox.dir().to_owned(),
+            swift_image: OnceCell::new(),
+        };
         let site = Site {
             sandbox,
             command: &|program| node.command(program),
@@ -115,6 +134,13 @@ impl Node {
         let api = Api::connect(&control_plane.kubeconfig).await?;
         control_plane.wait_for(&api, &format!("/api/v1/nodes/{NAME}"), takes_pods).await?;
         Ok((node, control_plane))
+    }
+
+    async fn import(&self, archive: &Path, flag: &str) -> Result<()> {
+        let file = File::open(archive).with_context(|| format!("cannot read {}", archive.display()))?;
+        let mut import = self.command("ctr");
+        import.args(["--namespace=k8s.io", "images", "import", flag, "-"]).stdin(file);
+        tokio::task::spawn_blocking(move || run(&mut import)).await?.map(drop)
     }
 
     async fn wait_for_runtime(&self, containerd: &Process) -> Result<()> {
