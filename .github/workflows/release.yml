@@ -17,7 +17,7 @@ jobs:
   publish:
     needs: [ci, advisories]
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 180
     permissions:
       contents: write
       packages: write
@@ -36,13 +36,14 @@ jobs:
           echo "VERSION=$version" >>"$GITHUB_ENV"
           echo "REGISTRY=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_ENV"
 
-      - name: Install Rust, the cross compiler and skopeo
+      - name: Install Rust, the cross compiler, mmdebstrap and skopeo
         run: |
           version=$(yq -oy .workspace.package.rust-version Cargo.toml)
           rustup toolchain install "$version" --profile minimal --target aarch64-unknown-linux-gnu
           rustup default "$version"
           sudo apt-get update -qq
-          sudo apt-get install -qq --no-install-recommends gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user skopeo
+          sudo apt-get install -qq --no-install-recommends gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user skopeo \
+            mmdebstrap debian-archive-keyring arch-test qemu-user-static
 
       # Everything is built and tried before anything is published.
       - name: Build the images
@@ -52,6 +53,14 @@ jobs:
             "target/x86_64-unknown-linux-gnu/release/${crate##*/}" --version
             qemu-aarch64 "target/aarch64-unknown-linux-gnu/release/${crate##*/}" --version
           done
+
+      # mmdebstrap runs as root. The cache starts empty, and carries these files to the step that pushes them.
+      - name: Build the image of Swift
+        run: |
+          export HARNESS_CACHE_DIR=$RUNNER_TEMP/cache
+          echo "HARNESS_CACHE_DIR=$HARNESS_CACHE_DIR" >>"$GITHUB_ENV"
+          sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" cargo xtask image swift --arch amd64,arm64 --reuse
+          sudo chown -R "$USER" target ~/.cargo "$HARNESS_CACHE_DIR"
 
       # The charts are changed in a copy, so that the images' revision is not marked as dirty.
       - name: Package the charts
@@ -72,7 +81,8 @@ jobs:
       - name: Push the images and the charts
         shell: bash
         run: |
-          cargo xtask image --arch amd64,arm64 --push "$REGISTRY" --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" |
+          flags=(--arch "amd64,arm64" --push "$REGISTRY" --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY")
+          { cargo xtask image swift --reuse "${flags[@]}" && cargo xtask image "${flags[@]}"; } |
             sed -n 's/^Pushed \(.*\)/- \1/p' | tee target/release-notes.md
           for chart in target/charts/*.tgz; do
             helm push "$chart" "oci://$REGISTRY/charts"

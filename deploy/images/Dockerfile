@@ -23,7 +23,7 @@ LABEL org.opencontainers.image.description="Kubernetes operator for edgevpn tunn
 
 FROM scratch AS image-builder-operator
 ENTRYPOINT ["/usr/local/bin/image-builder-operator"]
-LABEL org.opencontainers.image.description="Kubernetes operator that builds machine images with Jobs"
+LABEL org.opencontainers.image.description="Kubernetes operator that builds machine images and upgrades Cluster API clusters to them"
 
 FROM scratch AS proxmox-operator
 ENTRYPOINT ["/usr/local/bin/proxmox-operator"]

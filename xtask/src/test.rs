@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     ffi::OsString,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     num::NonZero,
     path::{Path, PathBuf},
     process::Command,
@@ -16,8 +17,15 @@ use crate::{
     setup::{ClusterChoice, install_cluster, step},
 };
 
-/// The independent clients that the simulators' tests drive them with.
-const PYTHON_PACKAGES: [&str; 3] = ["cs==5.2.0", "proxmoxer==2.3.0", "requests==2.34.2"];
+/// The independent clients that drive the simulators and Swift, and Swift's own code to read rings with.
+const PYTHON_PACKAGES: [&str; 6] = [
+    "boto3==1.45.8",
+    "cs==5.2.0",
+    "proxmoxer==2.3.0",
+    "python-swiftclient==4.11.0",
+    "requests==2.34.2",
+    "swift==2.35.1",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,8 +86,9 @@ fn build() -> Result<PathBuf> {
 fn install_python() -> Result<PathBuf> {
     // An environment stops working when the Python that made it is replaced.
     let version = harness::run(Command::new("python3").arg("--version"))?;
-    let name =
-        format!("{}-{}", version.trim(), PYTHON_PACKAGES.join("-")).replace(' ', "-").replace("==", "-");
+    // The path has to fit into the first line of each script, so the packages are not spelt out.
+    let packages = BuildHasherDefault::<DefaultHasher>::new().hash_one(PYTHON_PACKAGES);
+    let name = format!("{}-{packages:016x}", version.trim().replace(' ', "-"));
     let dir = harness::cached(&name.to_lowercase(), |dir| {
         harness::run(Command::new("python3").args(["-m", "venv"]).arg(dir))?;
         harness::run(

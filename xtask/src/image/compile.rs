@@ -1,7 +1,7 @@
 //! Static release builds.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     env,
     path::{Path, PathBuf},
     process::Command,
@@ -38,6 +38,11 @@ impl Arch {
         format!("{}-unknown-linux-gnu", self.processor())
     }
 
+    /// The architectures that were asked for, each once, or else this machine's.
+    pub fn or_native(asked: &[Self]) -> Result<BTreeSet<Self>> {
+        Ok(if asked.is_empty() { [Self::of_this_machine()?].into() } else { asked.iter().copied().collect() })
+    }
+
     fn of_this_machine() -> Result<Self> {
         let found = [Self::Amd64, Self::Arm64].into_iter().find(|it| it.processor() == env::consts::ARCH);
         found.context("there is no image for this machine's processor: pass --arch")
@@ -46,8 +51,8 @@ impl Arch {
 
 /// Builds operators for each architecture, or else for this machine's, and returns the binaries' folders.
 pub fn operators(names: &[&str], arches: &[Arch], target_dir: &Path) -> Result<BTreeMap<Arch, PathBuf>> {
-    let arches = if arches.is_empty() { vec![Arch::of_this_machine()?] } else { arches.to_vec() };
-    let builds = arches.into_iter().map(|arch| Ok((arch, command(names, arch, target_dir)?)));
+    let builds =
+        Arch::or_native(arches)?.into_iter().map(|arch| Ok((arch, command(names, arch, target_dir)?)));
     let mut dirs = BTreeMap::new();
     for (arch, mut cargo) in builds.collect::<Result<BTreeMap<_, _>>>()? {
         step(&format!("Building for {}", arch.name()));

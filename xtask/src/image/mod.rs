@@ -3,6 +3,7 @@
 mod compile;
 mod project;
 mod push;
+mod swift;
 #[cfg(test)]
 mod tests;
 
@@ -12,19 +13,24 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
-use harness::images::{self, File, Image, Layer, Variant};
+use anyhow::{Context, Result, bail, ensure};
+use harness::images::{self, File, Image, Layer, Variant, swift::NAME as SWIFT};
 
 use self::{compile::Arch, project::Project, push::Registry};
-use crate::{operators::Selection, setup::step};
+use crate::{operators, setup::step};
 
-/// The most that an image may hold, unpacked.
+/// Where a kubelet and Docker take a bare name to be.
+const BARE_REGISTRY: &str = "docker.io/library";
+
+/// The most that an operator's image may hold, unpacked.
 const MAX_BYTES: usize = 20_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    operators: Selection,
+    /// An operator, such as `entangle` or `swift-operator`, or `swift` for OpenStack Swift itself.
+    /// Default: the five operators.
+    #[arg(value_name = "IMAGE", value_parser = parse_image)]
+    images: Vec<&'static str>,
     /// The processors that each image runs on. Default: this machine's.
     #[arg(long, value_delimiter = ',')]
     arch: Vec<Arch>,
@@ -34,24 +40,48 @@ pub struct Args {
     /// Where the source code is published, for the images' `source` label.
     #[arg(long, value_name = "URL")]
     source: Option<String>,
-    /// Also push each image, as REGISTRY/OPERATOR:TAG. Such as `registry.example.com/team`.
+    /// Also push each image, as REGISTRY/NAME:TAG. Such as `registry.example.com/team`.
     #[arg(long, value_name = "REGISTRY")]
     push: Option<Registry>,
     /// Push over plain HTTP, or without checking the registry's certificate.
     #[arg(long, requires = "push")]
     insecure: bool,
+    /// Keep Swift's files in the tests' cache, and take them from there. They may lack security updates.
+    #[arg(long)]
+    reuse: bool,
     /// Make no archive, but write each image's files to DIR/OPERATOR. The Dockerfile copies them from there.
     #[arg(long, value_name = "DIR", conflicts_with_all = ["arch", "tag", "source", "push"])]
     files: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (project, names) = (Project::read()?, args.operators.names());
+    let (project, operators) = (Project::read()?, args.operators());
+    let has_swift = args.images.contains(&SWIFT);
+    ensure!(!has_swift || args.files.is_none(), "--files is for operators only, such as swift-operator");
     // A missing program is reported before the long build.
     let skopeo = args.push.as_ref().map(|_| push::skopeo()).transpose()?;
-    let builds = compile::operators(&names, &args.arch, &project.target_dir)?;
+    if let Some(obstacle) = has_swift.then(images::swift_obstacle).flatten() {
+        bail!(obstacle);
+    }
+    let publish = |name: &str, image: Image| {
+        let archive = project.target_dir.join(format!("images/{name}.tar"));
+        images::save(&archive, &image.archive()?)?;
+        println!("Wrote {}", archive.display());
+        if let Some((registry, skopeo)) = args.push.as_ref().zip(skopeo.as_ref()) {
+            let reference = registry.reference(name, &args.tag);
+            println!("Pushed {reference}@{}", push::copy(skopeo, &archive, &reference, args.insecure)?);
+        }
+        anyhow::Ok(())
+    };
 
-    for name in names {
+    if has_swift {
+        publish(SWIFT, swift::image(&project, &args)?)?;
+    }
+    if operators.is_empty() {
+        return Ok(());
+    }
+    let builds = compile::operators(&operators, &args.arch, &project.target_dir)?;
+    for name in operators {
         step(&format!("Packing {name}"));
         let mut variants = Vec::new();
         for (arch, dir) in &builds {
@@ -64,26 +94,27 @@ pub fn run(args: Args) -> Result<()> {
                 }
             }
         }
-        if args.files.is_some() {
-            continue;
-        }
-        let archive = project.target_dir.join(format!("images/{name}.tar"));
-        images::save(&archive, &image(name, variants, &project, &args)?.archive()?)?;
-        println!("Wrote {}", archive.display());
-        if let Some((registry, skopeo)) = args.push.as_ref().zip(skopeo.as_ref()) {
-            let reference = registry.reference(name, &args.tag);
-            println!("Pushed {reference}@{}", push::copy(skopeo, &archive, &reference, args.insecure)?);
+        if args.files.is_none() {
+            publish(name, image(name, variants, &project, &args)?)?;
         }
     }
     Ok(())
 }
 
+impl Args {
+    /// The operators among the images, each once.
+    fn operators(&self) -> Vec<&'static str> {
+        operators::ALL.into_iter().filter(|it| self.images.is_empty() || self.images.contains(it)).collect()
+    }
+}
+
 fn image(name: &str, variants: Vec<Variant>, project: &Project, args: &Args) -> Result<Image> {
     Ok(Image {
-        // This is what a kubelet and Docker take a bare name to mean.
-        repository: format!("docker.io/library/{name}"),
+        repository: format!("{BARE_REGISTRY}/{name}"),
         tag: args.tag.clone(),
-        entrypoint: images::entrypoint(name),
+        user: images::USER,
+        entrypoint: Some(images::entrypoint(name)),
+        search_path: images::SEARCH_PATH,
         labels: project.labels(name, args.source.as_deref())?,
         variants,
     })
@@ -108,6 +139,14 @@ fn write_files(files: &[File], root: &Path) -> Result<()> {
             .with_context(|| format!("cannot set the mode of {}", path.display()))?;
     }
     Ok(())
+}
+
+fn parse_image(text: &str) -> Result<&'static str> {
+    if ["swift", SWIFT].contains(&text) {
+        return Ok(SWIFT);
+    }
+    let found = operators::ALL.into_iter().find(|it| [text, &format!("{text}-operator")].contains(it));
+    found.with_context(|| format!("the images are {} and swift", operators::ALL.join(", ")))
 }
 
 fn parse_tag(text: &str) -> Result<String> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
-use harness::workspace;
+use harness::{images::swift, workspace};
 use serde_json::Value;
 
 pub struct Project {
@@ -36,12 +36,23 @@ impl Project {
             ("description", package["description"].as_str()),
             ("version", package["version"].as_str()),
             ("licenses", package["license"].as_str()),
-            ("revision", self.revision.as_deref().map(str::trim)),
-            ("source", source),
         ];
-        Ok(labels
-            .into_iter()
+        Ok(self.with_origin(&labels, source))
+    }
+
+    /// The same for Swift's own image, whose packages have many versions and licences.
+    pub fn swift_labels(&self, source: Option<&str>) -> BTreeMap<String, String> {
+        let description = "OpenStack Swift, from Debian's packages";
+        self.with_origin(&[("title", Some(swift::NAME)), ("description", Some(description))], source)
+    }
+
+    fn with_origin(&self, labels: &[(&str, Option<&str>)], source: Option<&str>) -> BTreeMap<String, String> {
+        let origin = [("revision", self.revision.as_deref().map(str::trim)), ("source", source)];
+        labels
+            .iter()
+            .copied()
+            .chain(origin)
             .filter_map(|(key, value)| Some((format!("org.opencontainers.image.{key}"), value?.to_owned())))
-            .collect())
+            .collect()
     }
 }

@@ -8,7 +8,7 @@ use harness::workspace;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Task, operators};
+use crate::Task;
 
 const OPERATOR: &str = "entangle-operator";
 
@@ -140,6 +140,17 @@ fn the_dockerfile_describes_the_same_images() -> Result<()> {
 }
 
 #[test]
+fn swift_is_not_short_for_its_operator() -> Result<()> {
+    let chosen = |names| parse(names).map(|args| (args.images.contains(&SWIFT), args.operators()));
+    assert_eq!(chosen(&["swift"])?, (true, vec![]));
+    assert_eq!(chosen(&["swift-operator"])?, (false, vec!["swift-operator"]));
+    assert_eq!(chosen(&["openstack-swift", "entangle"])?, (true, vec![OPERATOR]));
+    assert_eq!(chosen(&[])?, (false, operators::ALL.to_vec()));
+    assert!(run(parse(&["swift", "--files=out"])?).unwrap_err().to_string().contains("for operators only"));
+    Ok(())
+}
+
+#[test]
 fn an_image_over_the_limit_is_refused() {
     let files = |sizes: [usize; 2]| sizes.map(|it| File { path: "/a".into(), mode: 0, content: vec![0; it] });
     assert_eq!(checked_size(&files([MAX_BYTES - 1, 1])).unwrap(), MAX_BYTES);
@@ -148,7 +159,8 @@ fn an_image_over_the_limit_is_refused() {
 
 #[test]
 fn bad_arguments_are_refused_before_anything_is_built() {
-    let cases: [(&[&str], &str); 10] = [
+    let cases: [(&[&str], &str); 11] = [
+        (&["ceph"], "the images are"),
         (&["--push=team"], "start with the host"),
         (&["--push="], "start with the host"),
         (&["--push=https://example.com"], "without a scheme"),
