@@ -1,5 +1,6 @@
 //! Automation for this workspace, run as `cargo xtask`. Each command has a module.
 
+mod bench_rings;
 mod chaos;
 mod demo;
 mod gen_crds;
@@ -26,6 +27,8 @@ enum Task {
     GenCrds(gen_crds::Args),
     /// Make the operators' container images, without a container engine.
     Image(image::Args),
+    /// Compare our builder of Swift rings with Swift's own.
+    BenchRings(bench_rings::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -33,9 +36,10 @@ async fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args).await,
         Task::Test(args) => test::run(args).await,
-        Task::Chaos(args) => chaos::run(args),
+        Task::Chaos(args) => chaos::run(args).await,
         Task::GenCrds(args) => gen_crds::run(args),
         Task::Image(args) => image::run(args),
+        Task::BenchRings(args) => bench_rings::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -11,6 +11,8 @@ from swift.common import utils
 from swift.common.ring import Ring, RingBuilder
 
 KEYS = ("region", "zone", "ip", "port", "device", "weight", "meta")
+# In percentage points of balance or dispersion.
+GAIN = 1
 
 
 def identity(device):
@@ -18,11 +20,19 @@ def identity(device):
 
 
 def holders(builder):
-    return [{device["id"] for device in builder.get_part_devices(part)} for part in range(builder.parts)]
+    return [
+        {device["id"] for device in builder.get_part_devices(part)}
+        for part in range(builder.parts)
+    ]
 
 
 def figures(builder, moved, rounds):
-    return {"balance": builder.get_balance(), "dispersion": builder.dispersion, "moved": moved, "rounds": rounds}
+    return {
+        "balance": builder.get_balance(),
+        "dispersion": builder.dispersion,
+        "moved": moved,
+        "rounds": rounds,
+    }
 
 
 def set_devices(builder, devices):
@@ -34,11 +44,13 @@ def set_devices(builder, devices):
         elif device["weight"] != known["weight"]:
             builder.set_dev_weight(known["id"], device["weight"])
     for device in wanted.values():
-        builder.add_dev(dict(device, replication_ip=device["ip"], replication_port=device["port"]))
+        builder.add_dev(
+            dict(device, replication_ip=device["ip"], replication_port=device["port"])
+        )
 
 
 def settle(builder, devices, most_rounds):
-    """Rebalances until a round gains less than a point. Swift's command does not save such a round either."""
+    """Rebalances until a round gains less than Swift's command would save."""
     builder = copy.deepcopy(builder)
     set_devices(builder, devices)
     result = figures(builder, 0, 0)
@@ -46,10 +58,21 @@ def settle(builder, devices, most_rounds):
         before, forced = holders(builder), builder.devs_changed
         builder.pretend_min_part_hours_passed()
         builder.rebalance(seed=seed)
-        moved = sum(len(new - old) for old, new in zip(before, holders(builder), strict=True))
-        after = figures(builder, result["moved"] + moved, result["rounds"] + (moved > 0))
-        draining = any(device["parts"] and not device["weight"] for device in filter(None, builder.devs))
-        if not (forced or draining or any(result[it] - after[it] >= 1 for it in ("balance", "dispersion"))):
+        moved = sum(
+            len(new - old) for old, new in zip(before, holders(builder), strict=True)
+        )
+        after = figures(
+            builder, result["moved"] + moved, result["rounds"] + (moved > 0)
+        )
+        draining = any(
+            device["parts"] and not device["weight"]
+            for device in filter(None, builder.devs)
+        )
+        if not (
+            forced
+            or draining
+            or any(result[it] - after[it] >= GAIN for it in ("balance", "dispersion"))
+        ):
             break
         result = after
     return result
@@ -65,8 +88,15 @@ def build(request):
         path = Path(folder, "object.ring.gz")
         builder.get_ring().save(str(path))
         ring = list(path.read_bytes())
-    changes = [settle(builder, devices, request["rounds"]) for devices in request["changes"]]
-    return {"ring": ring, "seconds": seconds, "figures": figures(builder, 0, 0), "changes": changes}
+    changes = [
+        settle(builder, devices, request["rounds"]) for devices in request["changes"]
+    ]
+    return {
+        "ring": ring,
+        "seconds": seconds,
+        "figures": figures(builder, 0, 0),
+        "changes": changes,
+    }
 
 
 def load(request):
@@ -78,7 +108,10 @@ def load(request):
         ring = Ring(folder, ring_name="object")
         nodes = [ring.get_part_nodes(part) for part in range(ring.partition_count)]
     for node in (node for part in nodes for node in part):
-        assert (node["replication_ip"], node["replication_port"]) == (node["ip"], node["port"]), node
+        assert (node["replication_ip"], node["replication_port"]) == (
+            node["ip"],
+            node["port"],
+        ), node
     return [[{key: node[key] for key in KEYS} for node in part] for part in nodes]
 
 

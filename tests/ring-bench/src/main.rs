@@ -35,8 +35,8 @@ fn main() -> Result<()> {
     for cluster in &clusters {
         misses += compare_placement(&swift, cluster)?;
     }
-    println!("\n| Devices | Build at power {TIMED_POWER}, CPU seconds | Times faster | File, KB |");
-    println!("|---|---|---|---|");
+    println!("\n| Devices | Build at power {TIMED_POWER}, CPU seconds | Times faster |");
+    println!("|---|---|---|");
     for cluster in clusters.iter().filter(|cluster| [3, 12, 100].contains(&cluster.devices.len())) {
         misses += compare_speed(&swift, &cluster.devices)?;
     }
@@ -81,9 +81,9 @@ fn compare_speed(swift: &Swift, devices: &[Device]) -> Result<usize> {
         std::hint::black_box(ring::build(TIMED_POWER, &goal(devices, 0))?);
     }
     let seconds = (cpu_seconds()? - start) / f64::from(RUNS);
-    let (speedup, bytes) = (theirs.seconds / seconds, build(TIMED_POWER, devices)?.to_bytes().len());
+    let speedup = theirs.seconds / seconds;
     print!("| {} | {seconds:.3} / {:.2} | {speedup:.0} ", devices.len(), theirs.seconds);
-    println!("| {} / {} |{}", bytes / 1000, theirs.ring.len() / 1000, verdict(speedup >= SPEEDUP));
+    println!("|{}", verdict(speedup >= SPEEDUP));
     Ok(usize::from(speedup < SPEEDUP))
 }
 

@@ -45,7 +45,8 @@ impl Swift {
         let list = |devices: &[Device]| devices.iter().map(describe).collect::<Value>();
         let changes: Value = changes.iter().map(|devices| list(devices)).collect();
         let request = json!({
-            "power": power, "replicas": REPLICAS, "rounds": MOST_ROUNDS, "devices": list(devices), "changes": changes,
+            "power": power, "replicas": REPLICAS, "rounds": MOST_ROUNDS,
+            "devices": list(devices), "changes": changes,
         });
         self.call("build", &request)
     }
@@ -66,5 +67,8 @@ impl Swift {
 /// A device under Swift's names.
 pub fn describe(device: &Device) -> Value {
     let Device { region, zone, host, port, name, weight, meta, .. } = device;
-    json!({"region": region, "zone": zone, "ip": host, "port": port, "device": name, "weight": weight, "meta": meta})
+    json!({
+        "region": region, "zone": zone, "ip": host, "port": port, "device": name,
+        "weight": weight, "meta": meta,
+    })
 }

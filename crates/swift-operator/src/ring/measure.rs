@@ -1,4 +1,4 @@
-//! The two figures by which `swift-ring-builder` judges a ring.
+//! Figures to judge a ring by. Balance and dispersion are those of `swift-ring-builder`.
 
 use super::{
     Device, Table,
@@ -19,7 +19,7 @@ pub fn balance(devices: &[Option<Device>], table: &Table) -> f64 {
     loads.filter_map(|(device, load)| Some(error(device.as_ref()?, load))).fold(0.0, f64::max)
 }
 
-/// A tier may hold an even split of what its parent may. Each partition counts its excess on its worst level.
+/// A tier may hold an even split of what its parent may.
 pub fn dispersion(tiers: &Tiers, table: &Table) -> f64 {
     let mut allowed = vec![0; tiers.all.len()];
     allowed[ROOT] = table.replicas;
@@ -30,6 +30,16 @@ pub fn dispersion(tiers: &Tiers, table: &Table) -> f64 {
             allowed[child] = if tiers.all[child].device.is_some() { 1 } else { even };
         }
     }
+    excess(tiers, table, &allowed)
+}
+
+/// The percentage of replicas that are closer together than the weights force them to be.
+pub fn crowded(tiers: &Tiers, table: &Table) -> f64 {
+    excess(tiers, table, &tiers.all.iter().map(|tier| tier.most).collect::<Vec<_>>())
+}
+
+/// The percentage of replicas beyond those allowed in their tier. Each partition counts its worst level.
+fn excess(tiers: &Tiers, table: &Table, allowed: &[usize]) -> f64 {
     let excess = |ids: &[u16], level: usize| {
         let tier = |id: u16| tiers.path(id)[level];
         let earlier = |at: usize| ids[..at].iter().filter(|&&id| tier(id) == tier(ids[at])).count();

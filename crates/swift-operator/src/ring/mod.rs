@@ -1,8 +1,8 @@
 //! Swift's rings: reading, building, rebalancing and checking them.
 //!
 //! This module knows nothing of Kubernetes, does no I/O and reads no clock. A rebalance has three stages:
-//! [`tiers`] turns weights into limits, [`solve`] finds a nearby table that keeps all of them, and [`step`]
-//! goes as far towards it as is safe today. [`validate`] shares no code with these.
+//! [`tiers`] turns weights into limits, [`solve`] finds a nearby table within them, and [`step`]
+//! goes as far towards it as is safe today. [`validate()`] shares no code with these.
 
 pub mod archive;
 mod error;

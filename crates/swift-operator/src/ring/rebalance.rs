@@ -8,7 +8,7 @@ use super::{
     Device, Error, Goal, History, MOST_DEVICES, Rebalanced, Ring, Table, VACANT, check_devices,
     checked_parts,
     file::tidy,
-    measure::dispersion,
+    measure::{crowded, dispersion},
     solve::{deal, solve},
     step::step,
     tiers::Tiers,
@@ -116,7 +116,7 @@ fn next_table(old: &Ring, devices: &[Option<Device>], goal: &Goal) -> Table {
     step(&tiers, &kept, &target, rested)
 }
 
-/// Vacates the replicas on removed devices, and the second of two on one device, as old Swift could place them.
+/// Vacates the replicas on removed devices, and the second of two on one device, which old rings can have.
 fn survivors(table: &Table, devices: &[Option<Device>]) -> Table {
     let mut table = table.clone();
     for ids in table.slots.chunks_exact_mut(table.replicas) {
@@ -156,9 +156,11 @@ fn is_final(tiers: &Tiers, table: &Table) -> bool {
         // Anything short of a whole replica is rounding.
         off < 1.0 - 1e-6 || off < exact * WORTHWHILE / 100.0
     });
-    balanced && {
-        let now = dispersion(tiers, table);
-        now < WORTHWHILE
-            || now - dispersion(tiers, &solve(tiers, table, table.replicas, |_| true)) < WORTHWHILE
+    if !balanced {
+        return false;
     }
+    // Swift's builder acts only on a tier with too many replicas, so a takeover must not ask for more.
+    let gain =
+        || dispersion(tiers, table) - dispersion(tiers, &solve(tiers, table, table.replicas, |_| true));
+    crowded(tiers, table) < WORTHWHILE || gain() < WORTHWHILE
 }

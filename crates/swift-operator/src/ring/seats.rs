@@ -1,73 +1,71 @@
-//! Tells which devices can still take a replica of one partition.
+//! Counts the replicas of one partition in each tier, to tell where they may go.
 //!
-//! Each tier keeps its `least` seats reserved in its parent, used or not. So whatever has been seated can
-//! always be completed to a partition that is within the limits of every tier.
+//! No tier may hold more than its `most`. Falling short of `least` is a lesser flaw, as it is to Swift's
+//! builder: it is avoided and mended wherever that costs no further move.
 
-use super::{VACANT, tiers::Tiers};
+use super::tiers::Tiers;
+
+/// What a move must do for the tiers that it crosses, besides crowding none.
+#[derive(Clone, Copy)]
+pub enum Care {
+    /// Bring a replica to one that is short, and leave none short.
+    Mend,
+    /// Leave none short.
+    Keep,
+    Nothing,
+}
 
 pub struct Seats<'a> {
     tiers: &'a Tiers,
-    /// By tier, the seats that its children use or reserve.
     taken: Vec<usize>,
-    /// The tiers that reserve a seat, children before their parents.
-    reserving: Vec<usize>,
 }
 
 impl<'a> Seats<'a> {
     pub fn new(tiers: &'a Tiers) -> Self {
-        let reserved = |children: &[usize]| children.iter().map(|&child| tiers.all[child].least).sum();
-        Seats {
-            tiers,
-            taken: tiers.all.iter().map(|tier| reserved(&tier.children)).collect(),
-            reserving: (0..tiers.all.len()).rev().filter(|&tier| tiers.all[tier].least > 0).collect(),
-        }
+        Seats { tiers, taken: vec![0; tiers.all.len()] }
     }
 
-    pub fn fits(&self, id: u16) -> bool {
-        for &tier in self.tiers.path(id) {
-            if self.taken[tier] < self.tiers.all[tier].least {
-                return true;
-            }
-            if !self.has_room(tier) {
-                break;
-            }
-        }
-        false
+    pub fn take(&mut self, id: u16) {
+        self.tiers.path(id).iter().for_each(|&tier| self.taken[tier] += 1);
+    }
+
+    pub fn leave(&mut self, id: u16) {
+        self.tiers.path(id).iter().for_each(|&tier| self.taken[tier] -= 1);
+    }
+
+    /// Seats the replicas of a partition for as long as it takes to look.
+    pub fn with<T>(&mut self, ids: &[u16], look: impl FnOnce(&Self) -> T) -> T {
+        ids.iter().for_each(|&id| self.take(id));
+        let found = look(self);
+        ids.iter().for_each(|&id| self.leave(id));
+        found
+    }
+
+    pub fn is_short(&self, tier: usize) -> bool {
+        self.taken[tier] < self.tiers.all[tier].least
+    }
+
+    pub fn can_spare(&self, tier: usize) -> bool {
+        self.taken[tier] > self.tiers.all[tier].least
     }
 
     pub fn has_room(&self, tier: usize) -> bool {
         self.taken[tier] < self.tiers.all[tier].most
     }
 
-    /// A tier that must get another replica, and has no such tier below it.
-    pub fn wanting(&self) -> Option<usize> {
-        self.reserving.iter().copied().find(|&tier| self.taken[tier] < self.tiers.all[tier].least)
+    pub fn is_crowded(&self, tier: usize) -> bool {
+        self.taken[tier] > self.tiers.all[tier].most
     }
 
-    pub fn take(&mut self, id: u16) {
-        for &tier in self.tiers.path(id) {
-            self.taken[tier] += 1;
-            if self.taken[tier] <= self.tiers.all[tier].least {
-                break;
+    pub fn allows(&self, from: u16, to: u16, care: Care) -> bool {
+        let path = |id| self.tiers.path(id).iter().copied();
+        let crossed = || path(from).zip(path(to)).take_while(|(left, entered)| left != entered);
+        let keeps = || crossed().all(|(left, _)| self.can_spare(left));
+        crossed().all(|(_, entered)| self.has_room(entered))
+            && match care {
+                Care::Mend => keeps() && crossed().any(|(_, entered)| self.is_short(entered)),
+                Care::Keep => keeps(),
+                Care::Nothing => true,
             }
-        }
-    }
-
-    pub fn leave(&mut self, id: u16) {
-        for &tier in self.tiers.path(id) {
-            self.taken[tier] -= 1;
-            if self.taken[tier] < self.tiers.all[tier].least {
-                break;
-            }
-        }
-    }
-
-    /// Seats all the replicas of a partition but one, for as long as it takes to look.
-    pub fn without<T>(&mut self, ids: &[u16], absent: u16, look: impl FnOnce(&Self) -> T) -> T {
-        let others = || ids.iter().filter(|&&id| id != absent && id != VACANT);
-        others().for_each(|&id| self.take(id));
-        let found = look(self);
-        others().for_each(|&id| self.leave(id));
-        found
     }
 }

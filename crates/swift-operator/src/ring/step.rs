@@ -5,7 +5,7 @@ use super::{
     tiers::{LEVELS, Tiers},
 };
 
-/// Gives each partition the target's number of replicas. One that had it, and is `movable`, moves one replica.
+/// Gives each partition the target's number of replicas. One that had it moves one replica, if `movable`.
 ///
 /// The replicas of a partition in any tier end up between their old number and the target's, so no round
 /// puts them closer together than they were or will be.

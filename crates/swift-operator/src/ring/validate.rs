@@ -166,16 +166,18 @@ impl Domains {
         Domains { names, shares, of_device, large }
     }
 
-    /// Each domain holds its share rounded up or down, or is at least no further from it than before.
+    /// In a new ring each domain holds its share rounded up or down. Later none may grow beyond that.
     fn check(&self, part: usize, before: Option<&[u16]>, after: &[u16]) -> Result<(), Error> {
         let domains = |&id: &u16| &self.of_device[usize::from(id)];
-        for &domain in after.iter().flat_map(domains).chain(&self.large) {
+        let required = if before.is_none() { &self.large[..] } else { &[] };
+        for &domain in after.iter().flat_map(domains).chain(required) {
             let count = |ids: &[u16]| ids.iter().filter(|id| domains(id).contains(&domain)).count();
-            let (found, before) = (count(after), before.map(count));
-            let least = (self.shares[domain] + Self::NOISE).floor() as usize;
+            let least =
+                if before.is_none() { (self.shares[domain] + Self::NOISE).floor() as usize } else { 0 };
             let most = (self.shares[domain] - Self::NOISE).ceil() as usize;
-            let wanted = found.max(least).min(most);
-            if found != wanted && before.is_none_or(|it| found < it.min(least) || found > it.max(most)) {
+            let found = count(after);
+            if found < least || found > most.max(before.map_or(0, count)) {
+                let wanted = if found < least { least } else { most };
                 return Err(Error::Spread { part, tier: self.names[domain].clone(), found, wanted });
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! These are the augmenting paths of a flow problem. While a device has a surplus, such a chain exists.
 
-use super::Solver;
+use super::{Care, Solver, VACANT};
 
 /// Of a device's partitions, a search for a cheap chain looks at this many.
 const SAMPLE: usize = 512;
@@ -11,7 +11,7 @@ const SAMPLE: usize = 512;
 enum Search {
     /// For the fewest moves, and no more than this many.
     Cheapest(u32),
-    /// For the fewest links, through all partitions. Such a chain never gets in its own way.
+    /// For the fewest links, through all partitions. It finds the rare chain that a sample misses.
     Shortest,
 }
 
@@ -28,7 +28,7 @@ type Held = Vec<Vec<u32>>;
 
 impl Solver<'_> {
     /// Uses chains that each add at most `budget` moves, until none is left.
-    pub(super) fn shift_along_chains(&mut self, budget: u32) {
+    pub(super) fn shift_along_chains(&mut self, budget: u32, care: Care) {
         if self.tiers.devices().all(|id| self.needs.of(id) == 0) {
             return;
         }
@@ -38,21 +38,23 @@ impl Solver<'_> {
         for &part in self.order.iter().filter(|&&it| budget > 0 || shrunk || self.has_changed(it as usize)) {
             self.table.part(part as usize).iter().for_each(|&id| held[usize::from(id)].push(part));
         }
-        while self.use_chain(&mut held, Search::Cheapest(budget))
-            || (budget > 0 && self.use_chain(&mut held, Search::Shortest))
+        // A build must not end with a tier short, and there no chain costs anything.
+        let exhaustive = budget == u32::MAX || self.old.slots.iter().all(|&id| id == VACANT);
+        while self.use_chain(&mut held, Search::Cheapest(budget), care)
+            || (exhaustive && self.use_chain(&mut held, Search::Shortest, care))
         {}
     }
 
     /// Finds a chain and passes as many replicas along it as it can take. Tells whether that was any.
-    fn use_chain(&mut self, held: &mut Held, search: Search) -> bool {
-        let chain = self.find_chain(held, search);
+    fn use_chain(&mut self, held: &mut Held, search: Search, care: Care) -> bool {
+        let chain = self.find_chain(held, search, care);
         let (Some(first), Some(last)) = (chain.first(), chain.last()) else { return false };
         let (mut cursors, mut any) = (vec![0; chain.len()], false);
         while self.needs.of(first.from) < 0 && self.needs.of(last.to) > 0 {
             let mut done = Vec::new();
             for (link, cursor) in chain.iter().zip(&mut cursors) {
                 let rest = &held[usize::from(link.from)][*cursor..];
-                let Some(found) = rest.iter().position(|&part| self.allows(part as usize, link)) else {
+                let Some(found) = rest.iter().position(|&part| self.allows(part as usize, link, care)) else {
                     break;
                 };
                 *cursor += found + 1;
@@ -69,15 +71,15 @@ impl Solver<'_> {
         any
     }
 
-    fn allows(&mut self, part: usize, link: &Link) -> bool {
+    fn allows(&mut self, part: usize, link: &Link, care: Care) -> bool {
         let ids = self.table.part(part);
         ids.contains(&link.from)
             && cost(self.old.part(part), link.from, link.to) <= link.cost
-            && self.seats.without(ids, link.from, |seats| seats.fits(link.to))
+            && self.seats.with(ids, |seats| seats.allows(link.from, link.to, care))
     }
 
     /// Dijkstra's search from all devices with a surplus to any with a lack. Empty if there is no chain.
-    fn find_chain(&mut self, held: &Held, search: Search) -> Vec<Link> {
+    fn find_chain(&mut self, held: &Held, search: Search, care: Care) -> Vec<Link> {
         const FAR: (u32, u32) = (u32::MAX, u32::MAX);
         let (budget, sample) = match search {
             Search::Cheapest(budget) => (budget, SAMPLE),
@@ -109,9 +111,9 @@ impl Solver<'_> {
                 if !ids.contains(&from) {
                     continue;
                 }
-                self.seats.without(ids, from, |seats| {
+                self.seats.with(ids, |seats| {
                     targets.retain(|&to| {
-                        if seats.fits(to) {
+                        if seats.allows(from, to, care) {
                             let cost =
                                 if matches!(search, Search::Shortest) { 1 } else { cost(old, from, to) };
                             if (moves + cost, links + 1) < distance[usize::from(to)] {

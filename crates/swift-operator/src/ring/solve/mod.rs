@@ -1,4 +1,4 @@
-//! Finds a table that meets every tier's limits and every device's quota, and differs little from an old one.
+//! Finds a table that crowds no tier, meets every device's quota, and differs little from an old one.
 //!
 //! It does not care how many replicas of a partition move. That is for [`super::step`].
 
@@ -6,7 +6,12 @@ mod chains;
 
 use fastrand::Rng;
 
-use super::{Table, VACANT, quota::quotas, seats::Seats, tiers::Tiers};
+use super::{
+    Table, VACANT,
+    quota::quotas,
+    seats::{Care, Seats},
+    tiers::{ROOT, Tiers},
+};
 
 /// Chance spreads each device's partners over the cluster. A fixed seed keeps the result repeatable.
 const SEED: u64 = 0x5231_4e47;
@@ -38,12 +43,14 @@ pub fn solve(tiers: &Tiers, old: &Table, replicas: usize, rested: impl Fn(usize)
     let (table, seats, needs) =
         (Table::vacant(old.parts(), replicas), Seats::new(tiers), Needs::new(tiers, old));
     let mut solver = Solver { tiers, old, table, seats, needs, order, rng };
-    solver.keep_what_fits();
-    solver.fill_vacancies();
+    solver.repair();
     // A replica that has to move anyway can go somewhere else at no cost, so that is tried first.
-    solver.shift_along_chains(0);
-    while solver.shift_directly() {}
-    solver.shift_along_chains(u32::MAX);
+    solver.shift_along_chains(0, Care::Keep);
+    solver.shift_along_chains(0, Care::Nothing);
+    solver.shift_directly(Care::Mend);
+    while solver.shift_directly(Care::Keep) {}
+    solver.shift_along_chains(1, Care::Keep);
+    solver.shift_along_chains(u32::MAX, Care::Nothing);
     solver.table
 }
 
@@ -57,47 +64,32 @@ pub fn deal(tiers: &Tiers, parts: usize, replicas: usize) -> Table {
 }
 
 impl Solver<'_> {
-    /// Where the replicas of a partition are too close, the one on the fullest device gives way.
-    fn keep_what_fits(&mut self) {
+    /// Gives each partition its number of replicas, and none in a crowded tier.
+    fn repair(&mut self) {
+        let Self { tiers, old, table, seats, needs, order, rng } = self;
         let mut ids = Vec::new();
-        for &part in &self.order {
+        for part in order.iter().map(|&part| part as usize) {
             ids.clear();
-            ids.extend(self.old.part(part as usize).iter().filter(|&&id| id != VACANT));
-            ids.sort_by(|&a, &b| self.needs.urge(b).total_cmp(&self.needs.urge(a)));
-            ids.retain(|&id| {
-                let fits = self.seats.fits(id);
-                if fits {
-                    self.seats.take(id)
+            ids.extend(old.part(part).iter().filter(|&&id| id != VACANT));
+            ids.iter().for_each(|&id| seats.take(id));
+            loop {
+                if seats.is_short(ROOT) {
+                    ids.push(needs.place(ROOT, seats, rng));
+                } else if let Some(id) = needs.evict(&ids, seats) {
+                    ids.retain(|&other| other != id);
+                    let refill = tiers.path(id).iter().find(|&&tier| seats.is_short(tier));
+                    ids.extend(refill.map(|&tier| needs.place(tier, seats, rng)));
                 } else {
-                    self.needs.add(id, 1)
+                    break;
                 }
-                fits
-            });
-            self.table.part_mut(part as usize)[..ids.len()].copy_from_slice(&ids);
-            ids.iter().for_each(|&id| self.seats.leave(id));
-        }
-    }
-
-    fn fill_vacancies(&mut self) {
-        for &part in &self.order {
-            let ids = self.table.part_mut(part as usize);
-            if !ids.contains(&VACANT) {
-                continue;
             }
-            // The vacancies come last, so all that was kept is seated before the first is filled.
-            for id in ids.iter_mut() {
-                if *id == VACANT {
-                    *id = self.needs.neediest(&self.seats, &mut self.rng);
-                    self.needs.add(*id, -1);
-                }
-                self.seats.take(*id);
-            }
-            ids.iter().for_each(|&id| self.seats.leave(id));
+            ids.iter().for_each(|&id| seats.leave(id));
+            table.part_mut(part).copy_from_slice(&ids);
         }
     }
 
     /// Moves at most one replica of each partition from a surplus to a lack, and tells whether any moved.
-    fn shift_directly(&mut self) -> bool {
+    fn shift_directly(&mut self, care: Care) -> bool {
         let mut hungry: Vec<_> = self.tiers.devices().filter(|&id| self.needs.of(id) > 0).collect();
         let mut order = self.order.clone();
         // A second move in a partition has to wait for another round.
@@ -112,8 +104,11 @@ impl Solver<'_> {
             givers.clear();
             givers.extend(ids.iter().filter(|&&id| needs.of(id) < 0));
             givers.sort_by(by_urge);
-            let taker = |seats: &Seats| hungry.iter().copied().filter(|&id| seats.fits(id)).max_by(by_urge);
-            let found = givers.iter().find_map(|&from| Some((from, self.seats.without(ids, from, taker)?)));
+            let found = self.seats.with(ids, |seats| {
+                let taker =
+                    |from| hungry.iter().copied().filter(|&to| seats.allows(from, to, care)).max_by(by_urge);
+                givers.iter().find_map(|&from| Some((from, taker(from)?)))
+            });
             if let Some((from, to)) = found {
                 self.shift(part, from, to);
                 hungry.retain(|&id| self.needs.of(id) > 0);
@@ -157,17 +152,34 @@ impl<'a> Needs<'a> {
         self.of(id) as f64 / self.quotas[self.tiers.leaf(id)].max(1) as f64
     }
 
-    /// The device for a vacancy: on each level, the tier with room that is furthest behind.
-    fn neediest(&self, seats: &Seats, rng: &mut Rng) -> u16 {
-        let mut tier = seats.wanting().expect("a partition with a vacancy has a reserved seat");
+    /// Adds a replica below a tier. On each level it goes to the tier with room that is furthest behind.
+    fn place(&mut self, mut tier: usize, seats: &mut Seats, rng: &mut Rng) -> u16 {
         loop {
             if let Some(id) = self.tiers.all[tier].device {
+                seats.take(id);
+                self.add(id, -1);
                 return id;
             }
             let open = self.tiers.all[tier].children.iter().filter(|&&child| seats.has_room(child));
             let mut urge = |it: usize| (self.lacking[it] as f64 - rng.f64()) / self.quotas[it].max(1) as f64;
-            let best = open.map(|&child| (urge(child), child)).max_by(|a, b| a.0.total_cmp(&b.0));
-            tier = best.expect("a tier with room has a child with room").1;
+            let ranked = open.map(|&child| (seats.is_short(child), urge(child), child));
+            let best = ranked.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+            tier = best.expect("a tier with room has a child with room").2;
         }
+    }
+
+    /// Takes away the replica that relieves the most crowded tiers. Of equals, the fullest device gives.
+    fn evict(&mut self, ids: &[u16], seats: &mut Seats) -> Option<u16> {
+        // A replica cannot get out of a tier that needs it.
+        let left = |id| self.tiers.path(id).iter().take_while(|&&tier| seats.can_spare(tier));
+        let relief = |id| left(id).filter(|&&tier| seats.is_crowded(tier)).count();
+        // One that is dropped gets no successor, so it has to get out of them all.
+        let free = |id| !seats.is_crowded(ROOT) || left(id).any(|&tier| tier == ROOT);
+        let candidates = ids.iter().copied().filter(|&id| relief(id) > 0 && free(id));
+        let id = candidates
+            .max_by(|&a, &b| relief(a).cmp(&relief(b)).then(self.urge(b).total_cmp(&self.urge(a))))?;
+        seats.leave(id);
+        self.add(id, 1);
+        Some(id)
     }
 }

@@ -20,8 +20,8 @@ const ROWS: [u8; 8] = [0, 1, 0, 2, 0, 2, 0, 1];
 fn header() -> Value {
     let device = |id: u8| {
         json!({
-            "id": id, "region": 1, "zone": id, "ip": format!("s-{id}"), "port": 6200, "device": "d1", "weight": 10,
-            "meta": "", "replication_ip": "backend", "replication_port": 6200, "rack": [id],
+            "id": id, "region": 1, "zone": id, "ip": format!("s-{id}"), "port": 6200, "device": "d1",
+            "weight": 10, "meta": "", "replication_ip": "backend", "replication_port": 6200, "rack": [id],
         })
     };
     let devs = json!([null, device(1), device(2)]);
@@ -138,14 +138,15 @@ fn an_archive_gives_back_its_regular_files() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
 
     #[test]
     fn arbitrary_bytes_are_refused(noise: Vec<u8>, cut: usize) {
         let whole = gzip(&plain(&header(), &ROWS));
         prop_assert!(Ring::read(&whole[..cut % whole.len()]).is_err());
         for bytes in [gzip(&[b"R1NG\0\x01\0\0\0", &noise[..]].concat()), noise] {
-            prop_assert!(Ring::read(&bytes).is_err() && devices(&bytes).is_err() && archive::read(&bytes).is_err());
+            prop_assert!(Ring::read(&bytes).is_err() && devices(&bytes).is_err());
+            prop_assert!(archive::read(&bytes).is_err());
         }
     }
 

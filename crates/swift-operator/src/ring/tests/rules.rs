@@ -36,11 +36,10 @@ fn replicas_are_as_far_apart_as_the_weights_allow() {
     assert_eq!(validate(Some(&old), &crowded, &goal).unwrap_err().to_string(), text);
     assert_eq!(validate(None, &crowded, &goal).unwrap_err().to_string(), text);
 
-    // A zone that is large enough for a replica of every partition must not lose its only one.
+    // In a new ring, a zone that is large enough has a replica of every partition.
     let mut goal = goal;
     goal.devices.iter_mut().zip([1, 1, 2, 3, 4, 5]).for_each(|(device, zone)| device.zone = zone);
-    let old = round(&old, &Goal { may_move: false, ..goal.clone() }).ring;
-    let refused = validate(Some(&old), &with(&old, [3, 2, 4], &goal), &goal);
+    let refused = validate(None, &with(&built(4, &goal), [3, 2, 4], &goal), &goal);
     assert!(matches!(refused, Err(Error::Spread { part: 1, found: 0, wanted: 1, .. })), "{refused:?}");
 }
 
