@@ -67,6 +67,8 @@ impl Steward {
                 .launch(pass, Work::Stopping, format!("stop {at}"), session.client.shut_down(at))
                 .await?;
         }
+        // Its VMID is free again at once, however lately it was chosen.
+        session.allocation.lock().await.remove(&at.vmid);
         self.tracker.launch(pass, Work::Destroying, format!("destroy {at}"), session.client.destroy(at)).await
     }
 }
