@@ -31,6 +31,7 @@ pub struct Scenario {
     pub choices: Vec<Vec<Value>>,
     pub mistakes: Vec<(Value, &'static str)>,
     pub namesake_reason: Option<&'static str>,
+    pub namesake_inherits: bool,
 }
 
 pub struct Step {
@@ -143,6 +144,11 @@ impl Scenario {
     /// The reason of `Ready` when a recreated subject meets what its namesake left in the backend.
     pub fn namesake_stalls(self, reason: &'static str) -> Self {
         Self { namesake_reason: Some(reason), ..self }
+    }
+
+    /// For a backend item that is the very thing that a recreated subject asks for, and so becomes its own.
+    pub fn namesake_inherits(self) -> Self {
+        Self { namesake_inherits: true, ..self }
     }
 
     fn last_step(&mut self) -> &mut Step {

@@ -1,7 +1,7 @@
 //! One run's namespace, simulator, proxies and operator.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fault_proxy::{Proxy, Upstream};
-use harness::{Cluster, Namespace, Operator, RunningOperator, current_condition, print_crds, workspace};
+use harness::{
+    Cluster, Namespace, Operator, RunningOperator, SwiftPods, current_condition, print_crds, workspace,
+};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -37,8 +39,11 @@ pub struct World {
     pub patience: Duration,
     /// What is added to the annotations of every object that is applied.
     pub annotations: RefCell<Option<Value>>,
+    /// The objects that got them.
+    pub annotated: RefCell<Vec<Value>>,
     /// The write that a fault is set for.
     pub awaited_write: RefCell<Option<String>>,
+    pub swift_pods: OnceCell<SwiftPods>,
     backend: Option<(Box<dyn Backend>, Proxy)>,
     _api_proxy: Proxy,
 }
@@ -85,7 +90,7 @@ impl World {
         let operator = configure(scenario.args.iter().fold(operator, |operator, arg| operator.arg(*arg)));
         let operator = Mutex::new(operator.start(&ns).await?);
         let (scenario, patience) = (scenario.clone(), stage.patience);
-        let (annotations, awaited_write) = Default::default();
+        let (annotations, annotated, awaited_write, swift_pods) = Default::default();
         let world = Self {
             ns,
             scenario,
@@ -93,7 +98,9 @@ impl World {
             operator,
             patience,
             annotations,
+            annotated,
             awaited_write,
+            swift_pods,
             backend,
             _api_proxy: api_proxy,
         };
@@ -119,6 +126,7 @@ impl World {
         object["metadata"]["labels"][LABEL] = self.ns.name().into();
         if let Some(annotations) = &*self.annotations.borrow() {
             json_patch::merge(&mut object["metadata"]["annotations"], annotations);
+            self.annotated.borrow_mut().push(object.clone());
         }
         self.ns.apply_object(object).await.map(drop)
     }

@@ -112,6 +112,7 @@ fn certificate() -> Scenario {
         .given(&secret.to_string())
         .secret(pem.leak().lines().nth(1).unwrap_or_default())
         .meanwhile(issue_certificates)
+        .namesake_inherits()
         .create(&object(
             "CustomCertificate",
             json!({"nodeName": "pve1", "certManagerSpec": request, "proxmoxCertSpec": {}}),

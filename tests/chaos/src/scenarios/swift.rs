@@ -1,8 +1,11 @@
-//! swift-operator. There is no node, so pods stay pending.
+//! swift-operator. There is no node, so pods stay pending unless a scenario plays their part.
 
+use anyhow::Result;
+use harness::SwiftPods;
 use serde_json::json;
 
 use crate::scenario::Scenario;
+use crate::world::World;
 
 /// Rings of no devices.
 const RINGS: &str = "
@@ -13,6 +16,45 @@ binaryData:
   account.ring.gz: &ring H4sIAAAAAAACAwsy9HNnYGRgYOCuVkpJLStWsoqOrQUAnYdKsBUAAAA=
   container.ring.gz: *ring
   object.ring.gz: *ring
+";
+
+const DISKS_AND_RINGS: &str = "
+apiVersion: swift.openstack.org/v1beta1
+kind: SwiftStorage
+metadata: {name: disks}
+spec: {replicas: 2}
+---
+apiVersion: swift.openstack.org/v1beta1
+kind: SwiftRing
+metadata: {name: rings}
+spec: {partPower: 4, minPartHours: 0}
+";
+
+const PROXY: &str = "
+apiVersion: swift.openstack.org/v1beta1
+kind: SwiftProxy
+metadata: {name: proxy}
+spec: {replicas: 0}
+";
+
+const PROXY_INPUTS: &str = "
+apiVersion: v1
+kind: Service
+metadata: {name: memcached}
+spec: {clusterIP: None}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: team}
+stringData: {team.ann: planted-user-key}
+";
+
+/// Its parts have scenarios of their own, so here they get no further than waiting for rings.
+const STORE: &str = "
+apiVersion: swift.openstack.org/v1beta1
+kind: Swift
+metadata: {name: swift}
+spec: {swiftStorage: {replicas: 0}, swiftProxy: {replicas: 0}}
 ";
 
 pub fn all() -> Vec<Scenario> {
@@ -28,5 +70,37 @@ pub fn all() -> Vec<Scenario> {
             .reversible([json!({"defaultConfigOverwrite": null})])
             .mistake(json!({"swiftConfSecret": "missing"}), "SecretNotFound")
             .secret("example-suffix"),
+        Scenario::new("swiftring", "swift-operator")
+            .given(example!("swift-operator/swift-conf.yaml"))
+            .create(DISKS_AND_RINGS)
+            .meanwhile(play_pods)
+            .change("shrink", json!({"replicas": 1}))
+            // The rings hold times and the namespace's name. The SwiftRing's status describes them.
+            .ignoring(".binaryData")
+            .ignoring("volume.kubernetes.io")
+            .leaving("configmaps/swift-ring-files")
+            .leaving("persistentvolumeclaims/"),
+        Scenario::new("swiftproxy", "swift-operator")
+            .given(example!("swift-operator/swift-conf.yaml"))
+            .given(RINGS)
+            .given(PROXY_INPUTS)
+            .create(PROXY)
+            .change("users", json!({"auth": {"usersSecret": "team"}}))
+            .reversible([json!({"apiTimeout": 5})])
+            .reversible([json!({"override": {"service": {"public": {"metadata": {"labels": {"a": "b"}}}}}})])
+            .mistake(json!({"encryptionEnabled": true}), "EncryptionKeyMissing")
+            .ignoring("secrets/proxy-users.data")
+            .ignoring("secrets/proxy-config.data")
+            .leaving("secrets/proxy-users")
+            .secret("planted-user-key"),
+        Scenario::new("swift", "swift-operator")
+            .create(STORE)
+            .until_reason("PartStalled")
+            .ignoring("secrets/swift-conf.data")
+            .leaving("secrets/swift-conf"),
     ]
+}
+
+async fn play_pods(world: &World) -> Result<()> {
+    world.swift_pods.get_or_init(|| SwiftPods::new(&world.ns)).play().await
 }

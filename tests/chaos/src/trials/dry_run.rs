@@ -50,7 +50,7 @@ async fn preview(world: &World, action: impl Future<Output = Result<()>>) -> Res
     world.rest().await?;
     world.rest().await?;
 
-    let subjects = world.live_subjects().await?;
+    let subjects = world.previewed().await?;
     let is_own = |path: &str| subjects.iter().any(|it| path.ends_with(&format!("/{}/status", name(it))));
     for write in world.tap.writes_after(before) {
         ensure!(write.is_event() || is_own(&write.path), "a dry run wrote {} to {}", write.name, write.path);
@@ -83,16 +83,26 @@ impl World {
         self.patch_subjects(json!({"annotations": {MODE: "DryRun"}})).await.map(drop)
     }
 
+    /// The subjects, and whatever else the step has made.
+    async fn previewed(&self) -> Result<Vec<Value>> {
+        let mut all = self.live_subjects().await?;
+        let mut others = self.annotated.borrow().clone();
+        others.retain(|other| !all.iter().any(|it| kind(it) == kind(other) && name(it) == name(other)));
+        all.extend(others);
+        Ok(all)
+    }
+
     /// One subject at a time and the last one first, so that none does away with what another has planned.
     async fn resume(&self) -> Result<()> {
         self.annotations.take();
-        for (index, subject) in self.live_subjects().await?.iter().enumerate().rev() {
+        for (index, subject) in self.previewed().await?.iter().enumerate().rev() {
             let patch = json!({"metadata": {"annotations": {MODE: null}}});
             self.ns.patch(&kind(subject), name(subject), patch).await?;
             if index > 0 {
                 self.rest().await?;
             }
         }
+        self.annotated.take();
         Ok(())
     }
 }

@@ -100,7 +100,7 @@ async fn recreate(
         world.create().await
     }))
     .await?;
-    if world.scenario.backend.is_none() {
+    if world.scenario.backend.is_none() || world.scenario.namesake_inherits {
         world.reach(create, &clean.steps[0], &[HISTORY]).await?;
         world.begin_deletion().await?;
         return world.reach_end(&clean.start).await.map(drop);
