@@ -5,19 +5,25 @@ use std::{ffi::OsString, process::Command};
 use anyhow::{Context, Result, ensure};
 use harness::{env, workspace};
 
-use crate::{operators, setup::step};
+use crate::{operators, setup::step, test};
 
 const SWEEP: &str = "chaos";
+/// The one scenario that needs a real node. It is an ignored test, and no part of the sweep.
+const SWIFT_DATA: &str = "swift-data";
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub struct Args {
-    /// Passed on to the sweep, which `--help` describes.
+    /// Passed on to the sweep, which `--help` describes. `swift-data` instead puts a real Swift through its changes.
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     sweep_args: Vec<OsString>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub async fn run(args: Args) -> Result<()> {
+    if args.sweep_args == [SWIFT_DATA] {
+        let only = ["--test=swift_node", "--", "--ignored", "--nocapture"];
+        return test::run(test::Args::passing(&only)).await;
+    }
     let has_operators = std::env::var_os(env::BIN_DIR).is_some_and(|dir| !dir.is_empty());
     let names: Vec<_> = operators::ALL.into_iter().filter(|_| !has_operators).chain([SWEEP]).collect();
     step("Building");

@@ -36,6 +36,15 @@ pub struct Args {
     cargo_args: Vec<OsString>,
 }
 
+impl Args {
+    pub fn passing(cargo_args: &[&str]) -> Self {
+        Self {
+            cluster: ClusterChoice { kubeconfig: None },
+            cargo_args: cargo_args.iter().map(Into::into).collect(),
+        }
+    }
+}
+
 pub async fn run(args: Args) -> Result<()> {
     install_cluster().await?;
     let skip_log = tempfile::NamedTempFile::new()?;

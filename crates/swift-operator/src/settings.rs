@@ -3,30 +3,50 @@
 use clap::builder::NonEmptyStringValueParser;
 
 /// Runs OpenStack Swift.
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args)]
 pub struct Settings {
-    /// The image for an empty containerImageAccount.
+    /// The image for every empty image field, and for memcached and the end of TLS.
+    #[arg(long, env = "SWIFT_IMAGE", value_name = "IMAGE", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(default_value = concat!("openstack-swift:", env!("CARGO_PKG_VERSION")))]
+    swift_image: String,
+    /// Another image for an empty containerImageAccount.
     #[arg(long, env = "RELATED_IMAGE_SWIFT_ACCOUNT_IMAGE_URL_DEFAULT", value_name = "IMAGE")]
-    #[arg(default_value = default_image("account", "ACCOUNT"), value_parser = NonEmptyStringValueParser::new())]
-    pub account_image: String,
-    /// The image for an empty containerImageContainer.
+    account_image: Option<String>,
+    /// Another image for an empty containerImageContainer.
     #[arg(long, env = "RELATED_IMAGE_SWIFT_CONTAINER_IMAGE_URL_DEFAULT", value_name = "IMAGE")]
-    #[arg(default_value = default_image("container", "CONTAINER"), value_parser = NonEmptyStringValueParser::new())]
-    pub container_image: String,
-    /// The image for an empty containerImageObject.
+    container_image: Option<String>,
+    /// Another image for an empty containerImageObject.
     #[arg(long, env = "RELATED_IMAGE_SWIFT_OBJECT_IMAGE_URL_DEFAULT", value_name = "IMAGE")]
-    #[arg(default_value = default_image("object", "OBJECT"), value_parser = NonEmptyStringValueParser::new())]
-    pub object_image: String,
-    /// The image for an empty containerImageProxy.
+    object_image: Option<String>,
+    /// Another image for an empty containerImageProxy.
     #[arg(long, env = "RELATED_IMAGE_SWIFT_PROXY_IMAGE_URL_DEFAULT", value_name = "IMAGE")]
-    #[arg(default_value = default_image("proxy-server", "PROXY"), value_parser = NonEmptyStringValueParser::new())]
-    pub proxy_image: String,
+    proxy_image: Option<String>,
 }
 
-/// Early releases of the Go operator read the variables without their `RELATED_IMAGE_` prefix.
-fn default_image(repository: &str, role: &str) -> String {
-    let early = std::env::var(format!("SWIFT_{role}_IMAGE_URL_DEFAULT")).ok();
-    early.filter(|image| !image.is_empty()).unwrap_or_else(|| {
-        format!("quay.io/podified-antelope-centos9/openstack-swift-{repository}:current-podified")
-    })
+/// The default for each image field.
+#[derive(Clone)]
+pub struct Images {
+    /// Ours, which unlike the others is known to hold memcached and HAProxy.
+    pub swift: String,
+    pub account: String,
+    pub container: String,
+    pub object: String,
+    pub proxy: String,
+}
+
+impl Settings {
+    pub fn images(self) -> Images {
+        let choose = |given: Option<String>, role: &str| {
+            // Early releases of the Go operator read the variables without their prefix.
+            let early = std::env::var(format!("SWIFT_{role}_IMAGE_URL_DEFAULT")).ok();
+            given.into_iter().chain(early).find(|it| !it.is_empty()).unwrap_or(self.swift_image.clone())
+        };
+        Images {
+            account: choose(self.account_image, "ACCOUNT"),
+            container: choose(self.container_image, "CONTAINER"),
+            object: choose(self.object_image, "OBJECT"),
+            proxy: choose(self.proxy_image, "PROXY"),
+            swift: self.swift_image,
+        }
+    }
 }

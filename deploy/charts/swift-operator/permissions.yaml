@@ -1,14 +1,29 @@
 lease: 83821f12.openstack.org
+clusterWide:
+  # Zones come from the labels of Nodes.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
 namespaced:
-  - {apiGroups: [swift.openstack.org], resources: [swiftstorages], verbs: [get, list, watch, patch]}
-  - {apiGroups: [swift.openstack.org], resources: [swiftstorages/status], verbs: [patch]}
+  - {apiGroups: [swift.openstack.org], resources: [swifts], verbs: [get, list, watch, patch]}
+  - {apiGroups: [swift.openstack.org], resources: [swiftproxies, swiftstorages], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [swift.openstack.org], resources: [swiftrings], verbs: [get, list, watch, create, patch, delete]}
+  - apiGroups: [swift.openstack.org]
+    resources: [swifts/status, swiftproxies/status, swiftrings/status, swiftstorages/status]
+    verbs: [patch]
   # Some clusters ask for this before a child may block its owner's deletion.
-  - {apiGroups: [swift.openstack.org], resources: [swiftstorages/finalizers], verbs: [update]}
+  - apiGroups: [swift.openstack.org]
+    resources: [swifts/finalizers, swiftproxies/finalizers, swiftstorages/finalizers]
+    verbs: [update]
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch]}
-  - {apiGroups: [""], resources: [configmaps, services], verbs: [get, list, watch, create, patch]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims, pods, secrets], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
+  # Rings and hash values are never deleted, but some clusters ask for the verb before an owner reference is removed.
+  - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [memcached.openstack.org], resources: [memcacheds], verbs: [get, list, watch]}
+  - {apiGroups: [keystone.openstack.org], resources: [keystoneapis], verbs: [get, list, watch]}
   # The patch releases a finalizer that the Go operator left.
+  - {apiGroups: [keystone.openstack.org], resources: [keystoneendpoints, keystoneservices], verbs: [get, list, watch, patch]}
   - {apiGroups: [topology.openstack.org], resources: [topologies], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}

@@ -4,6 +4,7 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+swiftImage: ""
 
 replicaCount: 2
 mode: Reconcile

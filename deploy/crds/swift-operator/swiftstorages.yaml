@@ -58,6 +58,29 @@ spec:
                 default: false
                 description: Runs the container sharder.
                 type: boolean
+              daemonResources:
+                description: The resources of each of the other containers.
+                properties:
+                  claims:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        request:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    type: object
+                type: object
               defaultConfigOverwrite:
                 additionalProperties:
                   type: string
@@ -83,7 +106,9 @@ spec:
                 type: object
               replicas:
                 default: 1
-                description: The number of pods. It can grow; a lower number is reported and not applied.
+                description: >-
+                  The number of pods. With a lower number, the last pods go once their disks are
+                  drained.
                 format: int32
                 minimum: 0.0
                 type: integer
@@ -129,7 +154,9 @@ spec:
                 type: string
               storageRequest:
                 default: 10Gi
-                description: The least size of each pod's volume, such as 10Gi. It counts only at creation.
+                description: >-
+                  The least size of each pod's volume, such as 10Gi. A larger size expands the
+                  claims.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a size above zero, such as 10Gi

@@ -20,9 +20,18 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(90);
 /// ```
 pub async fn eventually<O: Outcome>(
     description: &str,
+    check: impl AsyncFnMut() -> Result<O>,
+) -> Result<O::Value> {
+    within(TIMEOUT, description, check).await
+}
+
+/// Like [`eventually`], for what is known to take longer.
+pub async fn within<O: Outcome>(
+    timeout: Duration,
+    description: &str,
     mut check: impl AsyncFnMut() -> Result<O>,
 ) -> Result<O::Value> {
-    let mut patience = Patience::new(TIMEOUT);
+    let mut patience = Patience::new(timeout);
     loop {
         let cause = match check().await.map(O::reached) {
             Ok(Some(value)) => return Ok(value),

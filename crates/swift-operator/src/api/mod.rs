@@ -1,16 +1,29 @@
 //! The kinds of `swift.openstack.org`.
 
+mod common;
+mod proxy;
+mod ring;
 mod storage;
+mod swift;
 
 use anyhow::Result;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use reconcile_core::{Object, crd};
 use serde_json::json;
 
+pub use self::common::{Reported, Tls, TopologyRef};
+pub use self::proxy::{AuthMethod, SwiftProxy, SwiftProxySpec};
+pub use self::ring::{SwiftRing, SwiftRingSpec};
 pub use self::storage::{SwiftStorage, SwiftStorageSpec};
+pub use self::swift::{Swift, SwiftSpec};
 
 pub fn crds() -> Result<Vec<CustomResourceDefinition>> {
-    Ok(vec![with_severity::<SwiftStorage>()?])
+    Ok(vec![
+        with_severity::<SwiftProxy>()?,
+        with_severity::<SwiftRing>()?,
+        with_severity::<Swift>()?,
+        with_severity::<SwiftStorage>()?,
+    ])
 }
 
 /// The conditions of this API group have one field more than the runtime's.

@@ -8,6 +8,8 @@ use reconcile_core::embedded_schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::common::{Reported, Tls, TopologyRef, memcached, one, ring_files};
+
 /// The storage pods of an OpenStack Swift installation, each with one volume and the account, container and object
 /// services.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -25,14 +27,14 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SwiftStorageSpec {
-    /// The number of pods. It can grow; a lower number is reported and not applied.
+    /// The number of pods. With a lower number, the last pods go once their disks are drained.
     #[serde(default = "one")]
     #[schemars(range(min = 0))]
     pub replicas: i32,
     /// The StorageClass of the claims. Empty means the cluster's default. It counts only at creation.
     #[serde(default)]
     pub storage_class: String,
-    /// The least size of each pod's volume, such as 10Gi. It counts only at creation.
+    /// The least size of each pod's volume, such as 10Gi. A larger size expands the claims.
     #[serde(default = "ten_gibibytes")]
     #[x_kube(validation = Rule::new("isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))")
         .message("must be a size above zero, such as 10Gi"))]
@@ -73,6 +75,10 @@ pub struct SwiftStorageSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<ResourceRequirements>")]
     pub resources: Option<ResourceRequirements>,
+    /// The resources of each of the other containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "embedded_schema::<ResourceRequirements>")]
+    pub daemon_resources: Option<ResourceRequirements>,
     /// The labels of the Nodes that may run the pods.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
@@ -85,24 +91,6 @@ pub struct SwiftStorageSpec {
     /// What the pods trust.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
-pub struct TopologyRef {
-    /// The name of a Topology.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub name: String,
-    /// Its namespace.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub namespace: String,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Tls {
-    /// A Secret whose key `tls-ca-bundle.pem` replaces the pods' CA bundle.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub ca_bundle_secret_name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
@@ -120,20 +108,11 @@ pub struct SwiftStorageStatus {
     /// The Topology that the Go operator last applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_applied_topology: Option<TopologyRef>,
-}
-
-fn one() -> i32 {
-    1
+    #[serde(flatten, skip_serializing)]
+    #[schemars(skip)]
+    pub reported: Reported,
 }
 
 fn ten_gibibytes() -> String {
     "10Gi".to_owned()
-}
-
-fn memcached() -> String {
-    "memcached".to_owned()
-}
-
-fn ring_files() -> Vec<String> {
-    vec!["swift-ring-files".to_owned()]
 }

@@ -11,10 +11,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::config::{self, Files, RSYNC_PORT, SERVERS};
-use super::inherited;
 use super::observe::Observed;
-use super::shape::{EARLY_LABEL, Labels, Shape, labels};
+use super::shape::Shape;
 use super::validate::Storage;
+use crate::pod::{self, EARLY_LABEL, Labels, labels, selecting};
+use crate::reporter;
+
+/// Between two pods of a rollout. Cluster DNS may give a pod's old address for this long.
+const SETTLE_SECONDS: i32 = 30;
 
 /// Our pods have probes, and a replicator must resolve its own name before they pass. The Go operator's have none.
 pub fn service(shape: &Shape, has_inherited_pods: bool) -> Service {
@@ -35,7 +39,7 @@ pub fn service(shape: &Shape, has_inherited_pods: bool) -> Service {
 }
 
 /// The storage ports have no authentication, so this is their only guard.
-pub fn network_policy(storage: &Storage, seen: &Observed) -> NetworkPolicy {
+pub fn network_policy(storage: &Storage, seen: &Observed, has_inherited_pods: bool) -> NetworkPolicy {
     let rules = seen.policy.iter().filter_map(|policy| policy.spec.as_ref()?.ingress.as_ref()).flatten();
     let admitted: Vec<_> = rules.flat_map(|rule| rule.from.iter().flatten()).collect();
 
@@ -52,10 +56,18 @@ pub fn network_policy(storage: &Storage, seen: &Observed) -> NetworkPolicy {
         vec![pods(proxy), pods(labels([("job-name", "swift-ring-rebalance")]))]
     };
     let servers = SERVERS.map(|(_, port)| port);
+    let mut rules = vec![rule(peers, servers.into_iter().chain([RSYNC_PORT])), rule(clients, servers)];
+    if !has_inherited_pods {
+        let operator = NetworkPolicyPeer {
+            namespace_selector: Some(LabelSelector::default()),
+            ..pods(labels([("app.kubernetes.io/name", "swift-operator")]))
+        };
+        rules.push(rule(vec![operator], [reporter::PORT]));
+    }
     let spec = NetworkPolicySpec {
         pod_selector: seen.shape.selector.clone().into(),
         policy_types: Some(vec!["Ingress".to_owned()]),
-        ingress: Some(vec![rule(peers, servers.into_iter().chain([RSYNC_PORT])), rule(clients, servers)]),
+        ingress: Some(rules),
         egress: None,
     };
     NetworkPolicy { metadata: named(storage.policy_name(), &seen.shape), spec: Some(spec) }
@@ -67,7 +79,7 @@ pub fn config_map(storage: &Storage, seen: &Observed, mut files: Files) -> Confi
     let is_early = |key: &str| key.strip_suffix(".conf").is_some_and(|stem| config::SERVICES.contains(&stem));
     files.extend(live.filter(|(key, _)| is_early(key)).map(|(key, text)| (key.clone(), text.clone())));
     let metadata =
-        ObjectMeta { annotations: Some(inherited::own_mark()), ..named(storage.config_name(), &seen.shape) };
+        ObjectMeta { annotations: Some(pod::own_mark()), ..named(storage.config_name(), &seen.shape) };
     ConfigMap { metadata, data: Some(files), ..Default::default() }
 }
 
@@ -83,6 +95,7 @@ pub fn stateful_set(shape: &Shape, template: PodTemplateSpec) -> StatefulSet {
             when_deleted: retain(),
             when_scaled: retain(),
         }),
+        min_ready_seconds: Some(SETTLE_SECONDS),
         template,
         ..Default::default()
     };
@@ -99,10 +112,9 @@ fn rule(from: Vec<NetworkPolicyPeer>, ports: impl IntoIterator<Item = i32>) -> N
 }
 
 fn pods(labels: Labels) -> NetworkPolicyPeer {
-    let selector = LabelSelector { match_labels: Some(labels), match_expressions: None };
-    NetworkPolicyPeer { pod_selector: Some(selector), ..Default::default() }
+    NetworkPolicyPeer { pod_selector: Some(selecting(labels)), ..Default::default() }
 }
 
 fn named(name: String, shape: &Shape) -> ObjectMeta {
-    ObjectMeta { name: Some(name), labels: Some(shape.labels()), ..Default::default() }
+    pod::named(&name, shape.labels())
 }

@@ -9,14 +9,15 @@ use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use reconcile_core::digest;
 use serde_json::json;
 
-use super::inputs::Cache;
 use super::shape::DEVICES_DIR;
+use crate::inputs::Cache;
+use crate::{ini, pod};
 
 pub type Files = BTreeMap<String, String>;
 
 pub const SERVERS: [(&str, i32); 3] = [("account", 6202), ("container", 6201), ("object", 6200)];
 pub const RSYNC_PORT: i32 = 873;
-pub const CACHE_CLIENT_DIR: &str = "/etc/memcached-client";
+pub const CACHE_DIR: &str = "/var/cache/swift";
 pub const SERVICES: [&str; 4] = ["account-server", "container-server", "object-server", "object-expirer"];
 
 /// Each file's key in the ConfigMap, and its path in `/etc/swift`.
@@ -39,11 +40,12 @@ pub fn files(overrides: &Files, cache: &Cache, bind_ip: &str) -> Files {
     for (kind, port) in SERVERS {
         files.insert(format!("00-{kind}-server.conf"), server(kind, port, bind_ip));
     }
-    files.insert("00-object-expirer.conf".to_owned(), client(cache, "cache") + "\n[object-expirer]\n");
-    files.insert(
-        "internal-client.conf".to_owned(),
-        client(cache, "cache symlink") + "account_autocreate = true\n" + &filter("symlink", "symlink"),
-    );
+    let mut expirer = client(cache, "cache");
+    expirer.section("object-expirer");
+    files.insert("00-object-expirer.conf".to_owned(), expirer.finish());
+    let mut internal = client(cache, "cache symlink");
+    internal.set("account_autocreate", true).filter("symlink", "symlink");
+    files.insert("internal-client.conf".to_owned(), internal.finish());
     files.insert("rsyncd.conf".to_owned(), rsyncd());
     files.extend(overrides.clone().into_iter().filter(|(key, _)| is_file(key)));
     files
@@ -55,10 +57,9 @@ pub fn hash(files: &Files, certificates: &[String]) -> String {
 
 /// A wildcard, since a replicator finds its devices by the addresses that its server listens on. `::` takes IPv4 too.
 pub fn bind_ip(service: &Service, live: Option<&ConfigMap>) -> &'static str {
-    let mut families = service.spec.iter().flat_map(|spec| spec.ip_families.iter().flatten());
     let config = live.and_then(|live| live.data.as_ref()?.get("00-object-server.conf"));
     let has_ipv6 = config.is_some_and(|text| text.lines().any(|line| line == "bind_ip = ::"));
-    if has_ipv6 || families.any(|family| family == "IPv6") { "::" } else { "0.0.0.0" }
+    if has_ipv6 || pod::has_ipv6(service) { "::" } else { "0.0.0.0" }
 }
 
 /// The background daemons that share a server's config.
@@ -68,40 +69,34 @@ pub fn daemons(kind: &str) -> [&'static str; 3] {
 
 /// Without `workers`, Swift starts one for each CPU of the Node, whatever the container's limit.
 fn server(kind: &str, port: i32, bind_ip: &str) -> String {
-    let mut text = format!(
-        "[DEFAULT]\nbind_ip = {bind_ip}\nbind_port = {port}\ndevices = {DEVICES_DIR}\nworkers = 2\n\n\
-         [pipeline:main]\npipeline = healthcheck recon {kind}-server\n\n\
-         [app:{kind}-server]\nuse = egg:swift#{kind}\n"
-    );
-    text.extend(["healthcheck", "recon"].map(|name| filter(name, name)));
-    let daemons = daemons(kind).into_iter().chain((kind == "container").then_some("sharder"));
-    text.extend(daemons.map(|daemon| format!("\n[{kind}-{daemon}]\n")));
-    text
-}
-
-/// The proxy inside a daemon that acts as a client. The text ends in the proxy's own section.
-fn client(cache: &Cache, filters: &str) -> String {
-    let mut text = format!(
-        "[DEFAULT]\n\n[pipeline:main]\npipeline = catch_errors proxy-logging {filters} proxy-server\n"
-    );
-    text += &filter("catch_errors", "catch_errors");
-    text += &filter("proxy-logging", "proxy_logging");
-    text += &filter("cache", "memcache");
-    text += &format!("memcache_servers = {}\ntls_enabled = {}\n", cache.servers.join(","), cache.tls);
-    if cache.client_secret.is_some() {
-        let files = [("certfile", "tls.crt"), ("keyfile", "tls.key"), ("cafile", "ca.crt")];
-        text.extend(files.map(|(option, file)| format!("tls_{option} = {CACHE_CLIENT_DIR}/{file}\n")));
+    let mut file = ini::Writer::default();
+    file.section("DEFAULT").set("bind_ip", bind_ip).set("bind_port", port);
+    file.set("devices", DEVICES_DIR).set("workers", 2);
+    file.section("pipeline:main").set("pipeline", format!("healthcheck recon {kind}-server"));
+    file.section(&format!("app:{kind}-server")).set("use", format!("egg:swift#{kind}"));
+    file.filter("healthcheck", "healthcheck").filter("recon", "recon");
+    for daemon in daemons(kind).into_iter().chain((kind == "container").then_some("sharder")) {
+        file.section(&format!("{kind}-{daemon}"));
     }
-    text + "\n[app:proxy-server]\nuse = egg:swift#proxy\n"
+    file.finish()
 }
 
-fn filter(section: &str, entry_point: &str) -> String {
-    format!("\n[filter:{section}]\nuse = egg:swift#{entry_point}\n")
+/// The proxy inside a daemon that acts as a client. The file ends in the proxy's own section.
+fn client(cache: &Cache, filters: &str) -> ini::Writer {
+    let mut file = ini::Writer::default();
+    file.section("DEFAULT").section("pipeline:main");
+    file.set("pipeline", format!("catch_errors proxy-logging {filters} proxy-server"));
+    file.filter("catch_errors", "catch_errors").filter("proxy-logging", "proxy_logging");
+    cache.write_filter(&mut file);
+    file.section("app:proxy-server").set("use", "egg:swift#proxy");
+    file
 }
 
 fn rsyncd() -> String {
     let modules = [("account", 2), ("container", 4), ("object", 8)].map(|(module, connections)| {
-        format!("\n[{module}]\nmax connections = {connections}\nlock file = /var/cache/swift/rsync-{module}.lock\n")
+        format!(
+            "\n[{module}]\nmax connections = {connections}\nlock file = {CACHE_DIR}/rsync-{module}.lock\n"
+        )
     });
     format!(
         "port = {RSYNC_PORT}\npath = {DEVICES_DIR}\nread only = no\nuse chroot = no\n{}",
@@ -113,8 +108,8 @@ fn rsyncd() -> String {
 mod tests {
     use serde_json::from_value;
 
-    use super::super::shape::labels;
     use super::*;
+    use crate::pod::labels;
 
     #[test]
     fn an_override_replaces_one_known_file_as_it_is() {

@@ -1,4 +1,4 @@
-//! The device list, from which rings are built.
+//! The device list, for those who build rings by hand.
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, PersistentVolumeClaimSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -31,7 +31,7 @@ pub fn listed(list: &ConfigMap) -> Vec<Device> {
     let lines = list.data.iter().filter_map(|data| data.get(KEY)).flat_map(|text| text.lines());
     let device = |line: &str| {
         let mut fields = line.split(',').skip(2).map(str::to_owned);
-        Some(Device { host: fields.next()?, name: fields.next()? })
+        Some(Device { host: fields.next()?, name: fields.next()?, ..Device::default() })
     };
     lines.filter_map(device).collect()
 }
@@ -41,7 +41,7 @@ pub fn requested_bytes(claim: &PersistentVolumeClaimSpec) -> Option<f64> {
 }
 
 /// Whole gigabytes, but never 0, which would keep all data off the device.
-fn weight(claim: Option<&PersistentVolumeClaim>, template: Option<&PersistentVolumeClaimSpec>) -> u64 {
+pub fn weight(claim: Option<&PersistentVolumeClaim>, template: Option<&PersistentVolumeClaimSpec>) -> u64 {
     let capacity = || quantity::parse(&claim?.status.as_ref()?.capacity.as_ref()?.get("storage")?.0);
     let request = || requested_bytes(claim.and_then(|claim| claim.spec.as_ref()).or(template)?);
     ((capacity().or_else(request).unwrap_or_default() / 1e9) as u64).max(1)

@@ -3,31 +3,23 @@
 //! Their template and config files stay as they are. The StatefulSet's own metadata gets a digest of what was asked
 //! for at the takeover. Once that differs, the pods would restart anyway, and they get our template.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use reconcile_core::{Pass, digest};
 use serde_json::json;
 
 use super::config::{self, Files};
-use super::inputs::SWIFT_CONF;
 use super::observe::Observed;
-use super::pod;
-use super::shape::{Labels, labels};
 use super::validate::Storage;
+use super::{rollout, template};
 use crate::api::SwiftStorage;
-use crate::quantity;
+use crate::inputs::SWIFT_CONF;
+use crate::pod::{self, is_own};
+use crate::{kept, quantity};
 
-/// On a pod template or ConfigMap that we wrote.
-const OWN: &str = "swift.openstack.org/layout";
 const TAKEN_OVER_WITH: &str = "swift.openstack.org/taken-over-with";
-
-pub fn own_mark() -> Labels {
-    labels([(OWN, "1")])
-}
 
 /// Whether the pods are the Go operator's, and still what the spec asks for.
 pub fn still_serves(storage: &Storage, seen: &Observed) -> bool {
@@ -35,53 +27,42 @@ pub fn still_serves(storage: &Storage, seen: &Observed) -> bool {
         return false;
     };
     // The ConfigMap is written first, so its mark shows a change that a crash cut short.
-    let is_own = |metadata: &ObjectMeta| metadata.annotations.as_ref().is_some_and(|it| it.contains_key(OWN));
     !is_own(&config.metadata)
         && !seen.template().and_then(|template| template.metadata.as_ref()).is_some_and(is_own)
         && !seen.lacks_scripts
+        // They have no reporter, without which no disk is known to be empty.
+        && seen.shape.replicas == storage.spec.replicas
         && workload.annotations().get(TAKEN_OVER_WITH).is_none_or(|then| *then == fingerprint(storage, seen))
-        && pod::swift_conf(pod).unwrap_or(SWIFT_CONF) == seen.inputs.swift_conf
+        && pod::swift_conf(pod).unwrap_or(SWIFT_CONF) == seen.needs.swift_conf.name
         && seen
-            .inputs
+            .needs
             .cache
             .sidecar
             .as_deref()
-            .is_none_or(|image| pod::image(pod, pod::MEMCACHED) == Some(image))
+            .is_none_or(|image| pod::image(pod, template::MEMCACHED) == Some(image))
         && agrees(storage, pod, &config.data.clone().unwrap_or_default())
 }
 
-/// Records the takeover and follows the number of pods. An apply would replace the template too.
+/// Records the takeover and follows the number of pods.
 pub async fn keep(
     pass: &mut Pass<SwiftStorage>,
     storage: &Storage,
     seen: &Observed,
     live: &StatefulSet,
 ) -> Result<StatefulSet> {
-    let (name, replicas) = (&storage.name, seen.shape.replicas);
-    let action = if live.spec.as_ref().and_then(|spec| spec.replicas) != Some(replicas) {
-        format!("scale StatefulSet {name} to {replicas}")
-    } else if !live.annotations().contains_key(TAKEN_OVER_WITH) {
-        format!("mark StatefulSet {name} as taken over, without a restart")
-    } else {
-        return Ok(live.clone());
-    };
-    let patch = Patch::Merge(json!({
-        "metadata": {
-            "resourceVersion": live.resource_version(),
-            "annotations": {TAKEN_OVER_WITH: fingerprint(storage, seen)},
-        },
-        "spec": {"replicas": replicas},
-    }));
-    let api = Api::<StatefulSet>::namespaced(pass.client(), &storage.namespace);
-    let effect =
-        async { api.patch(name, &PatchParams::default(), &patch).await.context("Writing the StatefulSet") };
-    Ok(pass.act(action, effect).await?.unwrap_or_else(|| live.clone()))
+    let mut live = live.clone();
+    if !live.annotations().contains_key(TAKEN_OVER_WITH) {
+        let action = format!("mark StatefulSet {} as taken over, without a restart", storage.name);
+        let mark = json!({"metadata": {"annotations": {TAKEN_OVER_WITH: fingerprint(storage, seen)}}});
+        live = kept::patch(pass, &live, action, mark).await?;
+    }
+    rollout::scale(pass, seen, &live).await
 }
 
 /// Covers what [`agrees`] cannot see, such as an override that was removed. It is stored, so a release that adds to
 /// this list restarts all inherited pods.
 fn fingerprint(storage: &Storage, seen: &Observed) -> String {
-    let (spec, inputs) = (&storage.spec, &seen.inputs);
+    let (spec, inputs) = (&storage.spec, &seen.needs);
     let overrides: Vec<_> =
         spec.default_config_overwrite.iter().filter(|(key, _)| config::is_file(key)).collect();
     let cache = json!([inputs.cache.servers, inputs.cache.tls]);
@@ -101,9 +82,10 @@ fn agrees(storage: &Storage, live: &PodSpec, files: &Files) -> bool {
     let resources = pod::container(live, "object-server").and_then(|server| server.resources.as_ref());
     let mut overrides = spec.default_config_overwrite.iter().filter(|(key, _)| config::is_file(key));
     config::SERVICES.into_iter().zip(images).all(|(name, image)| pod::image(live, name) == Some(image))
-        && pod::container(live, pod::SHARDER).is_some() == spec.container_sharder_enabled
+        && pod::container(live, template::SHARDER).is_some() == spec.container_sharder_enabled
         && live.node_selector.clone().unwrap_or_default() == spec.node_selector
         && amounts(resources) == amounts(spec.resources.as_ref())
+        && spec.daemon_resources.is_none()
         && spec.ring_config_maps.iter().all(|name| pod::config_maps(live).contains(&name.as_str()))
         && storage.ca_bundle().is_none_or(|name| pod::secrets(live).contains(&name))
         && overrides.all(|(key, text)| files.get(key) == Some(text))
@@ -122,6 +104,7 @@ fn amounts(resources: Option<&ResourceRequirements>) -> [Vec<(&String, Option<f6
 mod tests {
     use super::super::validate::tests::storage;
     use super::*;
+    use crate::pod::labels;
 
     #[test]
     fn an_edit_made_while_no_operator_ran_is_noticed() {
@@ -138,6 +121,7 @@ mod tests {
             ("containerSharderEnabled", json!(true), false),
             ("nodeSelector", json!({"disk": "ssd"}), false),
             ("resources", json!({}), false),
+            ("daemonResources", json!({}), false),
             ("ringConfigMaps", json!(["other"]), false),
             ("tls", json!({"caBundleSecretName": "ca"}), false),
         ] {

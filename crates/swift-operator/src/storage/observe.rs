@@ -10,11 +10,13 @@ use kube::core::PartialObjectMeta;
 use kube::{Api, ResourceExt};
 use reconcile_core::{Outcome, Pass};
 
-use super::inputs::{Inputs, Rings};
+use super::devices;
+use super::needs::Needs;
 use super::shape::Shape;
 use super::validate::Storage;
-use super::{devices, pod};
 use crate::api::SwiftStorage;
+use crate::inputs::Rings;
+use crate::pod;
 
 pub struct Observed {
     pub workload: Option<StatefulSet>,
@@ -23,7 +25,7 @@ pub struct Observed {
     pub shape: Shape,
     /// One entry for each pod.
     pub claims: Vec<Option<PersistentVolumeClaim>>,
-    pub inputs: Inputs,
+    pub needs: Needs,
     /// Whether a ConfigMap of scripts that the Go operator's pods mount is gone.
     pub lacks_scripts: bool,
 }
@@ -41,16 +43,24 @@ impl Observed {
         let list = pass.get::<ConfigMap>(devices::CONFIG_MAP).await?.filter(|list| pass.controls(list));
         let listed = list.as_ref().map(devices::listed).unwrap_or_default();
         let known = rings.devices.as_ref().unwrap_or(&listed);
-        let shape = match live {
+        let mut shape = match live {
             Some(live) => Shape::of_live(storage, live, known)?,
             None => Shape::of_new(storage, &retained_claims(pass, storage).await?, known)?,
         };
+        // A disk that the rings use gets its pod back, whoever lowered the StatefulSet.
+        for ordinal in shape.known_ordinals().filter(|_| rings.devices.is_some()).collect::<Vec<_>>() {
+            if ordinal >= shape.replicas
+                && pass.get::<PersistentVolumeClaim>(&shape.claim_name(ordinal)).await?.is_some()
+            {
+                shape.replicas = ordinal + 1;
+            }
+        }
         let mut claims = Vec::new();
         for ordinal in 0..shape.replicas {
             claims.push(pass.get(&shape.claim_name(ordinal)).await?);
         }
         Ok(Self {
-            inputs: Inputs::read(pass, storage, &shape, live_pod, rings).await?,
+            needs: Needs::read(pass, storage, &shape, live_pod, rings).await?,
             lacks_scripts: lacks_scripts(pass, live_pod).await?,
             config: pass.get(&storage.config_name()).await?,
             policy: pass.get(&storage.policy_name()).await?,

@@ -8,17 +8,22 @@ use reconcile_core::{Outcome, Pass, pod_trouble};
 use super::observe::Observed;
 use super::shape::Shape;
 use super::validate::Storage;
-use super::{config, devices};
+use super::{config, template};
 use crate::api::SwiftStorage;
-use crate::quantity;
+use crate::checks;
 
 /// Sets the conditions that stand beside the outcome, since several of them can be news at once.
-pub fn remarks(pass: &mut Pass<SwiftStorage>, storage: &Storage, seen: &Observed) {
+pub fn remarks(
+    pass: &mut Pass<SwiftStorage>,
+    storage: &Storage,
+    seen: &Observed,
+    unexpanded: Option<String>,
+) {
     match missing_inputs(seen) {
         Some(missing) => pass.set_condition("InputReady", false, missing.reason(), missing.to_string()),
         None => pass.set_condition("InputReady", true, "Ready", "The rings and the hash values exist"),
     }
-    if seen.inputs.cache.is_absent {
+    if seen.needs.cache.is_absent {
         let message = format!(
             "No Memcached or Service is named {}, so the expirer and the sharder run without a cache; create one \
              or correct spec.memcachedInstance",
@@ -26,27 +31,15 @@ pub fn remarks(pass: &mut Pass<SwiftStorage>, storage: &Storage, seen: &Observed
         );
         pass.set_condition("MemcachedReady", false, "MemcachedNotFound", message);
     }
-    let ignored = ignored_fields(storage, &seen.shape).join("; ");
-    if !ignored.is_empty() {
-        pass.set_condition("FieldsIgnored", true, "Unsupported", &ignored);
-        pass.warn("FieldIgnored", ignored);
-    }
+    checks::report_ignored(pass, unexpanded.into_iter().chain(ignored_fields(storage, &seen.shape)));
 }
 
 pub async fn outcome(
     pass: &mut Pass<SwiftStorage>,
-    storage: &Storage,
     seen: &Observed,
     workload: &StatefulSet,
 ) -> Result<Outcome> {
-    let (name, asked, held) = (&storage.name, storage.spec.replicas, seen.shape.replicas);
-    if held > asked {
-        let message = format!(
-            "Keeping {held} pods although spec.replicas is {asked}, because the others may hold data and cannot \
-             be drained; set spec.replicas to {held}"
-        );
-        return Ok(Outcome::stalled("ScaleInRefused", message));
-    }
+    let (name, held) = (&seen.shape.name, seen.shape.replicas);
     if let Some(missing) = missing_inputs(seen) {
         return Ok(missing);
     }
@@ -61,7 +54,15 @@ pub async fn outcome(
     };
     let mut message = format!("Waiting for StatefulSet {name}: {progress}");
     for ordinal in 0..held {
-        let trouble = match pass.get::<Pod>(&format!("{name}-{ordinal}")).await? {
+        let trouble = match pass.get::<Pod>(&seen.shape.pod_name(ordinal)).await? {
+            Some(pod) if template::lacks_xattrs(&pod) => {
+                let message = format!(
+                    "The volume of claim {} cannot keep extended attributes, in which Swift stores metadata; use a \
+                     StorageClass that gives XFS or ext4",
+                    seen.shape.claim_name(ordinal)
+                );
+                return Ok(Outcome::stalled("NoExtendedAttributes", message));
+            }
             Some(pod) => pod_trouble(&pod).filter(|_| pod.metadata.deletion_timestamp.is_none()),
             None => Some(format!(
                 "Pod {name}-{ordinal} does not exist; if that lasts, see the StatefulSet's events"
@@ -92,38 +93,19 @@ fn is_rolled_out(workload: &StatefulSet, replicas: i32) -> bool {
 }
 
 fn missing_inputs(seen: &Observed) -> Option<Outcome> {
-    let messages: Vec<_> = seen.inputs.missing().map(Outcome::to_string).collect();
-    Some(Outcome::waiting(seen.inputs.missing().next()?.reason(), messages.join(". ")))
+    let messages: Vec<_> = seen.needs.missing().map(Outcome::to_string).collect();
+    Some(Outcome::waiting(seen.needs.missing().next()?.reason(), messages.join(". ")))
 }
 
 fn ignored_fields(storage: &Storage, shape: &Shape) -> Vec<String> {
     let (spec, claim) = (&storage.spec, shape.claim_spec());
     let mut ignored = Vec::new();
-    if claim.and_then(devices::requested_bytes) != quantity::parse(&spec.storage_request) {
-        ignored.push(
-            "spec.storageRequest has changed, but claims keep their size; expand them yourself".to_owned(),
-        );
-    }
     let class = claim.and_then(|claim| claim.storage_class_name.as_deref()).unwrap_or_default();
     if class != spec.storage_class {
         ignored.push(format!("spec.storageClass cannot change; set it back to {class:?}"));
     }
-    for key in spec.default_config_overwrite.keys().filter(|key| !config::is_file(key)) {
-        ignored.push(format!(
-            "spec.defaultConfigOverwrite has {key:?}, which no daemon reads; rename or remove it"
-        ));
-    }
-    if spec.topology_ref.is_some() {
-        ignored
-            .push("spec.topologyRef is not supported, so pods keep the placement that they have".to_owned());
-    }
-    if !spec.network_attachments.is_empty() {
-        ignored.push(
-            "spec.networkAttachments is not supported, so pods keep the networks that they have and no DNSData is \
-             written"
-                .to_owned(),
-        );
-    }
+    ignored.extend(checks::unknown_files(&spec.default_config_overwrite, config::is_file));
+    ignored.extend(storage.placement().ignored());
     ignored
 }
 

@@ -14,15 +14,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use reconcile_core::Outcome;
 
 use super::validate::{MOST_REPLICAS, Storage};
+use crate::kept;
+use crate::pod::{EARLY_LABEL, INSTANCE_LABEL, Labels, labels, selecting};
 use crate::ring::Device;
 
 pub const DEVICES_DIR: &str = "/srv/node";
-pub const EARLY_LABEL: &str = "app.kubernetes.io/name";
-const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 const CLAIM: &str = "swift";
 const EARLY_CLAIM: &str = "srv";
-
-pub type Labels = BTreeMap<String, String>;
 
 pub struct Shape {
     pub name: String,
@@ -98,7 +96,7 @@ impl Shape {
         let labels = selector_labels(storage, left.values().next().and_then(|it| it.labels.as_ref()));
         Ok(Self {
             name: storage.name.clone(),
-            selector: LabelSelector { match_labels: Some(labels), match_expressions: None },
+            selector: selecting(labels),
             service_name: storage.name.clone(),
             // The rings are built from the claims of all pods, and no pod is ready without the rings.
             pod_management: Some("Parallel".to_owned()),
@@ -129,6 +127,15 @@ impl Shape {
         format!("{}-{ordinal}.{}{domain}", self.name, self.service_name)
     }
 
+    /// The pods that the rings or the device list name.
+    pub fn known_ordinals(&self) -> impl Iterator<Item = i32> {
+        self.domains.keys().copied()
+    }
+
+    pub fn pod_name(&self, ordinal: i32) -> String {
+        format!("{}-{ordinal}", self.name)
+    }
+
     pub fn claim_name(&self, ordinal: i32) -> String {
         format!("{}-{}-{ordinal}", self.claim, self.name)
     }
@@ -143,8 +150,10 @@ impl Shape {
     }
 }
 
-pub fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Labels {
-    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+/// Whether a SwiftStorage of this name would pick the claim up.
+pub fn is_claim_of(storage: &str, claim: &str) -> bool {
+    let number = |template| claim.strip_prefix(&format!("{template}-{storage}-"));
+    [CLAIM, EARLY_CLAIM].into_iter().filter_map(number).any(|number| ordinal(number).is_some())
 }
 
 /// Claims carry the selector of the StatefulSet that made them. Its pods may still run, and so may proxies that the
@@ -210,12 +219,7 @@ fn domain(storage: &Storage, claim: &str, members: &BTreeMap<i32, Member>) -> St
 
 /// It spells out the server's defaults, since later passes send the stored template and must find nothing new.
 fn claim_template(storage: &Storage, name: &str) -> PersistentVolumeClaim {
-    let backup = labels([
-        ("backup.openstack.org/backup", "true"),
-        ("backup.openstack.org/category", "controlplane"),
-        ("backup.openstack.org/restore", "true"),
-        ("backup.openstack.org/restore-order", "00"),
-    ]);
+    let backup = kept::backup_labels("00");
     let size = [("storage".to_owned(), Quantity(storage.spec.storage_request.clone()))];
     PersistentVolumeClaim {
         metadata: ObjectMeta { name: Some(name.to_owned()), labels: Some(backup), ..Default::default() },
@@ -243,8 +247,10 @@ mod tests {
             .iter()
             .map(|name| ObjectMeta { name: Some(name.to_string()), ..Default::default() })
             .collect();
-        let ring: Vec<_> =
-            ring.iter().map(|&(host, name)| Device { host: host.into(), name: name.into() }).collect();
+        let ring: Vec<_> = ring
+            .iter()
+            .map(|&(host, name)| Device { host: host.into(), name: name.into(), ..Device::default() })
+            .collect();
         match Shape::of_new(&storage(json!({})), &claims, &ring) {
             Ok(shape) => {
                 format!("{} {} {} {}", shape.replicas, shape.claim_name(0), shape.host(0), shape.device)

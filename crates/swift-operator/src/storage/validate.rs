@@ -1,18 +1,20 @@
-//! Checks a spec. The Go operator's CRD admits almost anything, so nothing is left to admission.
+//! Checks a spec.
 
 use kube::ResourceExt;
 use reconcile_core::Outcome;
 
 use crate::api::{SwiftStorage, SwiftStorageSpec};
+use crate::checks::{Problems, given};
+use crate::pod::Placement;
 use crate::quantity;
-use crate::settings::Settings;
+use crate::settings::Images;
 
 /// A StatefulSet adds eleven characters to its name in a label of its pods.
 const LONGEST_NAME: usize = 52;
 /// A pass reads every pod's claim.
 pub const MOST_REPLICAS: i32 = 1000;
 
-/// A SwiftStorage whose names are safe in a config file, and whose images are filled in.
+/// A SwiftStorage whose names are safe in a config file.
 pub struct Storage {
     pub name: String,
     pub namespace: String,
@@ -20,24 +22,25 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn validate(object: &SwiftStorage, settings: &Settings) -> Result<Self, Outcome> {
-        let (name, mut spec) = (object.name_any(), object.spec.clone());
-        let problems = problems(&name, &spec);
-        if !problems.is_empty() {
-            return Err(Outcome::stalled("InvalidSpec", problems.join("; ")));
-        }
+    pub fn check(object: &SwiftStorage) -> Result<Self, Outcome> {
+        let (name, spec) = (object.name_any(), object.spec.clone());
+        problems(&name, &spec).finish()?;
+        Ok(Self { name, namespace: object.namespace().unwrap_or_default(), spec })
+    }
+
+    pub fn with_defaults(mut self, images: &Images) -> Self {
         for (field, default) in [
-            (&mut spec.container_image_account, settings.account_image.as_str()),
-            (&mut spec.container_image_container, &settings.container_image),
-            (&mut spec.container_image_object, &settings.object_image),
-            (&mut spec.container_image_proxy, &settings.proxy_image),
-            (&mut spec.memcached_instance, "memcached"),
+            (&mut self.spec.container_image_account, images.account.as_str()),
+            (&mut self.spec.container_image_container, &images.container),
+            (&mut self.spec.container_image_object, &images.object),
+            (&mut self.spec.container_image_proxy, &images.proxy),
+            (&mut self.spec.memcached_instance, "memcached"),
         ] {
             if field.is_empty() {
                 default.clone_into(field);
             }
         }
-        Ok(Self { name, namespace: object.namespace().unwrap_or_default(), spec })
+        self
     }
 
     pub fn config_name(&self) -> String {
@@ -49,67 +52,40 @@ impl Storage {
     }
 
     pub fn ca_bundle(&self) -> Option<&str> {
-        Some(self.spec.tls.as_ref()?.ca_bundle_secret_name.as_str()).filter(|name| !name.is_empty())
+        given(&self.spec.tls.as_ref()?.ca_bundle_secret_name)
+    }
+
+    pub fn placement(&self) -> Placement<'_> {
+        Placement {
+            node_selector: &self.spec.node_selector,
+            has_topology: self.spec.topology_ref.is_some(),
+            has_networks: !self.spec.network_attachments.is_empty(),
+        }
     }
 }
 
-fn problems(name: &str, spec: &SwiftStorageSpec) -> Vec<String> {
-    let mut problems = Vec::new();
-    if name.len() > LONGEST_NAME || name.contains('.') || !name.starts_with(|c: char| c.is_ascii_lowercase())
-    {
-        problems.push(format!(
-            "metadata.name must start with a letter and have no dot and at most {LONGEST_NAME} characters"
-        ));
-    }
-    if !(0..=MOST_REPLICAS).contains(&spec.replicas) {
-        problems.push(format!("spec.replicas must be from 0 to {MOST_REPLICAS}"));
-    }
-    if quantity::parse(&spec.storage_request).is_none_or(|bytes| bytes <= 0.0) {
-        problems.push("spec.storageRequest must be a size above zero, such as 10Gi".to_owned());
-    }
-    let maps = &spec.ring_config_maps;
-    if maps.is_empty() || maps.iter().enumerate().any(|(at, map)| !is_name(map) || maps[..at].contains(map)) {
-        problems.push("spec.ringConfigMaps must name at least one ConfigMap, and each only once".to_owned());
-    }
-    for (field, name) in [
-        ("storageClass", spec.storage_class.as_str()),
-        ("memcachedInstance", &spec.memcached_instance),
-        ("swiftConfSecret", &spec.swift_conf_secret),
-        ("tls.caBundleSecretName", spec.tls.as_ref().map_or("", |tls| &tls.ca_bundle_secret_name)),
-    ] {
-        if !name.is_empty() && !is_name(name) {
-            problems
-                .push(format!("spec.{field} must be a name of lower-case letters, digits, dashes and dots"));
-        }
-    }
-    for (field, image) in [
-        ("Account", &spec.container_image_account),
-        ("Container", &spec.container_image_container),
-        ("Object", &spec.container_image_object),
-        ("Proxy", &spec.container_image_proxy),
-        ("Memcached", &spec.container_image_memcached),
-    ] {
-        if image.contains(char::is_whitespace) {
-            problems.push(format!("spec.containerImage{field} must not contain white space"));
-        }
-    }
-    if let Some(resources) = &spec.resources {
-        for (resource, amount) in resources.limits.iter().chain(&resources.requests).flatten() {
-            if quantity::parse(&amount.0).is_none_or(|amount| amount < 0.0) {
-                problems.push(format!("spec.resources must give {resource} a quantity, such as 500m or 1Gi"));
-            }
-        }
-    }
+fn problems(name: &str, spec: &SwiftStorageSpec) -> Problems {
+    let mut problems = Problems::default();
+    problems.own_name(name, LONGEST_NAME);
+    problems.within("replicas", spec.replicas.into(), 0..=MOST_REPLICAS.into());
+    problems.require(
+        quantity::parse(&spec.storage_request).is_some_and(|bytes| bytes > 0.0),
+        "spec.storageRequest must be a size above zero, such as 10Gi",
+    );
+    problems.ring_maps(&spec.ring_config_maps);
+    problems.reference("storageClass", &spec.storage_class);
+    problems.reference("memcachedInstance", &spec.memcached_instance);
+    problems.reference("swiftConfSecret", &spec.swift_conf_secret);
     problems
-}
-
-fn is_name(name: &str) -> bool {
-    let is_label = |label: &str| {
-        !label.is_empty()
-            && label.trim_matches('-') == label
-            && label.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    name.len() <= 253 && name.split('.').all(is_label)
+        .reference("tls.caBundleSecretName", spec.tls.as_ref().map_or("", |tls| &tls.ca_bundle_secret_name));
+    problems.image("containerImageAccount", &spec.container_image_account);
+    problems.image("containerImageContainer", &spec.container_image_container);
+    problems.image("containerImageObject", &spec.container_image_object);
+    problems.image("containerImageProxy", &spec.container_image_proxy);
+    problems.image("containerImageMemcached", &spec.container_image_memcached);
+    problems.resources("resources", spec.resources.as_ref());
+    problems.resources("daemonResources", spec.daemon_resources.as_ref());
+    problems
 }
 
 #[cfg(test)]
@@ -124,7 +100,7 @@ pub mod tests {
 
     #[test]
     fn each_problem_names_its_field() {
-        assert_eq!(problems("s", &storage(json!({})).spec), [""; 0]);
+        assert_eq!(problems("s", &storage(json!({})).spec).finish(), Ok(()));
         for (name, spec, field) in [
             ("a.b", json!({}), "metadata.name"),
             ("1st", json!({}), "metadata.name"),
@@ -144,8 +120,7 @@ pub mod tests {
             ("s", json!({"containerImageProxy": "a "}), "spec.containerImageProxy"),
             ("s", json!({"resources": {"limits": {"cpu": "lots"}}}), "spec.resources"),
         ] {
-            let problems = problems(name, &storage(spec).spec);
-            assert!(problems.len() == 1 && problems[0].starts_with(field), "{field}: {problems:?}");
+            problems(name, &storage(spec).spec).assert_only(field);
         }
     }
 }

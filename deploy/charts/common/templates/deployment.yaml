@@ -3,8 +3,9 @@
 {{- with .Files.Get "pod.yaml" }}
 {{- $own = tpl . $ | fromYaml }}
 {{- with $own.Error }}{{ fail (printf "pod.yaml: %s" .) }}{{ end }}
-{{- else }}
-{{- range $value, $_ := pick .Values "edgevpn" "webhook" }}
+{{- end }}
+{{- range $value, $chart := dict "edgevpn" "entangle-operator" "webhook" "entangle-operator" "swiftImage" "swift-operator" }}
+{{- if and (hasKey $.Values $value) (ne $chart $.Chart.Name) }}
 {{- fail (printf "%s: %s has no such value; remove it" $value $.Chart.Name) }}
 {{- end }}
 {{- end }}

@@ -34,7 +34,7 @@ metadata: {{- include "operator.metadata" (list . dict) | nindent 2 }}
 {{- if .Values.watchNamespace }}
 {{- include "operator.grant" (dict "root" . "name" $name "namespace" .Values.watchNamespace "rules" $needs.namespaced) }}
 {{- else }}
-{{- $everywhere = concat $everywhere $needs.namespaced }}
+{{- $everywhere = concat $everywhere $needs.namespaced ($needs.clusterWide | default list) }}
 {{- end }}
 {{- with $everywhere }}
 {{- include "operator.grant" (dict "root" $ "name" $name "rules" .) }}

@@ -23,6 +23,9 @@ async fn what_a_lax_crd_stores_is_shown_and_can_be_corrected_or_deleted() -> Res
     let mut lax = foreign_crd("swift.openstack.org", KIND, "swiftstorages");
     lax["spec"]["versions"][0]["subresources"] = json!({"status": {}});
     ns.apply_object(lax).await?;
+    for plural in ["swifts", "swiftrings", "swiftproxies"] {
+        ns.apply_file(format!("deploy/crds/swift-operator/{plural}.yaml")).await?;
+    }
     add_inputs(&ns).await?;
     let _operator = operator().start(&ns).await?;
     for (field, value) in [
@@ -90,7 +93,7 @@ async fn fields_without_effect_are_named() -> Result<()> {
     applied(&ns).await?;
     assert_eq!(message(&ns.get(KIND, NAME).await?, "FieldsIgnored"), "");
     let spec = json!({
-        "storageRequest": "20Gi",
+        "storageRequest": "512Mi",
         "storageClass": "fast",
         "defaultConfigOverwrite": {"no such/file": "text"},
         "topologyRef": {"name": "spread"},

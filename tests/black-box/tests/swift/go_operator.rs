@@ -46,12 +46,8 @@ impl Installation {
             rings(&["swift-storage-0.swift-storage"], self.device)
         })
         .await?;
-        for mut child in self.children() {
-            child["metadata"]["ownerReferences"] = json!([{
-                "apiVersion": owner["apiVersion"], "kind": KIND, "name": NAME, "uid": owner["metadata"]["uid"],
-                "controller": true, "blockOwnerDeletion": true,
-            }]);
-            ns.create_as("manager", child).await?;
+        for child in self.children() {
+            ns.create_as("manager", owned_by(&owner, child)).await?;
         }
         set_pod_ready(ns, 0, "True").await?;
         ns.get("StatefulSet", NAME).await
@@ -133,6 +129,14 @@ impl Installation {
         template["spec"]["volumes"] = json!(volumes);
         template
     }
+}
+
+pub fn owned_by(owner: &Value, mut child: Value) -> Value {
+    child["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true,
+    }]);
+    child
 }
 
 pub fn claim_spec() -> Value {

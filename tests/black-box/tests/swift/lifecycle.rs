@@ -19,7 +19,13 @@ async fn the_example_waits_for_its_inputs_and_follows_its_pod() -> Result<()> {
     let selector = json!({"service": "swift", "component": NAME, "app.kubernetes.io/instance": NAME});
     assert_eq!(workload["spec"]["selector"]["matchLabels"], selector);
     assert_eq!(workload["spec"]["podManagementPolicy"], "Parallel");
-    assert_eq!(pod(&workload)["containers"].as_array().unwrap().len(), 15);
+    assert_eq!(pod(&workload)["containers"].as_array().unwrap().len(), 16);
+    for container in pod(&workload)["containers"].as_array().unwrap() {
+        assert!(container["resources"]["requests"]["memory"].is_string(), "{container}");
+        assert_eq!(container["ports"].is_array(), container["livenessProbe"].is_object(), "{container}");
+    }
+    assert_eq!(named(&container(&workload, "reporter")["volumeMounts"], "swift")["readOnly"], true);
+    assert_eq!(ns.get("PodDisruptionBudget", NAME).await?["spec"]["maxUnavailable"], 1);
     assert_eq!(pod(&workload)["automountServiceAccountToken"], false);
     assert_eq!(mount_path(&workload, "swift"), "/srv/node/pv");
     assert_eq!(container(&workload, "object-server")["image"], "object:1");
@@ -49,6 +55,10 @@ async fn the_example_waits_for_its_inputs_and_follows_its_pod() -> Result<()> {
     ns.patch_status("Pod", "swift-storage-0", json!({"containerStatuses": [stuck]})).await?;
     ns.wait_for(KIND, NAME, "the cause", |it| message(it, "SwiftStorageReady").contains("cannot pull"))
         .await?;
+    let refused = json!({"name": "xattr-restore", "image": "object:1", "imageID": "", "ready": false,
+        "restartCount": 0, "state": {"terminated": {"exitCode": 95}}});
+    ns.patch_status("Pod", "swift-storage-0", json!({"initContainerStatuses": [refused]})).await?;
+    assert!(not_ready(&ns, "NoExtendedAttributes").await?.contains("claim swift-swift-storage-0"));
     Ok(())
 }
 
@@ -78,8 +88,9 @@ async fn devices_weigh_their_request_and_then_their_capacity() -> Result<()> {
 }
 
 #[tokio::test]
-async fn pods_are_added_and_never_removed() -> Result<()> {
+async fn a_pod_stays_while_rings_that_are_kept_by_hand_use_it() -> Result<()> {
     let (ns, _operator) = start().await?;
+    ns.apply_object(rings(&["swift-storage-0.swift-storage", "swift-storage-1.swift-storage"], "pv")).await?;
     ns.apply_object(storage(json!({"replicas": 0}))).await?;
     ns.wait_ready(KIND, NAME).await?;
     assert_eq!(edit(&ns, json!({"replicas": 2})).await?["spec"]["replicas"], 2);
@@ -96,7 +107,13 @@ async fn pods_are_added_and_never_removed() -> Result<()> {
     let again =
         ns.wait_for("StatefulSet", NAME, "its return", |it| it["metadata"]["uid"] != held["metadata"]["uid"]);
     assert_eq!(again.await?["spec"]["replicas"], 2);
-    edit(&ns, json!({"replicas": 2})).await.map(drop)
+    ns.patch("StatefulSet", NAME, json!({"spec": {"replicas": 1}})).await?;
+    ns.wait_for("StatefulSet", NAME, "its second pod", |it| it["spec"]["replicas"] == 2).await?;
+
+    // Its claim was never bound, so there is nothing to drain.
+    ns.apply_object(rings(&["swift-storage-0.swift-storage"], "pv")).await?;
+    assert_eq!(applied(&ns).await?["spec"]["replicas"], 1);
+    Ok(())
 }
 
 #[tokio::test]

@@ -1,21 +1,29 @@
 //! swift-operator against a real API server. There is no node, so the tests play the kubelet's part.
 
 mod bad_input;
+mod foreign_rings;
 mod go_operator;
 mod lifecycle;
+mod proxy;
+mod resizing;
+mod store;
 mod takeover;
+mod whole;
 
 use std::io::Read;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, read::GzEncoder};
-use harness::{Cluster, Namespace, Operator, RunningOperator, condition};
+use harness::{Cluster, Namespace, Operator, RunningOperator, SwiftPods, condition, current_condition};
 use serde_json::{Value, json};
 
 const KIND: &str = "SwiftStorage";
 const CONTROLLER: &str = "swiftstorage";
 const NAME: &str = "swift-storage";
+const RING: (&str, &str) = ("SwiftRing", "swift-ring");
+const PROXY: (&str, &str) = ("SwiftProxy", "swift-proxy");
+const SWIFT: (&str, &str) = ("Swift", "swift");
 const CONFIG: &str = "swift-storage-config-data";
 const POLICY: &str = "np-swift-storage";
 const DEVICES: &str = "swift-storage-devices";
@@ -47,13 +55,24 @@ async fn add_inputs(ns: &Namespace) -> Result<()> {
 /// Rings that end after their list of devices, which is all that the operator reads.
 fn rings(hosts: &[&str], device: &str) -> Value {
     let devices: Vec<_> = hosts.iter().map(|host| json!({"ip": host, "device": device})).collect();
-    let header = json!({"devs": devices}).to_string();
-    let plain = [&b"R1NG\0\x01"[..], &(header.len() as u32).to_be_bytes(), header.as_bytes()].concat();
-    let mut packed = Vec::new();
-    GzEncoder::new(&plain[..], Compression::fast()).read_to_end(&mut packed).unwrap();
-    let ring = BASE64_STANDARD.encode(packed);
+    let ring = BASE64_STANDARD.encode(ring_file(&json!({"devs": devices}), &[]));
     let files = json!({"account.ring.gz": ring, "container.ring.gz": ring, "object.ring.gz": ring});
     core("ConfigMap", RINGS, "binaryData", files)
+}
+
+fn ring_file(header: &Value, table: &[u8]) -> Vec<u8> {
+    let header = header.to_string();
+    gzip(&[&b"R1NG\0\x01"[..], &(header.len() as u32).to_be_bytes(), header.as_bytes(), table].concat())
+}
+
+fn gzip(plain: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    GzEncoder::new(plain, Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
+}
+
+fn resource(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "swift.openstack.org/v1beta1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 fn core(kind: &str, name: &str, field: &str, value: Value) -> Value {
@@ -61,7 +80,7 @@ fn core(kind: &str, name: &str, field: &str, value: Value) -> Value {
 }
 
 fn storage(spec: Value) -> Value {
-    json!({"apiVersion": "swift.openstack.org/v1beta1", "kind": KIND, "metadata": {"name": NAME}, "spec": spec})
+    resource(KIND, NAME, spec)
 }
 
 /// Changes the spec, and returns the StatefulSet once it has been acted on.
@@ -77,7 +96,22 @@ async fn applied(ns: &Namespace) -> Result<Value> {
 
 /// Waits for `Ready=False` with this reason, and returns its message.
 async fn not_ready(ns: &Namespace, reason: &str) -> Result<String> {
-    Ok(message(&ns.wait_condition(KIND, NAME, "Ready", "False", reason).await?, "Ready").to_owned())
+    why_not(ns, (KIND, NAME), reason).await
+}
+
+async fn why_not(ns: &Namespace, (kind, name): (&str, &str), reason: &str) -> Result<String> {
+    Ok(message(&ns.wait_condition(kind, name, "Ready", "False", reason).await?, "Ready").to_owned())
+}
+
+/// Waits until the message of `Ready` holds a text.
+async fn says(ns: &Namespace, (kind, name): (&str, &str), text: &str) -> Result<Value> {
+    let holds = |it: &Value| current_condition(it, "Ready").is_some() && message(it, "Ready").contains(text);
+    ns.wait_for(kind, name, text, holds).await
+}
+
+async fn secret_text(ns: &Namespace, name: &str, key: &str) -> Result<String> {
+    let secret = ns.wait_exists("Secret", name).await?;
+    Ok(String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap_or_default())?)?)
 }
 
 fn message<'a>(object: &'a Value, kind: &str) -> &'a str {
@@ -87,7 +121,8 @@ fn message<'a>(object: &'a Value, kind: &str) -> &'a str {
 async fn set_pod_ready(ns: &Namespace, ordinal: u32, ready: &str) -> Result<()> {
     let name = format!("{NAME}-{ordinal}");
     ns.wait_exists("Pod", &name).await?;
-    let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]});
+    let condition = json!({"type": "Ready", "status": ready, "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    let status = json!({"phase": "Running", "conditions": [condition]});
     ns.patch_status("Pod", &name, status).await.map(drop)
 }
 

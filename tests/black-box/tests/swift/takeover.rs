@@ -111,7 +111,10 @@ async fn retained_claims_are_picked_up_again() -> Result<()> {
             ns.apply_object(claim).await
         };
         for ordinal in 0..2 {
-            add_claim(format!("{}-{NAME}-{ordinal}", installation.claim)).await?;
+            let name = format!("{}-{NAME}-{ordinal}", installation.claim);
+            add_claim(name.clone()).await?;
+            ns.patch("PersistentVolumeClaim", &name, json!({"spec": {"volumeName": "from-a-backup"}}))
+                .await?;
         }
         let stray = format!("{}-{NAME}-0", if installation.early { CURRENT.claim } else { EARLY.claim });
         add_claim(stray.clone()).await?;
@@ -119,7 +122,7 @@ async fn retained_claims_are_picked_up_again() -> Result<()> {
         not_ready(&ns, "AmbiguousClaims").await?;
         ns.delete("PersistentVolumeClaim", &stray).await?;
 
-        not_ready(&ns, "ScaleInRefused").await?;
+        assert!(not_ready(&ns, "Draining").await?.contains("Keeping 2 pods"));
         let workload = ns.get("StatefulSet", NAME).await?;
         assert_eq!(workload["spec"]["selector"]["matchLabels"], installation.labels());
         assert_eq!(*mount_path(&workload, installation.claim), format!("/srv/node/{}", installation.device));
@@ -139,7 +142,9 @@ async fn the_upstream_sample_works_under_either_crd() -> Result<()> {
 
     // That CRD requires the images, which a webhook of the Go operator's filled in.
     let theirs = Cluster::private().await?.namespace().await?;
-    theirs.apply_file(upstream.join("crds/swiftstorages.yaml")).await?;
+    for file in harness::workspace::yaml_files(&upstream.join("crds"))? {
+        theirs.apply_file(file).await?;
+    }
     CURRENT.create(&theirs).await?;
 
     add_inputs(&ours).await?;

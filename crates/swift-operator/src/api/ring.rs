@@ -1,0 +1,95 @@
+//! The SwiftRing kind.
+
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::common::{Reported, Tls, ring_files};
+
+/// The account, container and object rings, which spread the data over the disks of a namespace's SwiftStorages.
+#[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
+#[kube(
+    group = "swift.openstack.org",
+    version = "v1beta1",
+    kind = "SwiftRing",
+    namespaced,
+    status = "SwiftRingStatus",
+    printcolumn(name = "Devices", type_ = "integer", json_path = ".status.devices"),
+    printcolumn(name = "Balance", type_ = "string", json_path = ".status.balance"),
+    printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct SwiftRingSpec {
+    /// The number of copies of everything. It needs at least as many disks.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1))]
+    pub ring_replicas: i64,
+    /// A ring has 2 to this power partitions; aim for 100 per disk at the largest size. It counts only at creation.
+    #[serde(default = "ten")]
+    #[schemars(range(min = 1))]
+    pub part_power: i64,
+    /// The hours for which a partition rests after one of its replicas has moved.
+    #[serde(default = "a_day")]
+    #[schemars(range(min = 0))]
+    pub min_part_hours: i64,
+    /// Whether to write rings. In a Swift, that object's own `swiftRing.enabled` decides.
+    #[serde(default = "yes")]
+    pub enabled: bool,
+    /// The rings are written to the first of these ConfigMaps.
+    #[serde(default = "ring_files")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    #[x_kube(validation = Rule::new("size(self) > 0").message("must name at least one ConfigMap"))]
+    pub ring_config_maps: Vec<String>,
+    /// Not needed, since the operator builds the rings itself and runs no pod for it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub container_image: String,
+    /// Not needed, since no pod runs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// Not needed, since no pod runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SwiftRingStatus {
+    /// The number of devices in the object ring.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub devices: Option<i64>,
+    /// How far the worst device is from its share, in percent. 0 is perfect.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub balance: String,
+    /// The percentage of replicas that are closer together than they could be. 0 is perfect.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub dispersion: String,
+    /// When `minPartHours` allows the next move. It is absent if no move waits for that.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub next_move: String,
+    /// The digests that the Go operator last wrote.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hash: BTreeMap<String, String>,
+    #[serde(flatten, skip_serializing)]
+    #[schemars(skip)]
+    pub reported: Reported,
+}
+
+fn one() -> i64 {
+    1
+}
+
+fn ten() -> i64 {
+    10
+}
+
+fn a_day() -> i64 {
+    24
+}
+
+fn yes() -> bool {
+    true
+}

@@ -1,0 +1,180 @@
+//! Objects that stored data depends on: rings, hash values and users. They have no owner, so that they outlive
+//! every custom resource just as the claims do.
+
+use std::fmt::Debug;
+
+use anyhow::{Context, Result};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use reconcile_core::{Object, Pass};
+use serde_json::{Value, json};
+
+use crate::api::TopologyRef;
+use crate::pod::{Labels, labels};
+
+/// A built-in kind in the reconciled object's namespace.
+pub trait Namespaced: Object<Scope = NamespaceResourceScope> + Clone + Debug {}
+
+impl<T: Object<Scope = NamespaceResourceScope> + Clone + Debug> Namespaced for T {}
+
+/// What OpenStack's backup tools select by. A lower `order` is restored earlier.
+pub fn backup_labels(order: &str) -> Labels {
+    labels([
+        ("backup.openstack.org/backup", "true"),
+        ("backup.openstack.org/category", "controlplane"),
+        ("backup.openstack.org/restore", "true"),
+        ("backup.openstack.org/restore-order", order),
+    ])
+}
+
+pub fn metadata(name: &str, finalizer: Option<&str>) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name.to_owned()),
+        labels: Some(backup_labels("10")),
+        finalizers: finalizer.map(|it| vec![it.to_owned()]),
+        ..Default::default()
+    }
+}
+
+/// 128 bits from the system's secure source, as hex digits.
+pub fn random_text() -> Result<String> {
+    let mut bytes = [0; 16];
+    aws_lc_rs::rand::fill(&mut bytes).ok().context("The system gave no random numbers")?;
+    Ok(hex::encode(bytes))
+}
+
+pub fn secret(metadata: ObjectMeta, key: &str, value: String) -> Secret {
+    let data = [(key.to_owned(), k8s_openapi::ByteString(value.into_bytes()))];
+    Secret { metadata, data: Some(data.into()), ..Default::default() }
+}
+
+/// Fails if the object has appeared meanwhile, so nothing is ever replaced.
+pub async fn create<K: Object, T: Namespaced>(pass: &mut Pass<K>, object: &T) -> Result<()> {
+    // No garbage collector would take back what is made for an object that has just been deleted.
+    pass.confirm().await?;
+    let (api, title) = (api::<K, T>(pass), title(object));
+    let effect = async {
+        api.create(&PostParams::default(), object).await.with_context(|| format!("Writing {title}"))
+    };
+    pass.act(format!("create {title}"), effect).await.map(drop)
+}
+
+/// Sends a merge patch that lands only on this very version of the object, and returns the result.
+pub async fn patch<K: Object, T: Namespaced>(
+    pass: &mut Pass<K>,
+    live: &T,
+    action: String,
+    mut patch: Value,
+) -> Result<T> {
+    patch["metadata"]["resourceVersion"] = json!(live.resource_version());
+    let (api, name, patch) = (api::<K, T>(pass), live.name_any(), Patch::Merge(patch));
+    let effect = async {
+        api.patch(&name, &PatchParams::default(), &patch)
+            .await
+            .with_context(|| format!("Writing {}", title(live)))
+    };
+    Ok(pass.act(action, effect).await?.unwrap_or_else(|| live.clone()))
+}
+
+/// Frees an object from the Go operator's owner reference, and guards it against deletion with `finalizer`.
+pub async fn protect<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, finalizer: &str) -> Result<T> {
+    let mut finalizers = live.finalizers().to_vec();
+    if live.meta().deletion_timestamp.is_some() {
+        let message = format!(
+            "{} is being deleted and will go with this object; keep a copy, since the data depends on it",
+            title(live)
+        );
+        pass.warn("DataAtRisk", message);
+    } else if !finalizers.iter().any(|it| it == finalizer) {
+        finalizers.push(finalizer.to_owned());
+    }
+    free(pass, live, finalizers, format!("protect {} from deletion", title(live))).await
+}
+
+/// Frees an object from the Go operator's owner reference, and from `finalizer`.
+pub async fn release<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, finalizer: &str) -> Result<()> {
+    free(pass, live, without(live, finalizer), format!("release {}", title(live))).await.map(drop)
+}
+
+/// Releases all objects of a kind that have `finalizer` or that the reconciled object owns. The spec may no longer
+/// name them.
+pub async fn release_all<K: Object, T: Namespaced>(pass: &mut Pass<K>, finalizer: &str) -> Result<()> {
+    let (api, uid) = (api::<K, T>(pass), pass.object().uid());
+    let all = api.list_metadata(&Default::default()).await;
+    for found in all.with_context(|| format!("Listing {}", T::plural(&())))? {
+        let is_owned = found.owner_references().iter().any(|it| Some(&it.uid) == uid.as_ref());
+        if (is_owned || found.finalizers().iter().any(|it| it == finalizer))
+            && let Some(live) = pass.get::<T>(&found.name_any()).await?
+        {
+            release(pass, &live, finalizer).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes a finalizer that the Go operator put on another project's object, which nobody else would remove.
+pub async fn release_foreign<K: Object>(
+    pass: &mut Pass<K>,
+    (group, kind): (&str, &str),
+    name: &str,
+    finalizer: &str,
+) -> Result<()> {
+    let live = pass.get_any_version(group, kind, name).await?;
+    let Some(live) = live.filter(|it| it.finalizers().iter().any(|it| it == finalizer)) else {
+        return Ok(());
+    };
+    let version = GroupVersionKind::try_from(live.types.as_ref().context("An object has no kind")?)?;
+    let namespace = pass.object().namespace().unwrap_or_default();
+    let api =
+        Api::<DynamicObject>::namespaced_with(pass.client(), &namespace, &ApiResource::from_gvk(&version));
+    let metadata =
+        json!({"resourceVersion": live.resource_version(), "finalizers": without(&live, finalizer)});
+    let patch = Patch::Merge(json!({"metadata": metadata}));
+    let effect = async {
+        api.patch(name, &PatchParams::default(), &patch)
+            .await
+            .with_context(|| format!("Releasing {kind} {name}"))
+    };
+    pass.act(format!("remove the finalizer {finalizer} from {kind} {name}"), effect).await.map(drop)
+}
+
+pub async fn release_topologies<K: Object>(
+    pass: &mut Pass<K>,
+    references: [Option<TopologyRef>; 2],
+) -> Result<()> {
+    let finalizer = format!("openstack.org/{}-{}", K::kind(&()).to_lowercase(), pass.object().name_any());
+    for reference in references.into_iter().flatten() {
+        release_foreign(pass, ("topology.openstack.org", "Topology"), &reference.name, &finalizer).await?;
+    }
+    Ok(())
+}
+
+async fn free<K: Object, T: Namespaced>(
+    pass: &mut Pass<K>,
+    live: &T,
+    finalizers: Vec<String>,
+    action: String,
+) -> Result<T> {
+    let is_foreign = |owner: &&OwnerReference| !owner.api_version.starts_with("swift.openstack.org/");
+    let owners: Vec<_> = live.owner_references().iter().filter(is_foreign).collect();
+    if owners.len() == live.owner_references().len() && finalizers == live.finalizers() {
+        return Ok(live.clone());
+    }
+    patch(pass, live, action, json!({"metadata": {"ownerReferences": owners, "finalizers": finalizers}}))
+        .await
+}
+
+fn without(object: &impl ResourceExt, finalizer: &str) -> Vec<String> {
+    object.finalizers().iter().filter(|other| *other != finalizer).cloned().collect()
+}
+
+pub fn api<K: Object, T: Namespaced>(pass: &Pass<K>) -> Api<T> {
+    Api::namespaced(pass.client(), &pass.object().namespace().unwrap_or_default())
+}
+
+fn title<T: Namespaced>(object: &T) -> String {
+    format!("{} {}", T::kind(&()), object.name_any())
+}

@@ -1,0 +1,35 @@
+//! Whether a Deployment has done its work.
+
+use anyhow::Result;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use reconcile_core::{Object, Outcome, Pass, pod_trouble};
+
+/// `None` once all pods are new and ready. `label` finds them, so that the first one in trouble can be named.
+pub async fn awaited<K: Object>(
+    pass: &mut Pass<K>,
+    workload: &Deployment,
+    (label, value): (&'static str, &str),
+) -> Result<Option<Outcome>> {
+    let wanted = workload.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or_default();
+    let status = workload.status.clone().unwrap_or_default();
+    let counts @ [ready, ..] =
+        [status.ready_replicas, status.updated_replicas, status.replicas].map(Option::unwrap_or_default);
+    if status.observed_generation == workload.metadata.generation && counts == [wanted; 3] {
+        return Ok(None);
+    }
+    let progress = if ready < wanted {
+        format!("{ready} of {wanted} pods are ready")
+    } else {
+        "pods are being replaced".into()
+    };
+    let mut message = format!("Waiting for Deployment {}: {progress}", workload.name_any());
+    let pods = pass.list::<Pod>(label, value).await?;
+    if let Some(trouble) =
+        pods.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).find_map(pod_trouble)
+    {
+        message = format!("{message}. {trouble}");
+    }
+    Ok(Some(Outcome::waiting("WaitingForPods", message)))
+}

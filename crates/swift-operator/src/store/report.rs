@@ -1,0 +1,75 @@
+//! Sums up what a Swift's parts say.
+
+use kube::ResourceExt;
+use reconcile_core::{Object, Outcome, Pass};
+
+use super::parts;
+use crate::api::{Reported, Swift, SwiftProxy, SwiftRing, SwiftStorage};
+use crate::checks;
+
+const STALLED: &str = "PartStalled";
+/// What the Swift repeats of its ring: the type, and the reasons for true and false.
+const OF_RING: [(&str, &str, &str); 2] =
+    [("Redundant", "Replicated", "SingleReplica"), ("Balanced", "Balanced", "Rebalancing")];
+
+/// The outcome is that of the first part that is stalled, or else of the first that is not ready.
+pub fn conclude(
+    pass: &mut Pass<Swift>,
+    cache: Outcome,
+    storage: &SwiftStorage,
+    ring: Option<&SwiftRing>,
+    proxy: &SwiftProxy,
+) -> Outcome {
+    pass.set_condition("MemcachedReady", cache.is_ready(), cache.reason(), cache.to_string());
+    let of_ring = ring.and_then(|ring| ring.status.clone()).unwrap_or_default();
+    let of_proxy = proxy.status.clone().unwrap_or_default();
+    let of_storage = storage.status.clone().unwrap_or_default();
+
+    // No pod starts without rings, so their trouble is the cause of the others'.
+    let mut outcomes =
+        Vec::from_iter(ring.map(|ring| mirror(pass, "SwiftRingReady", ring, &of_ring.reported)));
+    outcomes.push(mirror(pass, "SwiftStorageReady", storage, &of_storage.reported));
+    outcomes.extend([cache, mirror(pass, "SwiftProxyReady", proxy, &of_proxy.reported)]);
+    for (kind, good, bad) in OF_RING {
+        if let Some(it) = of_ring.reported.condition(kind) {
+            pass.set_condition(kind, it.is_true(), if it.is_true() { good } else { bad }, &it.message);
+        }
+    }
+
+    let all = [
+        ("swiftStorage", &of_storage.reported),
+        ("swiftRing", &of_ring.reported),
+        ("swiftProxy", &of_proxy.reported),
+    ];
+    let of_parts = all.into_iter().filter_map(|(field, reported)| {
+        Some(reported.condition("FieldsIgnored")?.message.replace("spec.", &format!("spec.{field}.")))
+    });
+    checks::report_ignored(pass, parts::ignored_fields(&pass.object().spec).into_iter().chain(of_parts));
+
+    let status = pass.object_mut().status.get_or_insert_default();
+    (status.endpoints, status.users_secret) = (of_proxy.endpoints, of_proxy.users_secret);
+    (status.balance, status.next_move) = (of_ring.balance, of_ring.next_move);
+
+    let stalled = outcomes.iter().find(|outcome| outcome.reason() == STALLED);
+    let worst = stalled.or(outcomes.iter().find(|outcome| !outcome.is_ready()));
+    worst.cloned().unwrap_or(Outcome::ready("Ready", "Setup complete"))
+}
+
+fn mirror<T: Object>(pass: &mut Pass<Swift>, kind: &'static str, part: &T, reported: &Reported) -> Outcome {
+    let title = format!("{} {}", T::kind(&()), part.name_any());
+    let ready =
+        reported.condition("Ready").filter(|_| reported.observed_generation == part.meta().generation);
+    let outcome = match ready {
+        None => Outcome::waiting("WaitingForParts", format!("{title} has yet to be reconciled")),
+        Some(ready) if ready.is_true() => Outcome::ready("Ready", &ready.message),
+        Some(ready) => {
+            let message = format!("{title} is not ready ({}): {}", ready.reason, ready.message);
+            match reported.condition("Stalled") {
+                Some(_) => Outcome::stalled(STALLED, message),
+                None => Outcome::waiting("WaitingForParts", message),
+            }
+        }
+    };
+    pass.set_condition(kind, ready.map(|ready| ready.is_true()), outcome.reason(), outcome.to_string());
+    outcome
+}
