@@ -70,6 +70,17 @@ pub async fn patch<K: Object, T: Namespaced>(
     mut patch: Value,
 ) -> Result<T> {
     patch["metadata"]["resourceVersion"] = json!(live.resource_version());
+    amend(pass, live, action, patch).await
+}
+
+/// Like [`patch`], for a change that holds whatever else has changed. It never lands on a namesake.
+pub async fn amend<K: Object, T: Namespaced>(
+    pass: &mut Pass<K>,
+    live: &T,
+    action: String,
+    mut patch: Value,
+) -> Result<T> {
+    patch["metadata"]["uid"] = json!(live.uid());
     let (api, name, patch) = (api::<K, T>(pass), live.name_any(), Patch::Merge(patch));
     let effect = async {
         api.patch(&name, &PatchParams::default(), &patch)

@@ -70,7 +70,10 @@ def has_replicated(kind: str) -> bool:
     prefix, unit = ("object_", 60) if kind == "object" else ("", 1)
     try:
         recon = json.loads((cache_dir / f"{kind}.recon").read_text())
-        start = recon[f"{prefix}replication_last"] - recon[f"{prefix}replication_time"] * unit
+        start = (
+            recon[f"{prefix}replication_last"]
+            - recon[f"{prefix}replication_time"] * unit
+        )
     except (FileNotFoundError, KeyError, TypeError, ValueError):
         return False
     return bool(start > ring_file(kind).stat().st_mtime + RELOAD_SECONDS)
@@ -90,10 +93,14 @@ def report() -> object:
     space = os.statvfs(disk)
     rings = [ring_file(kind) for kind in KINDS]
     return {
-        "rings": {it.name: hashlib.sha256(it.read_bytes()).hexdigest()[:32] for it in rings},
+        "rings": {
+            it.name: hashlib.sha256(it.read_bytes()).hexdigest()[:32] for it in rings
+        },
         "replicated": all(has_replicated(kind) for kind in KINDS),
         "misplaced": any(has_misplaced(kind) for kind in KINDS),
-        "empty": not any(holds_data(it) for it in disk.iterdir() if it.name.startswith(stored)),
+        "empty": not any(
+            holds_data(it) for it in disk.iterdir() if it.name.startswith(stored)
+        ),
         "used": (space.f_blocks - space.f_bfree) * space.f_frsize,
         "free": space.f_bavail * space.f_frsize,
     }

@@ -111,7 +111,7 @@ pub async fn stamp_claims(pass: &mut Pass<SwiftRing>, members: &[Member], rings:
     for claim in used.filter_map(|member| member.disk.claim.as_ref()) {
         if claim.annotations().get(PART_POWER) != Some(&power) {
             let action = format!("note the part power on claim {}", claim.name_any());
-            kept::patch(pass, claim, action, json!({"metadata": {"annotations": {PART_POWER: power}}}))
+            kept::amend(pass, claim, action, json!({"metadata": {"annotations": {PART_POWER: power}}}))
                 .await?;
         }
     }

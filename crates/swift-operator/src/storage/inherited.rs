@@ -54,7 +54,7 @@ pub async fn keep(
     if !live.annotations().contains_key(TAKEN_OVER_WITH) {
         let action = format!("mark StatefulSet {} as taken over, without a restart", storage.name);
         let mark = json!({"metadata": {"annotations": {TAKEN_OVER_WITH: fingerprint(storage, seen)}}});
-        live = kept::patch(pass, &live, action, mark).await?;
+        live = kept::amend(pass, &live, action, mark).await?;
     }
     rollout::scale(pass, seen, &live).await
 }

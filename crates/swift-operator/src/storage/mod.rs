@@ -66,7 +66,7 @@ impl Reconciler for Storages {
         let (workload, held) = match &seen.workload {
             Some(live) if keeps_pods => (inherited::keep(pass, &storage, &seen, live).await?, None),
             // New pods could not start, so a mistyped reference must not replace working ones.
-            Some(live) if seen.needs.would_stop(live) => (live.clone(), None),
+            Some(live) if seen.needs.would_stop(live) => (rollout::scale(pass, &seen, live).await?, None),
             _ => rollout::apply(pass, &storage, &seen, &service).await?,
         };
         report::count_pods(pass, Some(&workload));

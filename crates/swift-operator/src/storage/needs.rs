@@ -80,7 +80,7 @@ pub async fn bind_hash_values(pass: &mut Pass<SwiftStorage>, seen: &mut Observed
             .filter(|it| is_bound(it) && !it.annotations().contains_key(HASHES))
         {
             let action = format!("note a digest of the hash values on claim {}", claim.name_any());
-            *claim = kept::patch(pass, claim, action, json!({"metadata": {"annotations": {HASHES: digest}}}))
+            *claim = kept::amend(pass, claim, action, json!({"metadata": {"annotations": {HASHES: digest}}}))
                 .await?;
         }
     }

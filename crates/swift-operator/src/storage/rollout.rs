@@ -68,7 +68,7 @@ pub async fn scale(
         return Ok(live.clone());
     }
     let action = format!("scale StatefulSet {} to {replicas}", seen.shape.name);
-    kept::patch(pass, live, action, json!({"spec": {"replicas": replicas}})).await
+    kept::amend(pass, live, action, json!({"spec": {"replicas": replicas}})).await
 }
 
 async fn readiness(pass: &mut Pass<SwiftStorage>, seen: &Observed) -> Result<Vec<bool>> {

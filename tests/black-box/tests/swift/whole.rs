@@ -49,10 +49,11 @@ async fn the_example_gives_a_store_that_rests_and_comes_back_whole() -> Result<(
 
     let controllers = ["swift", "swiftring", "swiftproxy", CONTROLLER];
     let before = kept(&ns).await?;
-    store.operator.restart().await?;
+    store.operator.terminate().await?;
     let writes = store.operator.writes()?;
+    store.operator.restart().await?;
     for controller in controllers {
-        store.operator.wait_passes(controller, 1).await?;
+        harness::eventually("a pass", async || Ok(store.operator.passes(controller).await? > 0)).await?;
     }
     assert_eq!(store.operator.writes()?, writes, "after a restart");
 

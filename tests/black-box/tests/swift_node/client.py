@@ -19,7 +19,12 @@ authority = os.environ.get("AUTHORITY")
 
 def swift(retries=5):
     return Connection(
-        f"{url}/auth/v1.0", "admin:admin", key, retries=retries, timeout=60, cacert=authority
+        f"{url}/auth/v1.0",
+        "admin:admin",
+        key,
+        retries=retries,
+        timeout=60,
+        cacert=authority,
     )
 
 
@@ -47,7 +52,7 @@ def check(number, body):
 def put(count):
     """Each API stores every other object."""
     one, other = swift(), s3()
-    other.create_bucket(Bucket="data")
+    one.put_container("data")
     for number in range(int(count)):
         if number % 2:
             one.put_object("data", str(number), content(number))
