@@ -38,6 +38,7 @@ pub struct Step {
     pub name: &'static str,
     pub action: Hook<()>,
     pub until: Hook<bool>,
+    pub is_deferred: bool,
 }
 
 pub type StartBackend = fn() -> Result<Box<dyn Backend>>;
@@ -79,7 +80,7 @@ impl Scenario {
                 |it: &Value| current_condition(it, "Ready").is_some_and(|it| it["status"] == "True");
             Ok(world.live_subjects().await?.iter().all(is_ready))
         });
-        self.steps.push(Step { name: "create", action: hook(World::create), until });
+        self.steps.push(Step { name: "create", action: hook(World::create), until, is_deferred: false });
         self
     }
 
@@ -91,7 +92,7 @@ impl Scenario {
     /// A step that does anything. Like every step, it ends as the one before does unless told otherwise.
     pub fn step(mut self, name: &'static str, action: impl AsyncFn(&World) -> Result<()> + 'static) -> Self {
         let until = self.last_step().until.clone();
-        self.steps.push(Step { name, action: hook(action), until });
+        self.steps.push(Step { name, action: hook(action), until, is_deferred: false });
         self
     }
 
@@ -103,6 +104,12 @@ impl Scenario {
     /// Ends the last step when `check` holds. After that, nothing but the operator may change the outcome.
     pub fn until(mut self, check: impl AsyncFn(&World) -> Result<bool> + 'static) -> Self {
         self.last_step().until = hook(check);
+        self
+    }
+
+    /// Says that the last step calls for nothing at once, so that a dry run of it may have nothing to list.
+    pub fn deferred(mut self) -> Self {
+        self.last_step().is_deferred = true;
         self
     }
 

@@ -90,6 +90,7 @@ pub fn all() -> Vec<Scenario> {
             .step("old", add_old_snapshot)
             .until(async |world: &World| only_snapshot(world, |name| name == "old").await)
             .step("tick", schedule_next_minute)
+            .deferred()
             .until(async |world: &World| only_snapshot(world, |name| name != "old").await)
             .ignoring(".snapshotSchedule")
             .ignoring(".snapshotName")

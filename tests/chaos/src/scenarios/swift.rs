@@ -75,6 +75,7 @@ pub fn all() -> Vec<Scenario> {
             .create(DISKS_AND_RINGS)
             .meanwhile(play_pods)
             .change("shrink", json!({"replicas": 1}))
+            .deferred()
             // The rings hold times and the namespace's name. The SwiftRing's status describes them.
             .ignoring(".binaryData")
             .ignoring("volume.kubernetes.io")

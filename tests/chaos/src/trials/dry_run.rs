@@ -29,12 +29,13 @@ pub async fn run(world: &World, clean: &Recording) -> Result<()> {
 
     let (previews, taken) = (previews.into_inner(), actions_taken(world).await);
     let ends = previews.iter().skip(1).map(|next| next.taken_before).chain([taken.len()]);
-    for (Preview { listed, taken_before }, end) in previews.iter().zip(ends) {
+    let deferred = world.scenario.steps.iter().map(|step| step.is_deferred).chain([false]);
+    for ((Preview { listed, taken_before }, end), is_deferred) in previews.iter().zip(ends).zip(deferred) {
         let taken = &taken[*taken_before..end];
         // An edit of the spec is part of saving the object, and is not logged. The state shows it.
         let was_taken = |action: &String| taken.contains(action) || action.starts_with("set spec.");
         ensure!(
-            listed.iter().all(was_taken) && (taken.is_empty() || listed.iter().any(|it| taken.contains(it))),
+            listed.iter().all(was_taken) && (taken.is_empty() || is_deferred || listed.iter().any(|it| taken.contains(it))),
             "the dry run listed {listed:?}, but the operator went on to {taken:?}"
         );
     }
