@@ -5,7 +5,7 @@ use std::{ffi::OsString, process::Command};
 use anyhow::{Context, Result, ensure};
 use harness::{env, workspace};
 
-use crate::{operators, setup::step, test};
+use crate::{image, operators, setup::step, test};
 
 const SWEEP: &str = "chaos";
 /// The one scenario that needs a real node. It is an ignored test, and no part of the sweep.
@@ -14,6 +14,9 @@ const SWIFT_DATA: &str = "swift-data";
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub struct Args {
+    /// Use release builds, as the whole sweep always does. They take long to make, and run much faster.
+    #[arg(long)]
+    release: bool,
     /// Passed on to the sweep, which `--help` describes. `swift-data` instead puts a real Swift through its changes.
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     sweep_args: Vec<OsString>,
@@ -25,15 +28,20 @@ pub async fn run(args: Args) -> Result<()> {
         return test::run(test::Args::passing(&only)).await;
     }
     let has_operators = std::env::var_os(env::BIN_DIR).is_some_and(|dir| !dir.is_empty());
-    let names: Vec<_> = operators::ALL.into_iter().filter(|_| !has_operators).chain([SWEEP]).collect();
+    let needed: Vec<_> = operators::ALL.into_iter().filter(|_| !has_operators).collect();
+    let names = [&needed[..], &[SWEEP]].concat();
     step("Building");
-    let built = workspace::build(&names.iter().flat_map(|name| ["--bin", name]).collect::<Vec<_>>())?;
+    let dir = if args.release || args.sweep_args.is_empty() {
+        image::release_build(&needed, SWEEP)?
+    } else {
+        let built = workspace::build(&names.iter().flat_map(|name| ["--bin", name]).collect::<Vec<_>>())?;
+        built.get(SWEEP).and_then(|it| it.parent()).context("cargo did not build the sweep")?.to_owned()
+    };
 
     // A build during the sweep must not change what is being swept.
     let copies = tempfile::tempdir()?;
     for name in names {
-        let binary = built.get(name).with_context(|| format!("cargo did not build {name}"))?;
-        std::fs::copy(binary, copies.path().join(name))?;
+        std::fs::copy(dir.join(name), copies.path().join(name))?;
     }
     let mut sweep = Command::new(copies.path().join(SWEEP));
     if !has_operators {

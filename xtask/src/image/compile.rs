@@ -62,6 +62,18 @@ pub fn operators(names: &[&str], arches: &[Arch], target_dir: &Path) -> Result<B
     Ok(dirs)
 }
 
+/// Builds operators as for their images, and one of the tests' programs in the same way. Returns their folder.
+pub fn with_tool(names: &[&str], tool: &str, target_dir: &Path) -> Result<PathBuf> {
+    let arch = Arch::of_this_machine()?;
+    if !names.is_empty() {
+        operators(names, &[arch], target_dir)?;
+    }
+    // A build of its own keeps the tool's features out of the operators.
+    let status = command(&[tool], arch, target_dir)?.args(["--package", tool]).status();
+    ensure!(status.context("cannot run cargo")?.success(), "the build failed");
+    Ok(target_dir.join(arch.target()).join("release"))
+}
+
 fn command(names: &[&str], arch: Arch, target_dir: &Path) -> Result<Command> {
     let mut cargo = workspace::cargo();
     // With a target named, the flags do not apply to procedural macros, which cannot be static.

@@ -108,6 +108,11 @@ impl Args {
     }
 }
 
+/// The folder of the operators as their images have them, and of a tool that is built like them.
+pub fn release_build(operators: &[&str], tool: &str) -> Result<PathBuf> {
+    compile::with_tool(operators, tool, &Project::read()?.target_dir)
+}
+
 fn image(name: &str, variants: Vec<Variant>, project: &Project, args: &Args) -> Result<Image> {
     Ok(Image {
         repository: format!("{BARE_REGISTRY}/{name}"),

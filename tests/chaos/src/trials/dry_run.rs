@@ -35,7 +35,8 @@ pub async fn run(world: &World, clean: &Recording) -> Result<()> {
         // An edit of the spec is part of saving the object, and is not logged. The state shows it.
         let was_taken = |action: &String| taken.contains(action) || action.starts_with("set spec.");
         ensure!(
-            listed.iter().all(was_taken) && (taken.is_empty() || is_deferred || listed.iter().any(|it| taken.contains(it))),
+            listed.iter().all(was_taken)
+                && (taken.is_empty() || is_deferred || listed.iter().any(|it| taken.contains(it))),
             "the dry run listed {listed:?}, but the operator went on to {taken:?}"
         );
     }
