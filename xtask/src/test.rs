@@ -18,9 +18,10 @@ use crate::{
 };
 
 /// The independent clients that drive the simulators and Swift, and Swift's own code to read rings with.
-const PYTHON_PACKAGES: [&str; 6] = [
+const PYTHON_PACKAGES: [&str; 7] = [
     "boto3==1.45.8",
     "cs==5.2.0",
+    "keystone==30.0.0",
     "proxmoxer==2.3.0",
     "python-swiftclient==4.11.0",
     "requests==2.34.2",

@@ -1,6 +1,6 @@
 """Uses a store through python-swiftclient and boto3.
 
-Usage: client.py URL KEY COMMAND [ARGUMENT], as the user admin:admin
+Usage: client.py URL KEY COMMAND [ARGUMENT...], as the user admin:admin or as Keystone's user swift
 """
 
 import hashlib
@@ -11,6 +11,7 @@ import time
 
 import boto3
 import botocore.config
+from keystoneauth1 import identity, session
 from swiftclient import ClientException, Connection
 
 url, key, command, *arguments = sys.argv[1:]
@@ -28,12 +29,12 @@ def swift(retries=5):
     )
 
 
-def s3():
+def s3(access="admin:admin", secret=key):
     return boto3.client(
         "s3",
         endpoint_url=url,
-        aws_access_key_id="admin:admin",
-        aws_secret_access_key=key,
+        aws_access_key_id=access,
+        aws_secret_access_key=secret,
         region_name="us-east-1",
         verify=authority,
         config=botocore.config.Config(s3={"addressing_style": "path"}),
@@ -93,4 +94,35 @@ def oversize():
     check(0, client.get_object("data", "0")[1])
 
 
-{"put": put, "get": get, "watch": watch, "oversize": oversize}[command](*arguments)
+def keystone(address, password):
+    """Stores with a token and reads with an EC2 credential. A made-up token gets nothing."""
+    domains = {"user_domain_id": "default", "project_domain_id": "default"}
+    user = {"username": "swift", "password": password, "project_name": "service"}
+    login = session.Session(auth=identity.Password(f"{address}/v3", **user, **domains))
+    project = login.get_project_id()
+
+    def holding(token):
+        account = f"{url}/v1/AUTH_{project}"
+        return Connection(
+            preauthurl=account, preauthtoken=token, retries=0, cacert=authority
+        )
+
+    client = holding(login.get_token())
+    client.put_container("data")
+    client.put_object("data", "7", content(7))
+    path = f"{address}/v3/users/{login.get_user_id()}/credentials/OS-EC2"
+    pair = login.post(path, json={"tenant_id": project}).json()["credential"]
+    check(
+        7,
+        s3(pair["access"], pair["secret"])
+        .get_object(Bucket="data", Key="7")["Body"]
+        .read(),
+    )
+    try:
+        holding("made-up").get_object("data", "7")
+    except ClientException as error:
+        print(error.http_status)
+
+
+commands = {it.__name__: it for it in (put, get, watch, oversize, keystone)}
+commands[command](*arguments)

@@ -9,8 +9,10 @@ use serde_json::{Value, json};
 use self::store::{PATIENCE, Store, finish};
 
 #[tokio::test]
-async fn both_apis_store_and_read_objects_also_encrypted_and_over_tls() -> Result<()> {
+async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone() -> Result<()> {
     let Some(store) = Store::prepare("real Swift").await? else { return Ok(()) };
+    const PASSWORD: &str = "pass word=#1";
+    let keystone = store.start_keystone(PASSWORD)?;
     let small = json!({"swiftStorage": {"replicas": 1}, "swiftRing": {"ringReplicas": 1}, "swiftProxy": {"replicas": 1}});
     store.apply(small).await?;
     store.ready("one replica is up").await?;
@@ -23,6 +25,7 @@ async fn both_apis_store_and_read_objects_also_encrypted_and_over_tls() -> Resul
     for (name, values) in [
         ("tls", json!({"tls.crt": certificate, "tls.key": key})),
         ("encryption", json!({"rootSecret": "0123456789abcdef".repeat(3)})),
+        ("osp-secret", json!({"SwiftPassword": PASSWORD})),
         ("users", json!({"admin.admin": "%(here)s#;=$HOME"})),
     ] {
         let secret =
@@ -50,6 +53,15 @@ async fn both_apis_store_and_read_objects_also_encrypted_and_over_tls() -> Resul
     }
     // The shortest object has one byte, which a cipher may well leave as it is.
     assert!(contents()?.iter().all(|stored| stored.len() < 2 || !plain.contains(stored)));
+
+    eventually("Keystone", async || store.node()?.connect(keystone).map(drop)).await?;
+    let url = format!("http://{keystone}");
+    let auth = json!({"usersSecret": null, "keystoneURL": url});
+    store.ns.patch("Swift", "swift", json!({"spec": {"swiftProxy": {"auth": auth}}})).await?;
+    store.ready("the proxy uses Keystone").await?;
+    let mut client = store.client(&["keystone", &url, PASSWORD]).await?;
+    client.env("AUTHORITY", authority.path());
+    assert_eq!(finish(client).await?.trim(), "401");
     store.assert_no_restarts().await
 }
 

@@ -1,6 +1,7 @@
 //! The operator, installed by its chart on a real node, and the clients of the store that it runs.
 
-use std::process::Command;
+use std::net::SocketAddr;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 
 const OPERATOR: &str = "swift-operator";
 const CLIENT: &str = include_str!("client.py");
+const KEYSTONE: &str = include_str!("identity.py");
 /// Fifty Python processes start at once, and each step of a move waits for a pass of the replicators.
 pub const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -78,8 +80,11 @@ impl Store {
     /// The client, aimed at the public endpoint. The node resolves no names, so it gets the Service's address.
     pub async fn client(&self, arguments: &[&str]) -> Result<Command> {
         let status = &self.ns.get("Swift", "swift").await?["status"];
-        let users = self.ns.get("Secret", text(&status["usersSecret"])?).await?;
-        let key = String::from_utf8(BASE64_STANDARD.decode(text(&users["data"]["admin.admin"])?)?)?;
+        let mut key = String::new();
+        if let Some(name) = status["usersSecret"].as_str() {
+            let users = self.ns.get("Secret", name).await?;
+            key = String::from_utf8(BASE64_STANDARD.decode(text(&users["data"]["admin.admin"])?)?)?;
+        }
         let host = format!("swift-public.{}.svc", self.ns.name());
         let url = text(&status["endpoints"]["public"])?.replace(&host, &self.address().await?);
         let mut command = self.node()?.command(&self.python);
@@ -89,6 +94,17 @@ impl Store {
 
     pub async fn run(&self, arguments: &[&str]) -> Result<String> {
         finish(self.client(arguments).await?).await
+    }
+
+    /// Starts a Keystone on the node, which ends with it, and returns its address. It answers some seconds later.
+    pub fn start_keystone(&self, password: &str) -> Result<SocketAddr> {
+        let node = self.node()?;
+        let address = node.listen()?.local_addr()?;
+        let mut command = tokio::process::Command::from(node.command(&self.python));
+        command.args(["-c", KEYSTONE]).arg(node.volume_dir()?);
+        command.args([&address.ip().to_string(), &address.port().to_string(), password]);
+        command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        Ok(address)
     }
 
     pub async fn address(&self) -> Result<String> {
@@ -113,7 +129,7 @@ impl Store {
         Ok(())
     }
 
-    fn node(&self) -> Result<&Node> {
+    pub fn node(&self) -> Result<&Node> {
         self.ns.cluster().node().context("there is no node")
     }
 }
