@@ -153,9 +153,11 @@ async fn every_value_reaches_the_stored_deployment_as_it_was_given() -> Result<(
     assert_eq!(template["metadata"]["annotations"], values["podAnnotations"]);
     assert_eq!(container["image"], format!("registry.lan:5000/a:{tag}"));
     assert_eq!(container["imagePullPolicy"], "Never");
+    let beside_the_operator =
+        format!("--swift-image=registry.lan:5000/openstack-swift:{}", env!("CARGO_PKG_VERSION"));
     assert_eq!(
         items(&container["args"])[2..],
-        ["--mode=DryRun", &format!("--namespace={}", ns.name()), text]
+        ["--mode=DryRun", &format!("--namespace={}", ns.name()), &beside_the_operator, text]
     );
     assert_eq!(container["env"][1], values["extraEnv"][0]);
     assert_eq!(container["resources"]["limits"], json!({"memory": "1Gi"}));
