@@ -46,6 +46,8 @@ pub async fn run<K: GuestObject>(
     }
 
     let record = &mut turn.steward.tracker.record;
+    // What has just been removed is no longer ours, should someone put it back.
+    record.listed = plan::listed(wanted, &turn.guest.config, record);
     (record.new, record.rebooting, record.failure) = (record.new && turn.pass.is_dry_run(), false, None);
     turn.keep()?;
     Ok(settled(wanted, &turn.guest, awaits_address, pending))

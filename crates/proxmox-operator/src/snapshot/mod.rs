@@ -109,6 +109,8 @@ impl Snapshots {
             }
         };
         steward.tracker.settle(pass)?;
+        // No pass looks at the record once the phase is stored, so the finished task must leave it first.
+        pass.checkpoint().await?;
         let status = pass.object_mut().status.get_or_insert_default();
         (status.status, status.snapshot_name) = (Some(phase.to_owned()), Some(name));
         Ok(if expired { removed() } else { taken(pass) })

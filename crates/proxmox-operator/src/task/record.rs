@@ -86,8 +86,14 @@ impl Record {
 
     /// Puts the record on the object, to be written at the next checkpoint or at the end of the pass.
     pub fn keep<K: Object>(&self, pass: &mut Pass<K>) -> Result<()> {
-        if *self != Self::of(pass.object()) {
-            pass.object_mut().annotations_mut().insert(ANNOTATION.to_owned(), serde_json::to_string(self)?);
+        if *self == Self::of(pass.object()) {
+            return Ok(());
+        }
+        let annotations = pass.object_mut().annotations_mut();
+        if *self == (Self { uid: self.uid.clone(), ..Self::default() }) {
+            annotations.remove(ANNOTATION);
+        } else {
+            annotations.insert(ANNOTATION.to_owned(), serde_json::to_string(self)?);
         }
         Ok(())
     }
