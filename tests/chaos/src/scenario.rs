@@ -32,6 +32,7 @@ pub struct Scenario {
     pub mistakes: Vec<(Value, &'static str)>,
     pub namesake_reason: Option<&'static str>,
     pub namesake_inherits: bool,
+    pub of_child: Option<&'static str>,
 }
 
 pub struct Step {
@@ -156,6 +157,11 @@ impl Scenario {
     /// For a backend item that is the very thing that a recreated subject asks for, and so becomes its own.
     pub fn namesake_inherits(self) -> Self {
         Self { namesake_inherits: true, ..self }
+    }
+
+    /// For a backend item that a child removes. The child keeps its finalizer, so that item is never orphaned.
+    pub fn of_child(self, part_of_name: &'static str) -> Self {
+        Self { of_child: Some(part_of_name), ..self }
     }
 
     fn last_step(&mut self) -> &mut Step {

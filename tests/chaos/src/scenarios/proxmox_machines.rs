@@ -53,6 +53,8 @@ pub fn all() -> Vec<Scenario> {
             .create(&object("VirtualMachine", configured))
             .change("reboot", json!({"template": {"cores": 2, "disk": [disk("scsi0", 5), disk("scsi1", 1)]}}))
             .reversible([json!({"powerState": "Stopped"})])
+            // A stopped VM keeps the last that its agent said, and one that has never run has said nothing.
+            .ignoring(".OSInfo")
             .reversible([json!({"tags": ["a"]}), json!({"tags": ["b"]})])
             .mistake(json!({"name": "no_underscores"}), "InvalidSpec"),
         guest("virtualmachinetemplate")
@@ -61,7 +63,8 @@ pub fn all() -> Vec<Scenario> {
                 "VirtualMachineTemplate",
                 json!({"name": "cloud", "node": "pve1", "imageConfig": image}),
             ))
-            .change("cores", json!({"virtualMachineConfig": {"cores": 4}})),
+            .change("cores", json!({"virtualMachineConfig": {"cores": 4}}))
+            .of_child(":import/"),
         base("virtualmachineset")
             .backend(with_template)
             .given(CONNECTION)

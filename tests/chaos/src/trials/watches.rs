@@ -90,7 +90,8 @@ async fn recreate(
     let create = &world.scenario.steps[0];
     world.begin(create).await?;
     world.reach(create, &clean.steps[0], &[]).await?;
-    let orphans = world.backend_items();
+    let mut orphans = world.backend_items();
+    orphans.retain(|(name, _)| !world.scenario.of_child.is_some_and(|part| name.contains(part)));
 
     around(Box::pin(async {
         // With its finalizer gone first, a subject is never seen being deleted, which would be reason to clean up.
