@@ -21,11 +21,11 @@ impl Credentials {
     pub fn generate(sandbox: &Sandbox, server_names: &[&str]) -> Result<Self> {
         let mut authority = subject("harness-ca", &[])?;
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
         sandbox.write("ca.crt", authority.pem())?;
 
         let issue = |name: &str, mut params: CertificateParams, usage| -> Result<(String, String)> {
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             params.extended_key_usages.push(usage);
             let certificate = params.signed_by(&key, &authority)?.pem();
             sandbox.write(&format!("{name}.crt"), &certificate)?;
@@ -37,7 +37,7 @@ impl Credentials {
         admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
         let (certificate, key) = issue("admin", admin, ExtendedKeyUsagePurpose::ClientAuth)?;
 
-        let token_key = KeyPair::generate()?;
+        let token_key = new_key()?;
         sandbox.write("tokens.key", token_key.serialize_pem())?;
         sandbox.write("tokens.pub", token_key.public_key_pem())?;
         Ok(Self { authority: authority.pem(), certificate, key })
@@ -69,6 +69,12 @@ pub(crate) fn kubeconfig(cluster: &Value, user: &Value, namespace: &str) -> Stri
         "current-context": "harness",
     });
     format!("{config:#}\n")
+}
+
+/// The API server verifies a client's certificate on every request. With rcgen's default curve, that takes an
+/// eighth of its time.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn subject(common_name: &str, other_names: &[&str]) -> Result<CertificateParams> {
