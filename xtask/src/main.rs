@@ -1,5 +1,6 @@
 //! Automation for this workspace, run as `cargo xtask`. Each command has a module.
 
+mod bench;
 mod bench_rings;
 mod chaos;
 mod demo;
@@ -27,6 +28,8 @@ enum Task {
     GenCrds(gen_crds::Args),
     /// Make the operators' container images, without a container engine.
     Image(image::Args),
+    /// Measure the operators' memory, processor time and writes, beside another program's.
+    Bench(bench::Args),
     /// Compare our builder of Swift rings with Swift's own.
     BenchRings(bench_rings::Args),
 }
@@ -39,6 +42,7 @@ async fn main() -> ExitCode {
         Task::Chaos(args) => chaos::run(args).await,
         Task::GenCrds(args) => gen_crds::run(args),
         Task::Image(args) => image::run(args),
+        Task::Bench(args) => bench::run(args),
         Task::BenchRings(args) => bench_rings::run(args),
     };
     match result {

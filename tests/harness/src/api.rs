@@ -33,7 +33,7 @@ pub(crate) struct Api {
 /// One version of a kind that the server serves.
 #[derive(Clone)]
 pub(crate) struct Resource {
-    api_version: String,
+    pub api_version: String,
     kind: String,
     plural: String,
     pub namespaced: bool,
@@ -164,7 +164,7 @@ impl Api {
         Ok(resources)
     }
 
-    async fn write(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
+    pub async fn write(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
         Ok(serde_json::from_str(&self.send(request.body(serde_json::to_vec(body)?)?).await?)?)
     }

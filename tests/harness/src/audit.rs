@@ -3,18 +3,15 @@
 use std::{fmt, path::Path};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-/// Records every write by a ServiceAccount, once, without its body.
-pub(crate) const POLICY: &str = "\
-apiVersion: audit.k8s.io/v1
-kind: Policy
-omitStages: [RequestReceived]
-rules:
-  - level: Metadata
-    userGroups: ['system:serviceaccounts']
-    verbs: [create, update, patch, delete, deletecollection]
-";
+/// Records every write by a ServiceAccount, once, at an audit level.
+pub(crate) fn policy(level: &str) -> String {
+    let verbs = ["create", "update", "patch", "delete", "deletecollection"];
+    let rule = json!({"level": level, "userGroups": ["system:serviceaccounts"], "verbs": verbs});
+    json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [rule]})
+        .to_string()
+}
 
 /// A write request that reached the API server, whether or not it succeeded or changed anything.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,10 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::{
-    api::{Api, crd_path},
+    api::{Api, crd_path, items, text},
     control_plane::{AUDIT_LOG, ControlPlane, Site},
     env,
     namespace::Namespace,
@@ -54,7 +55,7 @@ impl Cluster {
         Self::share(&SHARED, async {
             match env::path(env::KUBECONFIG) {
                 Some(kubeconfig) => Servers::named(&kubeconfig).await,
-                None => Servers::nodeless(&workspace::crd_files()?).await,
+                None => Servers::nodeless(&workspace::crd_files()?, false).await,
             }
         })
         .await
@@ -64,7 +65,13 @@ impl Cluster {
     ///
     /// The garbage collector takes up to 30 seconds to learn of a CRD that is installed later.
     pub async fn private() -> Result<Self> {
-        Self::connect(Arc::new(Servers::nodeless(&[]).await?)).await
+        Self::connect(Arc::new(Servers::nodeless(&[], false).await?)).await
+    }
+
+    /// Like [`private`](Self::private), for measurements: nothing makes pods or collects garbage, and the
+    /// [audit log](Self::audit_log) holds the bodies of the requests.
+    pub async fn bare() -> Result<Self> {
+        Self::connect(Arc::new(Servers::nodeless(&[], true).await?)).await
     }
 
     /// The cluster with a [`Node`] that all tests of this process share, or the cluster in [`env::KUBECONFIG`].
@@ -132,6 +139,35 @@ impl Cluster {
         self.api.install_crds(&workspace::parse_yaml(yaml)?).await
     }
 
+    /// Creates an object in the namespace that it names, with its status, in the version that the server prefers.
+    pub async fn create(&self, mut object: Value) -> Result<()> {
+        let kind = match text(&object, "/apiVersion")?.split_once('/') {
+            Some((group, _)) => format!("{}.{group}", text(&object, "/kind")?),
+            None => text(&object, "/kind")?.to_owned(),
+        };
+        let resource = self.api.resource(&kind, None).await?;
+        object["apiVersion"] = resource.api_version.as_str().into();
+        let collection = resource.collection(object["metadata"]["namespace"].as_str().unwrap_or_default());
+        self.api.post(&collection, &object).await?;
+        if !object["status"].is_null() {
+            let path = format!("{collection}/{}/status", text(&object, "/metadata/name")?);
+            self.api.merge(&path, &json!({"status": object["status"]})).await?;
+        }
+        Ok(())
+    }
+
+    /// How many objects a collection such as `/api/v1/pods` holds. Only one of them is fetched.
+    pub async fn count(&self, collection: &str) -> Result<usize> {
+        let page = self.api.get(&format!("{collection}?limit=1")).await?;
+        let remaining = page["metadata"]["remainingItemCount"].as_u64().unwrap_or_default();
+        Ok(items(&page["items"]).len() + usize::try_from(remaining)?)
+    }
+
+    /// Sends a write as the administrator, exactly as it is given.
+    pub async fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<()> {
+        self.api.write(method.parse()?, path, content_type, body).await.map(drop)
+    }
+
     /// The administrator's kubeconfig, for `kubectl` and `helm`.
     pub fn kubeconfig(&self) -> &Path {
         &self.servers.kubeconfig
@@ -148,7 +184,8 @@ impl Cluster {
         &self.servers.sandbox
     }
 
-    pub(crate) fn audit_log(&self) -> Option<PathBuf> {
+    /// The API server's record of every write by a ServiceAccount. A named cluster has none.
+    pub fn audit_log(&self) -> Option<PathBuf> {
         (!matches!(self.servers.origin, Origin::Named)).then(|| self.sandbox().dir().join(AUDIT_LOG))
     }
 
@@ -163,7 +200,7 @@ impl Cluster {
 }
 
 impl Servers {
-    async fn nodeless(crd_files: &[PathBuf]) -> Result<Self> {
+    async fn nodeless(crd_files: &[PathBuf], bare: bool) -> Result<Self> {
         let (sandbox, port) = (Sandbox::new()?, Port::reserve()?);
         let site = Site {
             sandbox: &sandbox,
@@ -171,6 +208,7 @@ impl Servers {
             port: port.number,
             outer_port: port.number,
             node_address: None,
+            bare,
         };
         let control_plane = ControlPlane::start(&site, crd_files).await?;
         let kubeconfig = control_plane.kubeconfig.clone();

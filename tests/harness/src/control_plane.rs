@@ -47,6 +47,8 @@ pub(crate) struct Site<'a> {
     pub outer_port: u16,
     /// The address under which pods reach it, if there is a node.
     pub node_address: Option<&'a str>,
+    /// Whether it serves measurements: no controller acts on workloads, and the audit log has the bodies.
+    pub bare: bool,
 }
 
 impl Site<'_> {
@@ -128,7 +130,7 @@ async fn start_etcd(site: &Site<'_>, clients: &str, peers: &str) -> Result<Proce
 }
 
 async fn start_api_server(site: &Site<'_>, etcd: &str) -> Result<Process> {
-    site.sandbox.write("audit-policy.yaml", audit::POLICY)?;
+    site.sandbox.write("audit-policy.yaml", audit::policy(if site.bare { "Request" } else { "Metadata" }))?;
     // A node's network is sealed. Without one, the server has only loopback, which no Endpoints may name.
     let (bind, reconciler) =
         if site.node_address.is_some() { ("0.0.0.0", "lease") } else { ("127.0.0.1", "none") };
@@ -162,6 +164,7 @@ async fn start_api_server(site: &Site<'_>, etcd: &str) -> Result<Process> {
 async fn start_controller_manager(site: &Site<'_>) -> Result<Process> {
     let controllers = match site.node_address {
         Some(_) => format!("{CONTROLLERS},{NODE_CONTROLLERS}"),
+        None if site.bare => "serviceaccount-controller".to_owned(),
         None => CONTROLLERS.to_owned(),
     };
     let args = [

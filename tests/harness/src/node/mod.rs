@@ -119,6 +119,7 @@ impl Node {
             port: API_PORT,
             outer_port: node.seal.forward(API_PORT)?,
             node_address: Some(ADDRESS),
+            bare: false,
         };
         let containerd = components::start_containerd(&site).await?;
         let mut control_plane = ControlPlane::start(&site, &workspace::crd_files()?).await?;

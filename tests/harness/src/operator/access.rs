@@ -18,7 +18,7 @@ pub(super) async fn of_chart(operator: &str, account: &str, namespace: &Namespac
     workspace::parse_yaml(&yaml.replace(&any_account, account).replace(ANY_NAMESPACE, namespace.name()))
 }
 
-/// A ServiceAccount that may do anything, for the example programs, which have no chart.
+/// A ServiceAccount that may do anything, for programs that have no chart here.
 pub(super) fn unlimited(account: &str, namespace: &Namespace) -> Vec<Value> {
     let binding = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Operator, access};
+use super::{Operator, Origin, access};
 use crate::{
     api::{read_kubeconfig, text},
     cluster::Cluster,
@@ -51,10 +51,9 @@ impl Identity {
 
 impl Login {
     async fn create(operator: &Operator, account: &str, namespace: &Namespace) -> Result<Self> {
-        let mut access = if operator.is_example {
-            access::unlimited(account, namespace)
-        } else {
-            access::of_chart(&operator.name, account, namespace).await?
+        let mut access = match operator.origin {
+            Origin::Binary => access::of_chart(&operator.name, account, namespace).await?,
+            Origin::Example | Origin::Peer => access::unlimited(account, namespace),
         };
         if operator.proxy.is_some() {
             access::make_every_namespace_home(&mut access);

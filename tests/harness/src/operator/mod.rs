@@ -20,7 +20,7 @@ use crate::{namespace::Namespace, programs::run, workspace};
 #[must_use]
 pub struct Operator {
     name: String,
-    is_example: bool,
+    origin: Origin,
     args: Vec<String>,
     env: Vec<(String, String)>,
     all_namespaces: bool,
@@ -29,12 +29,19 @@ pub struct Operator {
     crds_args: Option<Vec<String>>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+enum Origin {
+    Binary,
+    Example,
+    Peer,
+}
+
 impl Operator {
     /// A binary of this workspace, such as `entangle-operator`.
     pub fn new(name: &str) -> Self {
         Self {
             name: name.to_owned(),
-            is_example: false,
+            origin: Origin::Binary,
             args: Vec::new(),
             env: Vec::new(),
             all_namespaces: false,
@@ -45,7 +52,15 @@ impl Operator {
 
     /// An example program of this workspace, as `cargo build --example` names it.
     pub fn example(name: &str) -> Self {
-        Self { is_example: true, ..Self::new(name) }
+        Self { origin: Origin::Example, ..Self::new(name) }
+    }
+
+    /// Another project's operator, as a shell command. It may do anything, and is given only `KUBECONFIG`.
+    ///
+    /// Its probes are unknown, so use [`spawn`](Self::spawn). Run it only in a network that has no way out.
+    pub fn peer(command: &str) -> Self {
+        let args = vec!["-c".to_owned(), format!("exec {command}")];
+        Self { origin: Origin::Peer, args, crds_args: None, ..Self::new("peer") }
     }
 
     /// Adds an argument. `--log-format=…` and `--namespace=…` replace the harness's own.
@@ -96,7 +111,11 @@ impl Operator {
 
     /// Like [`start`](Self::start) without the wait, for an operator that is not expected to become ready.
     pub async fn spawn(self, namespace: &Namespace) -> Result<RunningOperator> {
-        let find = if self.is_example { workspace::example } else { workspace::binary };
+        let find: fn(&str) -> Result<_> = match self.origin {
+            Origin::Binary => workspace::binary,
+            Origin::Example => workspace::example,
+            Origin::Peer => |_| Ok("/bin/sh".into()),
+        };
         let name = self.name.clone();
         let binary = tokio::task::spawn_blocking(move || find(&name)).await??;
         if let Some(args) = &self.crds_args {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::Signal;
 
-use super::{Operator, identity::Identity, metrics};
+use super::{Operator, Origin, identity::Identity, metrics};
 use crate::{
     audit::{self, Write},
     cluster::Cluster,
@@ -46,6 +46,10 @@ impl RunningOperator {
             defaults.push(("--namespace", namespace.name().to_owned()));
         }
         let mut command = cluster.sandbox().command(binary);
+        if operator.origin == Origin::Peer {
+            defaults.clear();
+            command.env("KUBECONFIG", &identity.kubeconfig);
+        }
         command.args(operator.args_with(&defaults)).envs(operator.env);
 
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
@@ -137,6 +141,11 @@ impl RunningOperator {
         self.process.exit_status().is_none()
     }
 
+    /// Fails, with the end of its log, if the process has ended.
+    pub fn ensure_alive(&self) -> Result<()> {
+        self.process.ensure_alive()
+    }
+
     /// Sends a signal, such as `SIGSTOP` to freeze it.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         self.process.signal(signal)
@@ -166,9 +175,15 @@ impl RunningOperator {
 
     /// Kills it if it lives, starts it again with the same arguments and identity, and waits until it is ready.
     pub async fn restart(&mut self) -> Result<()> {
+        self.respawn()?;
+        self.wait_ready().await
+    }
+
+    /// Like [`restart`](Self::restart) without the wait.
+    pub fn respawn(&mut self) -> Result<()> {
         self.kill();
         self.process = self.cluster.sandbox().spawn(&self.identity.account, &mut self.command)?;
-        self.wait_ready().await
+        Ok(())
     }
 
     async fn fetch(&self, port: &Port, path: &str) -> Result<reqwest::Response> {

@@ -1,0 +1,74 @@
+//! The table of results, in Markdown.
+
+/// What one run measured.
+#[derive(Debug, Default)]
+pub struct Sample {
+    pub idle_mib: f64,
+    pub peak_mib: f64,
+    pub cpu_seconds: f64,
+    pub seconds: f64,
+    pub writes: usize,
+    pub replay_seconds: Option<f64>,
+    pub writes_at_rest: Option<usize>,
+    pub writes_after_restart: Option<usize>,
+}
+
+/// The runs of one program with one number of objects.
+pub struct Column {
+    pub title: String,
+    pub samples: Vec<Sample>,
+}
+
+impl Column {
+    pub fn new(title: String) -> Self {
+        Self { title, samples: Vec::new() }
+    }
+}
+
+/// A title, the number of decimals, and the figure.
+type Row = (&'static str, usize, fn(&Sample) -> Option<f64>);
+
+const ROWS: [Row; 8] = [
+    ("Idle memory, MiB", 1, |it| Some(it.idle_mib)),
+    ("Peak memory, MiB", 1, |it| Some(it.peak_mib)),
+    ("Processor time, s", 2, |it| Some(it.cpu_seconds)),
+    ("Time to converge, s", 1, |it| Some(it.seconds)),
+    ("The same writes from a bare client, s", 1, |it| it.replay_seconds),
+    ("Writes to converge", 0, |it| Some(it.writes as f64)),
+    ("Writes at rest", 0, |it| Some(it.writes_at_rest? as f64)),
+    ("Writes after a restart", 0, |it| Some(it.writes_after_restart? as f64)),
+];
+
+pub fn table(title: &str, columns: &[Column]) -> String {
+    let line = |first: &str, cell: &dyn Fn(&Column) -> String| {
+        format!("| {first} | {} |\n", columns.iter().map(cell).collect::<Vec<_>>().join(" | "))
+    };
+    let mut table = line(title, &|column| column.title.clone()) + &line("---", &|_| "---".to_owned());
+    for (title, decimals, figure) in ROWS {
+        table +=
+            &line(title, &|column| summary(column.samples.iter().filter_map(figure).collect(), decimals));
+    }
+    table
+}
+
+/// The median, and the range if the runs differ.
+fn summary(mut values: Vec<f64>, decimals: usize) -> String {
+    values.sort_by(f64::total_cmp);
+    let (Some(low), Some(high)) = (values.first(), values.last()) else { return "-".to_owned() };
+    let median = (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0;
+    let [low, median, high] = [*low, median, *high].map(|value| format!("{value:.decimals$}"));
+    if low == high { median } else { format!("{median} ({low}–{high})") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_is_the_median_with_the_range() {
+        assert_eq!(summary(vec![9.0, 1.0, 2.0], 1), "2.0 (1.0–9.0)");
+        assert_eq!(summary(vec![1.0, 2.0], 1), "1.5 (1.0–2.0)");
+        assert_eq!(summary(vec![1.01, 1.02], 1), "1.0");
+        assert_eq!(summary(vec![], 1), "-");
+    }
+}
