@@ -75,7 +75,8 @@ pub fn all() -> Vec<Scenario> {
                 json!({"replicas": 1, "nodeName": "pve1", "template": {"name": "base"}}),
             ))
             .change("shrink", json!({"replicas": 0}))
-            .change("grow", json!({"replicas": 1})),
+            .change("grow", json!({"replicas": 1}))
+            .of_child("102"),
         base("storagedownloadurl")
             .backend(with_template)
             .given(CONNECTION)
