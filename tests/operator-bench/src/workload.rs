@@ -146,7 +146,9 @@ impl Workload {
         let renamed = |yaml: &str, old| in_namespace("default", &yaml.replace(old, name));
         match self {
             Self::CloudStackClusters(_) => {
-                let mut objects = in_new_namespace(name, example!("cloudstack-operator/cluster.yaml"))?;
+                // CAPC finds a CloudStackCluster only under its Cluster's name.
+                let yaml = example!("cloudstack-operator/cluster.yaml").replace("demo-infra", "demo");
+                let mut objects = in_new_namespace(name, &yaml)?;
                 objects.retain(|it| it["kind"] != "Secret" && it["kind"] != "CloudStackMachine");
                 Ok(objects)
             }
