@@ -175,7 +175,7 @@ pub(crate) fn read_log(log: &Path) -> String {
 }
 
 /// The last lines of a log under a heading, for an error message.
-pub(crate) fn log_tail(log: &Path) -> String {
+pub fn log_tail(log: &Path) -> String {
     let text = read_log(log);
     let lines: Vec<_> = text.lines().collect();
     let name = log.file_name().unwrap_or_default().display();

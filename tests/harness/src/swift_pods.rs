@@ -19,6 +19,17 @@ use tokio::{
 
 use crate::{api::text, namespace::Namespace, sandbox::lock};
 
+/// A ConfigMap of rings that have no devices.
+pub const EMPTY_RINGS: &str = "
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: swift-ring-files}
+binaryData:
+  account.ring.gz: &ring H4sIAAAAAAACAwsy9HNnYGRgYOCuVkpJLStWsoqOrQUAnYdKsBUAAAA=
+  container.ring.gz: *ring
+  object.ring.gz: *ring
+";
+
 const REPORTER_PORT: u16 = 6203;
 const GIGABYTE: u64 = 1_000_000_000;
 

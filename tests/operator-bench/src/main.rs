@@ -1,6 +1,6 @@
 //! Measures an operator's memory, processor time and writes, beside another program's.
 //!
-//! `docs/benchmark.md` has the method and the figures.
+//! `docs/benchmark.md` has the method.
 
 mod audit;
 mod process;

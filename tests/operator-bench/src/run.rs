@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use harness::{Cluster, Operator, RunningOperator, workspace};
+use harness::{Cluster, Operator, RunningOperator, log_tail, workspace};
 use tokio::time::sleep;
 
 use crate::audit::Audit;
@@ -144,9 +144,7 @@ impl Run<'_> {
 }
 
 fn stuck(converged: usize, count: usize, operator: &RunningOperator) -> String {
-    let logs = operator.logs();
-    let lines: Vec<_> = logs.lines().collect();
-    let tail = lines[lines.len().saturating_sub(25)..].join("\n");
+    let tail = log_tail(operator.log_file());
     format!("it has stopped at {converged} of {count} objects; if it is only slow, raise --patience\n{tail}")
 }
 

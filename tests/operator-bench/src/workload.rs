@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use harness::{Cluster, workspace::parse_yaml};
+use harness::{Cluster, EMPTY_RINGS, workspace::parse_yaml};
 use serde_json::{Value, json};
 
 macro_rules! example {
@@ -31,17 +31,6 @@ spec:
   name: $NAME
   nodeName: pve1
   template: {name: debian-template, cores: 2, memory: 1024}
-";
-
-/// Rings of no devices.
-const RINGS: &str = "
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: swift-ring-files}
-binaryData:
-  account.ring.gz: &ring H4sIAAAAAAACAwsy9HNnYGRgYOCuVkpJLStWsoqOrQUAnYdKsBUAAAA=
-  container.ring.gz: *ring
-  object.ring.gz: *ring
 ";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -161,7 +150,7 @@ impl Workload {
                 let storage = example!("swift-operator/swiftstorage.yaml");
                 in_new_namespace(
                     name,
-                    &[example!("swift-operator/swift-conf.yaml"), RINGS, storage].join("\n---\n"),
+                    &[example!("swift-operator/swift-conf.yaml"), EMPTY_RINGS, storage].join("\n---\n"),
                 )
             }
         }

@@ -1,22 +1,11 @@
 //! swift-operator. There is no node, so pods stay pending unless a scenario plays their part.
 
 use anyhow::Result;
-use harness::SwiftPods;
+use harness::{EMPTY_RINGS, SwiftPods};
 use serde_json::json;
 
 use crate::scenario::Scenario;
 use crate::world::World;
-
-/// Rings of no devices.
-const RINGS: &str = "
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: swift-ring-files}
-binaryData:
-  account.ring.gz: &ring H4sIAAAAAAACAwsy9HNnYGRgYOCuVkpJLStWsoqOrQUAnYdKsBUAAAA=
-  container.ring.gz: *ring
-  object.ring.gz: *ring
-";
 
 const DISKS_AND_RINGS: &str = "
 apiVersion: swift.openstack.org/v1beta1
@@ -61,7 +50,7 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new("swiftstorage", "swift-operator")
             .given(example!("swift-operator/swift-conf.yaml"))
-            .given(RINGS)
+            .given(EMPTY_RINGS)
             .create(example!("swift-operator/swiftstorage.yaml"))
             .until_reason("WaitingForPods")
             .change("configure", json!({"containerSharderEnabled": true, "defaultConfigOverwrite": null}))
@@ -83,7 +72,7 @@ pub fn all() -> Vec<Scenario> {
             .leaving("persistentvolumeclaims/"),
         Scenario::new("swiftproxy", "swift-operator")
             .given(example!("swift-operator/swift-conf.yaml"))
-            .given(RINGS)
+            .given(EMPTY_RINGS)
             .given(PROXY_INPUTS)
             .create(PROXY)
             .change("users", json!({"auth": {"usersSecret": "team"}}))
