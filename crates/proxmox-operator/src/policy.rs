@@ -37,6 +37,17 @@ impl Policy {
         }
     }
 
+    /// For the kinds that are not a guest, which would take `EnsureExists` for leave to change and destroy.
+    pub fn mode_without_guest(object: &impl ResourceExt) -> Result<Mode, String> {
+        match Self::of(object)? {
+            Self::EnsureExists => Err(format!(
+                "Annotation {} cannot be EnsureExists on this kind; set it to Reconcile, WatchOnly, DryRun or Disable",
+                ANNOTATIONS[0]
+            )),
+            policy => Ok(policy.mode()),
+        }
+    }
+
     pub fn mode(self) -> Mode {
         match self {
             Self::Reconcile | Self::EnsureExists => Mode::Reconcile,

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use reconcile_core::Outcome;
+use reconcile_core::{Object, Outcome, Pass};
 
 /// Far above any real disk, and small enough to count in bytes.
 pub const DISK_GIB: RangeInclusive<i64> = 1..=1 << 30;
@@ -12,7 +12,7 @@ pub const DISK_GIB: RangeInclusive<i64> = 1..=1 << 30;
 pub struct Problems(Vec<String>);
 
 impl Problems {
-    pub fn unless(&mut self, fine: bool, problem: impl Into<String>) {
+    pub fn require(&mut self, fine: bool, problem: impl Into<String>) {
         if !fine {
             self.0.push(problem.into());
         }
@@ -21,13 +21,13 @@ impl Problems {
     pub fn dns_name(&mut self, field: &str, text: &str) -> String {
         let is_label = |label: &str| is_made_of(label, "-") && !label.ends_with('-');
         let fine = text.len() <= 255 && text.split('.').all(is_label);
-        self.unless(fine, format!("{field} must be a host name: letters, digits, '-' and '.'"));
+        self.require(fine, format!("{field} must be a host name: letters, digits, '-' and '.'"));
         text.to_owned()
     }
 
     /// An id goes into a property string, where a comma or an equals sign would set other options.
     pub fn id(&mut self, field: &str, text: &str) -> String {
-        self.unless(
+        self.require(
             is_made_of(text, "-._"),
             format!("{field} must be a name of letters, digits, '-', '.' and '_'"),
         );
@@ -37,13 +37,13 @@ impl Problems {
     /// Like an [`id`](Self::id), for a volume id, a path or an address.
     pub fn item(&mut self, field: &str, text: &str) -> String {
         let fine = !text.is_empty() && !text.contains(|c: char| ",=".contains(c) || c.is_control());
-        self.unless(fine, format!("{field} must not be empty, or hold ',' or '='"));
+        self.require(fine, format!("{field} must not be empty, or hold ',' or '='"));
         text.to_owned()
     }
 
     pub fn number(&mut self, field: &str, number: Option<i64>, range: RangeInclusive<i64>) -> Option<u64> {
         let number = number.filter(|number| *number != 0)?;
-        self.unless(
+        self.require(
             range.contains(&number),
             format!("{field} must be from {} to {}", range.start(), range.end()),
         );
@@ -51,7 +51,7 @@ impl Problems {
     }
 
     pub fn address(&mut self, field: &str, text: &str) -> String {
-        self.unless(text.parse::<IpAddr>().is_ok(), format!("{field} must be an IP address"));
+        self.require(text.parse::<IpAddr>().is_ok(), format!("{field} must be an IP address"));
         text.to_owned()
     }
 
@@ -62,7 +62,7 @@ impl Problems {
             .and_then(|(address, length)| Some((address.parse().ok()?, length.parse::<u8>().ok()?)));
         let fine =
             words.contains(&text) || matches!(parsed, Some((IpAddr::V4(_), ..=32) | (IpAddr::V6(_), ..=128)));
-        self.unless(
+        self.require(
             fine,
             format!("{field} must be {} or an address with its prefix length", words.join(", ")),
         );
@@ -74,12 +74,24 @@ impl Problems {
         let lines: Vec<_> =
             keys.iter().flat_map(|key| key.lines()).map(str::trim).filter(|line| !line.is_empty()).collect();
         let fine = lines.iter().all(|line| line.contains(' ') && !line.contains("PRIVATE KEY"));
-        self.unless(fine, format!("{field} must hold public keys, such as \"ssh-ed25519 AAAA...\""));
+        self.require(fine, format!("{field} must hold public keys, such as \"ssh-ed25519 AAAA...\""));
         (!lines.is_empty()).then(|| lines.join("\n"))
     }
 
     pub fn or<T>(self, valid: T) -> Result<T, Outcome> {
         if self.0.is_empty() { Ok(valid) } else { Err(Outcome::stalled("InvalidSpec", self.0.join(". "))) }
+    }
+}
+
+/// Stops a clean-up that would go by the default of one of these fields.
+pub fn ensure_readable<K: Object>(pass: &Pass<K>, decisive: &[&str]) -> Result<(), Outcome> {
+    let mut unreadable = pass.unreadable_fields().iter();
+    match unreadable.find(|field| decisive.iter().any(|start| field.starts_with(start))) {
+        None => Ok(()),
+        Some(field) => Err(Outcome::stalled(
+            "InvalidSpec",
+            format!("{field} decides what is deleted and cannot be read; correct it"),
+        )),
     }
 }
 

@@ -42,6 +42,7 @@ mod pass;
 mod pods;
 mod process;
 mod reconciler;
+mod selector;
 pub mod webhook;
 
 pub use async_trait::async_trait;
@@ -53,9 +54,10 @@ pub use crate::gauges::Gauges;
 pub use crate::mode::Mode;
 pub use crate::outcome::Outcome;
 pub use crate::pass::Pass;
-pub use crate::pods::pod_trouble;
+pub use crate::pods::{pod_refusal, pod_trouble};
 pub use crate::process::{Operator, parse_duration};
 pub use crate::reconciler::{Object, Reconciler};
+pub use crate::selector::selector;
 
 /// Locks a mutex whose data stays valid if a holder panics.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

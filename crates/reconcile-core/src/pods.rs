@@ -1,5 +1,6 @@
 //! Says why a pod is not running.
 
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
 
@@ -28,6 +29,13 @@ pub fn pod_trouble(pod: &Pod) -> Option<String> {
         }
         (None, None) => None,
     }
+}
+
+/// Why the server refuses to create a Deployment's pods, such as a quota. No pod then exists to tell.
+pub fn pod_refusal(deployment: &Deployment) -> Option<&str> {
+    let mut conditions = deployment.status.as_ref()?.conditions.iter().flatten();
+    let failure = conditions.find(|c| c.type_ == "ReplicaFailure" && c.status == "True")?;
+    Some(failure.message.as_deref().unwrap_or("no reason given"))
 }
 
 fn container_trouble(container: &ContainerStatus) -> Option<String> {

@@ -70,24 +70,7 @@ pub async fn patch<K: Object, T: Namespaced>(
     mut patch: Value,
 ) -> Result<T> {
     patch["metadata"]["resourceVersion"] = json!(live.resource_version());
-    amend(pass, live, action, patch).await
-}
-
-/// Like [`patch`], for a change that holds whatever else has changed. It never lands on a namesake.
-pub async fn amend<K: Object, T: Namespaced>(
-    pass: &mut Pass<K>,
-    live: &T,
-    action: String,
-    mut patch: Value,
-) -> Result<T> {
-    patch["metadata"]["uid"] = json!(live.uid());
-    let (api, name, patch) = (api::<K, T>(pass), live.name_any(), Patch::Merge(patch));
-    let effect = async {
-        api.patch(&name, &PatchParams::default(), &patch)
-            .await
-            .with_context(|| format!("Writing {}", title(live)))
-    };
-    Ok(pass.act(action, effect).await?.unwrap_or_else(|| live.clone()))
+    pass.amend(live, action, patch).await
 }
 
 /// Frees an object from the Go operator's owner reference, and guards it against deletion with `finalizer`.

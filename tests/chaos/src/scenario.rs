@@ -26,6 +26,7 @@ pub struct Scenario {
     pub steps: Vec<Step>,
     pub meanwhile: Option<Hook<()>>,
     pub ignored: Vec<&'static str>,
+    pub remembered: Vec<&'static str>,
     pub left: Vec<&'static str>,
     pub secrets: Vec<&'static str>,
     pub choices: Vec<Vec<Value>>,
@@ -122,6 +123,12 @@ impl Scenario {
     /// Leaves out of every comparison the values whose path, as a failure shows it, contains this text.
     pub fn ignoring(mut self, path: &'static str) -> Self {
         self.ignored.push(path);
+        self
+    }
+
+    /// Lets the values whose path contains this text depend on the way that random edits took.
+    pub fn remembering(mut self, path: &'static str) -> Self {
+        self.remembered.push(path);
         self
     }
 

@@ -4,11 +4,10 @@ mod children;
 mod readiness;
 mod tunnel;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Service};
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 use serde_json::json;
 
@@ -88,16 +87,8 @@ async fn end_rolling_updates(pass: &mut Pass<Entanglement>, live: &Deployment) -
     if live.spec.as_ref().and_then(|spec| spec.strategy.as_ref()?.rolling_update.as_ref()).is_none() {
         return Ok(());
     }
-    let (name, api) = (
-        live.name_any(),
-        Api::<Deployment>::namespaced(pass.client(), &live.namespace().unwrap_or_default()),
-    );
-    let patch = Patch::Merge(json!({
-        "metadata": {"uid": live.uid()},
-        "spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}},
-    }));
-    let effect =
-        async { api.patch(&name, &PatchParams::default(), &patch).await.context("Setting the strategy") };
-    pass.act(format!("set the strategy of Deployment {name} to Recreate"), effect).await?;
+    let patch = json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}});
+    pass.amend(live, format!("set the strategy of Deployment {} to Recreate", live.name_any()), patch)
+        .await?;
     Ok(())
 }

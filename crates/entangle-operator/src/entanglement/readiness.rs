@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use reconcile_core::Outcome;
+use reconcile_core::{Outcome, pod_refusal};
 
 use super::tunnel::Tunnel;
 use crate::workload;
@@ -20,11 +20,7 @@ pub fn is_running(deployment: &Deployment) -> bool {
 }
 
 pub fn why_not_running(deployment: &Deployment, pods: &[Pod]) -> Outcome {
-    let mut conditions = deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    if let Some(refusal) =
-        conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")
-    {
-        let cause = refusal.message.as_deref().unwrap_or_default();
+    if let Some(cause) = pod_refusal(deployment) {
         return Outcome::stalled("PodRefused", format!("The edgevpn pod cannot be created: {cause}"));
     }
     workload::waiting_for(

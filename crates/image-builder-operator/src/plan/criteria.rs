@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
-use reconcile_core::Outcome;
+use reconcile_core::{Outcome, selector};
 
 use crate::api::{MachineImage, Plan};
 use crate::version::{self, Range};
@@ -25,7 +24,7 @@ impl Criteria {
                 "A Plan without a selector selects no image; set machineImageSelector: {} to select all";
             Outcome::stalled("NoSelector", message)
         })?;
-        Ok(Self { range, selector: selector(labels)? })
+        Ok(Self { range, selector: selector("spec.machineImageSelector", labels)? })
     }
 
     pub fn admit(&self, image: &MachineImage) -> bool {
@@ -46,18 +45,6 @@ pub fn best_first<'a>(images: impl Iterator<Item = &'a MachineImage>) -> Vec<&'a
         Reverse((version::parse(&image.spec.version), image.creation_timestamp(), image.name_any()))
     });
     images
-}
-
-fn selector(labels: &LabelSelector) -> Result<Selector, Outcome> {
-    // kube lets these pass, and `NotIn` without values would select everything.
-    let values_fit = labels.match_expressions.iter().flatten().all(|expression| {
-        expression.operator.ends_with("In") == expression.values.as_ref().is_some_and(|all| !all.is_empty())
-    });
-    Selector::try_from(labels.clone()).ok().filter(|_| values_fit).ok_or_else(|| {
-        let message = "spec.machineImageSelector.matchExpressions must use In or NotIn with values, \
-                       or Exists or DoesNotExist without";
-        Outcome::stalled("InvalidSpec", message)
-    })
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::api::{Certificate, CustomCertificate};
 use crate::connection::{Proxmox, home_namespace, read_secret};
 use crate::metrics;
 use crate::policy::Policy;
-use crate::problems::{Problems, given};
+use crate::problems::{Problems, ensure_readable, given};
 use crate::task::{SOON, explain};
 
 /// The fingerprints of what we installed or are about to. Only these are replaced unasked, or removed.
@@ -42,7 +42,7 @@ impl Reconciler for Certificates {
     }
 
     fn mode(&self, object: &CustomCertificate) -> Result<Mode, String> {
-        Policy::of(object).map(Policy::mode)
+        Policy::mode_without_guest(object)
     }
 
     fn measure(&self, objects: impl Iterator<Item = CustomCertificate>, gauges: &mut Gauges) {
@@ -102,6 +102,7 @@ impl Certificates {
     }
 
     async fn let_go(&self, pass: &mut Pass<CustomCertificate>) -> Result<Outcome> {
+        ensure_readable(pass, &["spec.connectionRef", "spec.nodeName"])?;
         let object = pass.object().clone();
         let ever_installed = object.annotations().contains_key(INSTALLED)
             || given(&object.spec.proxmox_cert_spec.certificate).is_some();
@@ -128,9 +129,9 @@ impl Certificates {
 fn validate(object: &CustomCertificate) -> Result<String, Outcome> {
     let (request, mut problems) = (&object.spec.cert_manager_spec, Problems::default());
     let node = problems.dns_name("spec.nodeName", object.spec.node_name.as_deref().unwrap_or_default());
-    problems.unless(given(&request.secret_name).is_some(), "spec.certManagerSpec.secretName is missing");
+    problems.require(given(&request.secret_name).is_some(), "spec.certManagerSpec.secretName is missing");
     let has_issuer = request.issuer_ref.as_ref().is_some_and(|issuer| given(&issuer.name).is_some());
-    problems.unless(has_issuer, "spec.certManagerSpec.issuerRef.name is missing");
+    problems.require(has_issuer, "spec.certManagerSpec.issuerRef.name is missing");
     problems.or(node)
 }
 

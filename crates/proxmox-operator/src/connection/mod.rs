@@ -79,6 +79,6 @@ impl Reconciler for Connections {
     }
 
     fn mode(&self, connection: &ProxmoxConnection) -> Result<Mode, String> {
-        Policy::of(connection).map(Policy::mode)
+        Policy::mode_without_guest(connection)
     }
 }

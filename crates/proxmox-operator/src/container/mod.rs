@@ -75,7 +75,7 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
             wanted.fix("spec.template.name", name);
         }
         (None, Some(archive), None) => {
-            problems.unless(
+            problems.require(
                 archive.contains(":vztmpl/"),
                 "spec.template.archive must be like local:vztmpl/debian.tar.zst",
             );
@@ -88,7 +88,7 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
             wanted.first_tag = Some(image.tag());
         }
         (None, None, None) if spec.vmid.is_some() => {}
-        _ => problems.unless(false, "spec.template needs exactly one of name, archive and image"),
+        _ => problems.require(false, "spec.template needs exactly one of name, archive and image"),
     }
     let unpacked = matches!(wanted.source, Source::Archive(_) | Source::Image(_));
 
@@ -99,7 +99,7 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
         .and_then(|disk| given(&disk.storage))
         .map(|id| problems.id("spec.template.disk[0].storage", id));
     let gib = problems.number(&field, disks.first().and_then(|disk| disk.size), DISK_GIB);
-    problems.unless(
+    problems.require(
         !unpacked || (storage.is_some() && gib.is_some()),
         "spec.template.disk[0] needs a storage and a size",
     );
@@ -113,7 +113,7 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
         let at = format!("spec.template.mountPoints[{index}]");
         let slot = Slot::Mount(problems.item(&format!("{at}.path"), mount.path.trim_end_matches('/')));
         let is_new = wanted.devices.insert(slot.id());
-        problems.unless(
+        problems.require(
             is_new && mount.path.starts_with('/'),
             format!("{at}.path must be an absolute path of its own"),
         );
@@ -128,7 +128,7 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
     }
 
     for (index, device) in template.network.iter().flatten().enumerate() {
-        problems.unless(index != 32, "spec.template.network can have at most 32 entries");
+        problems.require(index != 32, "spec.template.network can have at most 32 entries");
         wanted.device(format!("net{index}"), network(index, device, &mut problems));
     }
     if let Some(nesting) = template.nesting {

@@ -9,7 +9,7 @@ use crate::api::{Download, StorageDownloadURL};
 use crate::connection::Proxmox;
 use crate::metrics;
 use crate::policy::Policy;
-use crate::problems::{Problems, given};
+use crate::problems::{Problems, ensure_readable, given};
 use crate::pve::{self, Params, param};
 use crate::task::{Record, Tracker, Work, explain};
 
@@ -37,7 +37,7 @@ impl Reconciler for Downloads {
     }
 
     fn mode(&self, object: &StorageDownloadURL) -> Result<Mode, String> {
-        Policy::of(object).map(Policy::mode)
+        Policy::mode_without_guest(object)
     }
 
     fn measure(&self, objects: impl Iterator<Item = StorageDownloadURL>, gauges: &mut Gauges) {
@@ -95,9 +95,7 @@ impl Downloads {
         let Record { node: Some(node), volume: Some(volume), .. } = claim(pass.object()) else {
             return Ok(Outcome::ready("Deleted", "This object downloaded no file, so none is removed"));
         };
-        if pass.unreadable_fields().iter().any(|field| field.starts_with("spec.connectionRef")) {
-            return Ok(Outcome::stalled("InvalidSpec", "spec.connectionRef cannot be read; correct it"));
-        }
+        ensure_readable(pass, &["spec.connectionRef"])?;
         let mut tracker = self.tracker(pass).await?;
         let endpoint = tracker.client().access().endpoint.to_string();
         if tracker.record.endpoint.as_ref().is_some_and(|before| *before != endpoint) {
@@ -200,15 +198,15 @@ pub fn check(at: &str, download: &Download, problems: &mut Problems) {
     problems.dns_name(&format!("{at}.node"), &download.node);
     problems.id(&format!("{at}.storage"), &download.storage);
     let known = matches!(download.content.as_str(), "iso" | "vztmpl" | "import");
-    problems.unless(known, format!("{at}.content must be iso, vztmpl or import"));
-    problems.unless(
+    problems.require(known, format!("{at}.content must be iso, vztmpl or import"));
+    problems.require(
         download.stored_name().trim_matches('.').contains('.'),
         format!("{at}.filename must be a name with an extension"),
     );
     let is_web = ["http://", "https://"].iter().any(|scheme| download.url.starts_with(scheme));
-    problems.unless(is_web, format!("{at}.url must start with http:// or https://"));
+    problems.require(is_web, format!("{at}.url must start with http:// or https://"));
     let paired = given(&download.checksum).is_some() == given(&download.checksum_algorithm).is_some();
-    problems.unless(paired, format!("{at}.checksum and {at}.checksumAlgorithm go together"));
+    problems.require(paired, format!("{at}.checksum and {at}.checksumAlgorithm go together"));
 }
 
 fn params(download: &Download) -> Params {

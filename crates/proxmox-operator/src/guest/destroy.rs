@@ -36,7 +36,11 @@ impl Steward {
     async fn ensure_no_clone_is_coming(&self) -> Result<()> {
         let record = &self.tracker.record;
         let (true, Some(vmid), Some(node)) = (record.new, record.vmid, &record.node) else { return Ok(()) };
-        let running = self.client().running_tasks(node, None).await.unwrap_or_default();
+        let running = match self.client().running_tasks(node, None).await {
+            // A node that is down, or has left the cluster, clones nothing.
+            Err(error) if error.is_node_unreachable() || error.says("hostname lookup") => Vec::new(),
+            running => running.with_context(|| format!("Listing the tasks of node {node}"))?,
+        };
         match running.iter().find(|task| task.kind() == "qmclone") {
             Some(task) if self.client().is_vmid_free(vmid).await.context("Checking the VMID")? => {
                 bail!(Work::Creating.under_way(Some(task)))

@@ -11,6 +11,7 @@ use super::{Found, GuestObject, Identity, Steward, converge, create, status};
 use crate::api::GuestStatus;
 use crate::connection::Proxmox;
 use crate::policy::Policy;
+use crate::problems::ensure_readable;
 use crate::task::{Record, explain};
 
 pub fn controller<K: GuestObject>(proxmox: &Arc<Proxmox>, finalizer: &'static str) -> Controller {
@@ -80,13 +81,8 @@ impl<K: GuestObject> Guests<K> {
     }
 
     async fn let_go(&self, pass: &mut Pass<K>) -> Result<Outcome> {
-        let (object, decisive) = (pass.object(), ["spec.deletionProtection", "spec.connectionRef"]);
-        if let Some(field) =
-            pass.unreadable_fields().iter().find(|field| decisive.iter().any(|d| field.starts_with(d)))
-        {
-            let message = format!("{field} decides the guest's fate and cannot be read; correct it");
-            return Ok(Outcome::stalled("InvalidSpec", message));
-        }
+        ensure_readable(pass, &["spec.deletionProtection", "spec.connectionRef"])?;
+        let object = pass.object();
         if !self.wants_finalizer(object) {
             let message = "The reconcile-mode annotation holds this object; remove it to delete the guest, or \
                 remove the finalizer to keep the guest";

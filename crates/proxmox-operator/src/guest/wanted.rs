@@ -195,10 +195,10 @@ impl Wanted {
 
     pub fn options(&mut self, vmid: Option<i64>, options: &GuestOptions, problems: &mut Problems) {
         let range = options.vmid_range.as_ref().map(|range| (range.start, range.end));
-        problems.unless(vmid.is_none() || range.is_none(), "spec.vmid excludes spec.vmidRange; remove one");
+        problems.require(vmid.is_none() || range.is_none(), "spec.vmid excludes spec.vmidRange; remove one");
         if let Some((start, end)) = vmid.map(|vmid| (vmid, vmid)).or(range) {
             let fine = 100 <= start && start <= end && end <= 999_999_999;
-            problems.unless(
+            problems.require(
                 fine,
                 "spec.vmid or spec.vmidRange must lie from 100 to 999999999, with start not above end",
             );
@@ -209,7 +209,7 @@ impl Wanted {
         self.set("onboot", options.start_on_boot.map(u8::from), Some("0"));
         self.add_tags("spec.tags", options.tags.iter().flatten().map(String::as_str), problems);
         if let Some(pool) = given(&options.pool) {
-            problems.unless(is_made_of(pool, "-._/"), "spec.pool must be the name of a resource pool");
+            problems.require(is_made_of(pool, "-._/"), "spec.pool must be the name of a resource pool");
             self.creation.push(("pool".to_owned(), pool.to_owned()));
             self.fix("spec.pool", pool);
         }
@@ -230,7 +230,7 @@ impl Wanted {
             };
             let allowed =
                 is_made_of(option, "-_") && !RESERVED.contains(&option.as_str()) && !value.trim().is_empty();
-            problems.unless(
+            problems.require(
                 allowed,
                 format!("spec.additionalConfig.{option} is empty, or is not an option that can be set"),
             );
@@ -241,8 +241,10 @@ impl Wanted {
 
     fn add_tags<'a>(&mut self, field: &str, tags: impl Iterator<Item = &'a str>, problems: &mut Problems) {
         for tag in tags {
-            problems
-                .unless(is_tag(tag), format!("{field} may hold only letters, digits, '_', '-', '+' and '.'"));
+            problems.require(
+                is_tag(tag),
+                format!("{field} may hold only letters, digits, '_', '-', '+' and '.'"),
+            );
             self.tags.insert(tag.to_lowercase());
         }
     }

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use anyhow::Result;
+use kube::ResourceExt;
 use reconcile_core::{Controller, Gauges, Mode, Outcome, Pass, Reconciler, async_trait};
 use serde_json::json;
 
 use crate::api::{PciMode, VirtualMachine, VirtualMachineSet, VirtualMachineSpec};
 use crate::metrics;
 use crate::policy::Policy;
-use crate::problems::{Problems, given};
+use crate::problems::{Problems, ensure_readable, given};
 
 const LABEL: &str = "owner";
 const MOST_REPLICAS: i64 = 1000;
@@ -81,9 +80,7 @@ impl Reconciler for Sets {
                 "The VirtualMachines stay, since the deletion orphans them",
             ));
         }
-        if pass.unreadable_fields().iter().any(|field| field == "spec.deletionProtection") {
-            return Ok(Outcome::stalled("InvalidSpec", "spec.deletionProtection cannot be read; correct it"));
-        }
+        ensure_readable(pass, &["spec.deletionProtection"])?;
         Ok(match retire(pass, |_| true).await? {
             0 => Outcome::ready("Deleted", "The VirtualMachines are gone"),
             left => Outcome::waiting("Deleting", format!("Waiting for {left} VirtualMachines to go")),
@@ -91,7 +88,7 @@ impl Reconciler for Sets {
     }
 
     fn mode(&self, set: &VirtualMachineSet) -> Result<Mode, String> {
-        Policy::of(set).map(Policy::mode)
+        Policy::mode_without_guest(set)
     }
 
     fn measure(&self, sets: impl Iterator<Item = VirtualMachineSet>, gauges: &mut Gauges) {
@@ -111,19 +108,14 @@ async fn retire(pass: &mut Pass<VirtualMachineSet>, unwanted: impl Fn(&str) -> b
     let mut members = pass.list::<VirtualMachine>(LABEL, &pass.object().name_any()).await?;
     members.retain(|member| pass.controls(member) && unwanted(&member.name_any()));
     for member in &members {
-        let (name, api) = (member.name_any(), Api::<VirtualMachine>::all(pass.client()));
+        let name = member.name_any();
         if member.metadata.deletion_timestamp.is_none() {
             pass.confirm().await?;
         }
         // Protection that was set in the same breath as the scaling down must reach the member first.
         if pass.object().spec.deletion_protection && !member.spec.deletion_protection {
-            let patch = Patch::Merge(
-                json!({"metadata": {"uid": member.uid()}, "spec": {"deletionProtection": true}}),
-            );
-            let effect = async {
-                api.patch(&name, &PatchParams::default(), &patch).await.context("Protecting a member")
-            };
-            pass.act(format!("protect the guest of VirtualMachine {name}"), effect).await?;
+            let patch = json!({"spec": {"deletionProtection": true}});
+            pass.amend(member, format!("protect the guest of VirtualMachine {name}"), patch).await?;
         }
         pass.prune::<VirtualMachine>(&name).await?;
     }
@@ -134,17 +126,17 @@ fn members(set: &VirtualMachineSet) -> Result<Vec<VirtualMachine>, Outcome> {
     let (name, spec, mut problems) = (set.name_any(), &set.spec, Problems::default());
     let template = spec.template.clone().unwrap_or_default();
     problems
-        .unless(name.len() <= 63, "metadata.name labels the members, so it must have at most 63 characters");
-    problems.unless(
+        .require(name.len() <= 63, "metadata.name labels the members, so it must have at most 63 characters");
+    problems.require(
         (0..=MOST_REPLICAS).contains(&spec.replicas),
         format!("spec.replicas must be from 0 to {MOST_REPLICAS}"),
     );
     problems
-        .unless(given(&template.name).is_some(), "spec.template.name is missing; name the guest to clone");
+        .require(given(&template.name).is_some(), "spec.template.name is missing; name the guest to clone");
     let cloud_init = template.hardware.cloud_init_config.as_ref();
     let is_static =
         cloud_init.and_then(|it| it.ip_config.as_ref()?.ip.as_deref()).is_some_and(|ip| ip.contains('.'));
-    problems.unless(
+    problems.require(
         !is_static || spec.replicas <= 1,
         "spec.template.cloudInitConfig.ipConfig.ip would give every member the same address; use dhcp",
     );

@@ -50,7 +50,7 @@ impl Reconciler for Snapshots {
     }
 
     fn mode(&self, snapshot: &VirtualMachineSnapshot) -> Result<Mode, String> {
-        Policy::of(snapshot).map(Policy::mode)
+        Policy::mode_without_guest(snapshot)
     }
 
     fn measure(&self, snapshots: impl Iterator<Item = VirtualMachineSnapshot>, gauges: &mut Gauges) {
@@ -180,7 +180,7 @@ fn name_in_proxmox(snapshot: &VirtualMachineSnapshot) -> Result<String, Outcome>
     let well_formed = (2..=40).contains(&name.len())
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
         && is_made_of(&name, "_-");
-    problems.unless(
+    problems.require(
         well_formed && !matches!(name.to_lowercase().as_str(), "current" | "pending"),
         "spec.snapshotName must be 2 to 40 letters, digits, '_' and '-', start with a letter, and not be current or pending",
     );

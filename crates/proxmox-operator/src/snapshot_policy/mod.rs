@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::core::Selector;
 use kube::{Api, ResourceExt};
 use reconcile_core::{Controller, Gauges, Mode, Outcome, Pass, Reconciler, async_trait, digest};
@@ -50,8 +50,7 @@ impl Reconciler for Policies {
         let selector = policy.spec.label_selector.clone().ok_or_else(|| {
             invalid("spec.labelSelector is missing; {} selects every VirtualMachine".into())
         })?;
-        let selector =
-            Selector::try_from(selector).map_err(|error| invalid(format!("spec.labelSelector: {error}")))?;
+        let selector = reconcile_core::selector("spec.labelSelector", &selector)?;
 
         let made = pass.list::<VirtualMachineSnapshot>(LABEL, &policy.uid().unwrap_or_default()).await?;
         let machines = selected(pass, &selector).await?;
@@ -87,7 +86,7 @@ impl Reconciler for Policies {
     }
 
     fn mode(&self, policy: &VirtualMachineSnapshotPolicy) -> Result<Mode, String> {
-        Policy::of(policy).map(Policy::mode)
+        Policy::mode_without_guest(policy)
     }
 
     fn measure(&self, policies: impl Iterator<Item = VirtualMachineSnapshotPolicy>, gauges: &mut Gauges) {
@@ -186,13 +185,9 @@ async fn retain(
 ) -> Result<()> {
     let api = snapshots(pass);
     for snapshot in keep.map(|keep| surplus(made, keep.max(1) as usize)).unwrap_or_default() {
-        let patch =
-            Patch::Merge(json!({"metadata": {"uid": snapshot.uid(), "annotations": {EXPIRED: "true"}}}));
-        let name = snapshot.name_any();
         pass.confirm().await?;
-        let effect =
-            async { api.patch(&name, &PatchParams::default(), &patch).await.context("Expiring a snapshot") };
-        pass.act(format!("expire VirtualMachineSnapshot {name}"), effect).await?;
+        let patch = json!({"metadata": {"annotations": {EXPIRED: "true"}}});
+        pass.amend(snapshot, format!("expire VirtualMachineSnapshot {}", snapshot.name_any()), patch).await?;
     }
     for snapshot in made.iter().filter(|snapshot| snapshot.phase() == Some(REMOVED)) {
         let params = DeleteParams::default()

@@ -70,7 +70,7 @@ fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Want
     wanted.auto_start = spec.enable_auto_start;
     wanted.options(spec.vmid, &spec.options, &mut problems);
     let Some((hardware, sockets, at)) = spec.hardware() else {
-        problems.unless(false, "spec needs exactly one of template and vmSpec");
+        problems.require(false, "spec needs exactly one of template and vmSpec");
         return problems.or(wanted);
     };
 
@@ -85,7 +85,7 @@ fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Want
                 scratch.os_image.as_ref().and_then(|image| Some((image, given(&image.value)?)))
             {
                 let slot = given(&image.name).unwrap_or("ide2");
-                problems.unless(is_drive(slot), "spec.vmSpec.osImage.name must be a slot, such as ide2");
+                problems.require(is_drive(slot), "spec.vmSpec.osImage.name must be a slot, such as ide2");
                 wanted.creation.push(param(
                     slot,
                     format!("{},media=cdrom", problems.item("spec.vmSpec.osImage.value", volume)),
@@ -93,7 +93,7 @@ fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Want
                 wanted.fix("spec.vmSpec.osImage", &format!("{slot}={volume}"));
             }
         }
-        _ => problems.unless(spec.vmid.is_some(), "spec.template.name is missing; name the guest to clone"),
+        _ => problems.require(spec.vmid.is_some(), "spec.template.name is missing; name the guest to clone"),
     }
     processors(&mut wanted, at, [sockets, hardware.cores, hardware.memory], "socket", &mut problems);
     devices(&mut wanted, at, hardware, &mut problems);
@@ -132,7 +132,7 @@ fn devices(wanted: &mut Wanted, at: &str, hardware: &Hardware, problems: &mut Pr
         let at = format!("{at}.disk[{index}]");
         let is_free = wanted.devices.insert(disk.device.clone())
             && wanted.creation.iter().all(|(slot, _)| *slot != disk.device);
-        problems.unless(
+        problems.require(
             is_free && is_drive(&disk.device),
             format!("{at}.device must be a slot of its own, such as scsi0"),
         );

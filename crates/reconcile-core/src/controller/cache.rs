@@ -1,4 +1,4 @@
-//! The reconciled objects, kept as JSON text, which is several times smaller than any decoded form.
+//! The reconciled objects, kept as compressed JSON, which is many times smaller than any decoded form.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
@@ -6,16 +6,20 @@ use std::sync::Mutex;
 use serde_json::Value;
 
 use super::Key;
+use super::packed::{Packed, Packer};
 use crate::kubernetes::meta;
 use crate::lock;
 
 #[derive(Default)]
-pub(super) struct Cache(Mutex<HashMap<Key, Entry>>);
+pub(super) struct Cache {
+    entries: Mutex<HashMap<Key, Entry>>,
+    packer: Mutex<Packer>,
+}
 
 struct Entry {
     uid: Box<str>,
     version: Box<str>,
-    json: Box<str>,
+    json: Packed,
 }
 
 pub(super) fn key_of(object: &Value) -> Key {
@@ -27,25 +31,25 @@ pub(super) fn key_of(object: &Value) -> Key {
 
 impl Cache {
     pub fn get(&self, key: &Key) -> Option<Value> {
-        serde_json::from_str(&lock(&self.0).get(key)?.json).ok()
+        serde_json::from_slice(&lock(&self.entries).get(key)?.json.unpack()?).ok()
     }
 
     pub fn objects(&self) -> impl Iterator<Item = Value> {
-        let keys: Vec<_> = lock(&self.0).keys().cloned().collect();
+        let keys: Vec<_> = lock(&self.entries).keys().cloned().collect();
         keys.into_iter().filter_map(|key| self.get(&key))
     }
 
     /// Whether the cache holds exactly this version of the object.
     pub fn holds(&self, key: &Key, object: &Value) -> bool {
-        lock(&self.0).get(key).is_some_and(|entry| *entry.version == *meta(object, "resourceVersion"))
+        lock(&self.entries).get(key).is_some_and(|entry| *entry.version == *meta(object, "resourceVersion"))
     }
 
     /// Stores what a watch saw, and says whether it was news. The echo of our own write is not.
     pub fn observe(&self, key: &Key, object: Value) -> bool {
-        let mut entries = lock(&self.0);
+        let mut entries = lock(&self.entries);
         let news = entries.get(key).is_none_or(|entry| entry.precedes(&object));
         if news {
-            entries.insert(key.clone(), Entry::new(object));
+            entries.insert(key.clone(), self.entry(object));
         }
         news
     }
@@ -53,32 +57,30 @@ impl Cache {
     /// Stores what a list saw, even if it seems older: versions go back when etcd is restored.
     pub fn replace(&self, key: &Key, object: Value) -> bool {
         let news = !self.holds(key, &object);
-        lock(&self.0).insert(key.clone(), Entry::new(object));
+        lock(&self.entries).insert(key.clone(), self.entry(object));
         news
     }
 
     /// Stores what our own write returned, so that the next pass cannot see the object from before it.
     pub fn write_through(&self, key: &Key, object: &Value) {
-        if let Some(entry) = lock(&self.0).get_mut(key)
+        if let Some(entry) = lock(&self.entries).get_mut(key)
             && *entry.uid == *meta(object, "uid")
             && entry.precedes(object)
         {
-            *entry = Entry::new(object.clone());
+            *entry = self.entry(object.clone());
         }
     }
 
     pub fn remove(&self, key: &Key) {
-        lock(&self.0).remove(key);
+        lock(&self.entries).remove(key);
     }
 
     /// Drops, and returns, the objects that a complete list did not have.
     pub fn retain(&self, listed: &HashSet<Key>) -> Vec<Key> {
-        lock(&self.0).extract_if(|key, _| !listed.contains(key)).map(|(key, _)| key).collect()
+        lock(&self.entries).extract_if(|key, _| !listed.contains(key)).map(|(key, _)| key).collect()
     }
-}
 
-impl Entry {
-    fn new(mut object: Value) -> Self {
+    fn entry(&self, mut object: Value) -> Entry {
         if let Some(metadata) = object["metadata"].as_object_mut() {
             metadata.remove("managedFields");
             if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
@@ -86,9 +88,12 @@ impl Entry {
             }
         }
         let text = |field| meta(&object, field).into();
-        Self { uid: text("uid"), version: text("resourceVersion"), json: object.to_string().into() }
+        let json = lock(&self.packer).pack(object.to_string().as_bytes());
+        Entry { uid: text("uid"), version: text("resourceVersion"), json }
     }
+}
 
+impl Entry {
     fn precedes(&self, object: &Value) -> bool {
         let version = meta(object, "resourceVersion");
         match (self.version.parse::<u64>(), version.parse()) {

@@ -3,6 +3,7 @@
 mod cache;
 pub(crate) mod discovery;
 mod memo;
+mod packed;
 mod queue;
 mod report;
 mod run;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use super::Key;
+use super::memo::fingerprint;
 use crate::lock;
 use crate::metrics::METRICS;
 
@@ -22,11 +23,31 @@ struct State {
     due: HashMap<Key, Instant>,
     order: BTreeSet<(Instant, Key)>,
     running: HashMap<Key, Turn>,
+    /// The changes that each object's latest pass made itself.
+    own_changes: HashMap<Key, Vec<Change>>,
 }
 
 struct Turn {
     since: Instant,
     again: bool,
+    /// What the watches have brought meanwhile. An echo can come before the reply to its write.
+    changes: Vec<Change>,
+}
+
+/// One version of one object.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Change(u64);
+
+impl Change {
+    pub fn new(uid: &str, version: &str) -> Self {
+        Self(fingerprint((uid, version)))
+    }
+}
+
+impl State {
+    fn is_news(&self, key: &Key, change: Change) -> bool {
+        !self.own_changes.get(key).is_some_and(|own| own.contains(&change))
+    }
 }
 
 impl Queue {
@@ -41,6 +62,21 @@ impl Queue {
             Some(turn) => turn.again = true,
             None => self.schedule(&mut state, key, Duration::ZERO),
         }
+    }
+
+    /// Like [`wake`](Self::wake), unless the object's latest pass made this change, and so has seen its result.
+    pub fn wake_for(&self, key: &Key, change: Change) {
+        let mut state = lock(&self.state);
+        if let Some(turn) = state.running.get_mut(key) {
+            turn.changes.push(change);
+        } else if state.is_news(key, change) {
+            self.schedule(&mut state, key, Duration::ZERO);
+        }
+    }
+
+    /// Notes a change that the pass under way has made.
+    pub fn expect(&self, key: &Key, change: Change) {
+        lock(&self.state).own_changes.entry(key.clone()).or_default().push(change);
     }
 
     /// Asks for a pass unless one is under way. That one checks for itself what it missed, since only it can
@@ -68,7 +104,8 @@ impl Queue {
         let mut state = lock(&self.state);
         let Some(turn) = state.running.remove(key) else { return };
         METRICS.work_seconds.with_label_values(&self.labels()).observe(turn.since.elapsed().as_secs_f64());
-        if let Some(delay) = if turn.again { Some(Duration::ZERO) } else { delay } {
+        let again = turn.again || turn.changes.iter().any(|change| state.is_news(key, *change));
+        if let Some(delay) = if again { Some(Duration::ZERO) } else { delay } {
             self.schedule(&mut state, key, delay);
         }
     }
@@ -96,7 +133,8 @@ impl Queue {
         }
         state.order.pop_first();
         state.due.remove(&key);
-        state.running.insert(key.clone(), Turn { since: now, again: false });
+        state.own_changes.remove(&key);
+        state.running.insert(key.clone(), Turn { since: now, again: false, changes: Vec::new() });
         METRICS.queue_adds.with_label_values(&self.labels()).inc();
         METRICS.queue_seconds.with_label_values(&self.labels()).observe((now - due).as_secs_f64());
         Ok(key)
@@ -138,6 +176,25 @@ mod tests {
         assert_eq!(queue.take_due(), Ok(key.clone()));
         queue.finish(&key, None);
         assert_eq!(queue.take_due(), Err(None));
+    }
+
+    #[test]
+    fn only_another_partys_change_is_news_whenever_it_comes() {
+        let (own, later, namesakes) = (Change::new("1", "5"), Change::new("1", "6"), Change::new("2", "5"));
+        for (change, is_news) in [(own, false), (later, true), (namesakes, true)] {
+            for moment in 0..3 {
+                let (queue, key) = (Queue::new("test"), Key::from("a"));
+                let arrive = |now| (now == moment).then(|| queue.wake_for(&key, change));
+                queue.wake(&key);
+                queue.take_due().unwrap();
+                arrive(0);
+                queue.expect(&key, own);
+                arrive(1);
+                queue.finish(&key, Some(HOUR));
+                arrive(2);
+                assert_eq!(queue.take_due().is_ok(), is_news, "at {moment}");
+            }
+        }
     }
 
     #[test]

@@ -3,21 +3,24 @@
 //! The index holds only hashes of what was asked for. A watch on a kind's metadata starts with the first read of
 //! that kind; it never lists the kind and keeps nothing, so memory does not grow with the rest of the cluster.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::TryStreamExt;
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, WatchEvent, WatchParams};
-use kube::core::PartialObjectMeta;
+use kube::api::{ApiResource, ListParams, WatchEvent, WatchParams};
+use kube::core::Request;
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::memo::fingerprint;
+use super::queue::Change;
 use super::{Context, Key, backoff};
+use crate::kubernetes::{collection, meta};
 use crate::lock;
 use crate::outcome::describe;
 
@@ -82,6 +85,15 @@ impl Context {
         self.triggers.followers(topic, topic).iter().for_each(|key| self.queue.wake(key));
     }
 
+    /// Keeps the echo of a write from waking the object whose pass made it.
+    pub(crate) fn expect_echo(&self, key: &Key, written: &Value) {
+        self.queue.expect(key, Change::new(meta(written, "uid"), meta(written, "resourceVersion")));
+    }
+
+    fn announce_change(&self, topic: Topic, change: Change) {
+        self.triggers.followers(topic, topic).iter().for_each(|key| self.queue.wake_for(key, change));
+    }
+
     fn announce_all(&self, source: u64) {
         let followers = self.triggers.followers(Topic { source, item: 0 }, Topic { source, item: u64::MAX });
         followers.iter().for_each(|key| self.queue.wake(key));
@@ -96,7 +108,21 @@ pub(crate) struct Source {
     pub label: Option<&'static str>,
 }
 
-type MetadataApi = Api<PartialObjectMeta<DynamicObject>>;
+/// The little of an event that is decoded. Most of an object's metadata is its `managedFields`.
+#[derive(Clone, Deserialize)]
+struct Changed {
+    metadata: Identity,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    labels: BTreeMap<String, String>,
+}
 
 impl Source {
     /// Stands for all objects of a namespace. No name or label value can be this.
@@ -124,14 +150,11 @@ impl Source {
     }
 
     async fn follow(self, context: Arc<Context>, attempted: watch::Sender<bool>) {
-        let client = context.server.client.clone();
-        let api: MetadataApi = match context.settings.namespace.as_ref().filter(|_| self.namespaced) {
-            Some(namespace) => Api::namespaced_with(client, namespace, &self.resource),
-            None => Api::all_with(client, &self.resource),
-        };
+        let namespace = context.settings.namespace.as_deref().filter(|_| self.namespaced);
+        let objects = collection(&self.resource, namespace);
         let mut failures = 0;
         loop {
-            let Err(error) = self.follow_until_broken(&context, &api, &attempted, &mut failures).await;
+            let Err(error) = self.follow_until_broken(&context, &objects, &attempted, &mut failures).await;
             attempted.send_replace(true);
             failures += 1;
             tracing::warn!(
@@ -146,30 +169,32 @@ impl Source {
     async fn follow_until_broken(
         &self,
         context: &Context,
-        api: &MetadataApi,
+        objects: &Request,
         attempted: &watch::Sender<bool>,
         failures: &mut u32,
     ) -> Result<std::convert::Infallible> {
         // A list of one item is the cheapest way to learn the present version.
-        let list = timeout(LONGEST_WATCH, api.list(&ListParams::default().limit(1))).await??;
-        let mut version = list.metadata.resource_version.unwrap_or_default();
+        let list = context.server.send(objects.list_metadata(&ListParams::default().limit(1))).await?;
+        let mut version = meta(&list, "resourceVersion").to_owned();
         let mut after_gap = attempted.send_replace(true);
         let params = WatchParams { label_selector: self.label.map(str::to_owned), ..WatchParams::default() };
         loop {
-            let mut events = pin!(api.watch(&params, &version).await?);
+            let request = objects.watch_metadata(&params, &version)?;
+            let mut events = pin!(context.server.client.request_events(request).await?);
             if std::mem::take(&mut after_gap) {
                 context.announce_all(self.id());
             }
             let mut seen = None;
             while let Some(event) = timeout(LONGEST_WATCH, events.try_next()).await?? {
                 seen = match event {
-                    WatchEvent::Added(object)
-                    | WatchEvent::Modified(object)
-                    | WatchEvent::Deleted(object) => {
-                        let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
-                        context.announce(self.topic_of(&object.metadata));
-                        context.announce(self.topic(namespace, Self::EVERY_ITEM));
-                        object.metadata.resource_version
+                    WatchEvent::Added(Changed { metadata }) | WatchEvent::Modified(Changed { metadata }) => {
+                        let change = Change::new(&metadata.uid, &metadata.resource_version);
+                        self.topics_of(&metadata).for_each(|topic| context.announce_change(topic, change));
+                        Some(metadata.resource_version)
+                    }
+                    WatchEvent::Deleted(Changed { metadata }) => {
+                        self.topics_of(&metadata).for_each(|topic| context.announce(topic));
+                        Some(metadata.resource_version)
                     }
                     WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
                     WatchEvent::Error(status) => bail!(kube::Error::Api(status)),
@@ -184,12 +209,11 @@ impl Source {
         }
     }
 
-    fn topic_of(&self, object: &ObjectMeta) -> Topic {
-        let item = match self.label {
-            Some(label) => object.labels.as_ref().and_then(|labels| labels.get(label)),
-            None => object.name.as_ref(),
-        };
-        self.topic(object.namespace.as_deref().unwrap_or_default(), item.map_or("", String::as_str))
+    fn topics_of(&self, object: &Identity) -> impl Iterator<Item = Topic> {
+        let item = self.label.map_or(Some(&object.name), |label| object.labels.get(label));
+        [item.map_or("", String::as_str), Self::EVERY_ITEM]
+            .map(|item| self.topic(&object.namespace, item))
+            .into_iter()
     }
 }
 

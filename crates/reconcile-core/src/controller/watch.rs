@@ -19,7 +19,7 @@ use super::{Context, backoff, discovery};
 use crate::outcome::describe;
 
 /// A page is decoded whole, so its size bounds the memory that a list needs.
-const PAGE_SIZE: u32 = 100;
+const PAGE_SIZE: u32 = 50;
 /// kube puts no limit on a list that stops half-way.
 const LONGEST_PAGE: Duration = Duration::from_secs(120);
 

@@ -73,7 +73,7 @@ impl Writer {
             bail!(Superseded);
         };
         self.superseded |= meta(&live, "resourceVersion") != meta(&self.stored, "resourceVersion");
-        self.stored = live;
+        self.keep(live);
         Ok(())
     }
 
@@ -147,6 +147,12 @@ impl Writer {
         .with_context(|| format!("Removing the finalizer {name}"))
     }
 
+    /// `managedFields` is half of an object, which a pass copies several times.
+    fn keep(&mut self, object: Value) {
+        self.stored = object;
+        self.stored["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+    }
+
     async fn write(
         &mut self,
         subresource: Option<&str>,
@@ -158,7 +164,7 @@ impl Writer {
             patch["metadata"]["resourceVersion"] = meta(&self.stored, "resourceVersion").into();
             let error = match self.server.merge(&self.address, subresource, &patch).await {
                 Ok(written) => {
-                    self.stored = written;
+                    self.keep(written);
                     return Ok(());
                 }
                 Err(error) => error,

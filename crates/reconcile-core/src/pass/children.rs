@@ -21,6 +21,8 @@ impl<K: Object> Pass<K> {
     /// nothing differs. A child that another program made for this object is taken over in place. A dry run gets
     /// the child as it is, or `desired` if there is none.
     ///
+    /// This object wakes at every later change of the child, but not for this write, whose result it has seen.
+    ///
     /// # Errors
     ///
     /// An [`Outcome`] if the name is taken by something that this object does not control (`ChildConflict`), if
@@ -143,7 +145,13 @@ impl Record {
         }
         let request =
             child.address.collection.patch(&child.address.name, &params, &Patch::Apply(&child.desired));
-        server.send(request).await.map_err(|error| refusal(&child.title, error))
+        self.written(&child.title, server.send(request).await)
+    }
+
+    fn written(&self, title: &str, reply: kube::Result<Value>) -> Result<Value> {
+        let written = reply.map_err(|error| refusal(title, error))?;
+        self.context.expect_echo(&self.key, &written);
+        Ok(written)
     }
 
     /// A child's own controller writes its status at any time, so a conflict here is routine.
@@ -172,7 +180,7 @@ impl Record {
             return Ok(child.desired);
         }
         let created = self.context.server.create(&child.address.collection, &child.desired).await;
-        created.map_err(|error| refusal(&child.title, error))
+        self.written(&child.title, created)
     }
 
     async fn prune(&mut self, resource: &ApiResource, namespaced: bool, name: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What a reconciler can do during one pass.
 
+mod amend;
 mod children;
 mod reads;
 
@@ -9,10 +10,9 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use k8s_openapi::ClusterResourceScope;
-use kube::Client;
+use kube::{Client, ResourceExt};
 use serde_json::{Map, Value};
 
-use crate::Object;
 use crate::conditions::Condition;
 use crate::controller::triggers::Topic;
 use crate::controller::{Context, Key};
@@ -20,6 +20,7 @@ use crate::kubernetes::diff::diff;
 use crate::kubernetes::events::Event;
 use crate::kubernetes::writer::{Superseded, Writer};
 use crate::process::fence;
+use crate::{Mode, Object, mode};
 
 /// One look at one object.
 ///
@@ -81,6 +82,12 @@ impl<K: Object> Pass<K> {
     /// Whether effects are being left out.
     pub fn is_dry_run(&self) -> bool {
         self.record.dry_run
+    }
+
+    /// The mode of another of this operator's objects, by its annotation or by `--mode`. An unknown one disables it.
+    pub fn mode_of(&self, other: &impl ResourceExt) -> Mode {
+        let annotation = other.annotations().get(mode::ANNOTATION).map(String::as_str);
+        Mode::select(annotation, self.record.context.settings.mode).unwrap_or(Mode::Disable)
     }
 
     /// The API client, for what the methods here do not cover. Its reads set no trigger, and its writes belong

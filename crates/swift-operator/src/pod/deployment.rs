@@ -4,7 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use reconcile_core::{Object, Outcome, Pass, pod_trouble};
+use reconcile_core::{Object, Outcome, Pass, pod_refusal, pod_trouble};
 
 /// `None` once all pods are new and ready. `label` finds them, so that the first one in trouble can be named.
 pub async fn awaited<K: Object>(
@@ -18,6 +18,10 @@ pub async fn awaited<K: Object>(
         [status.ready_replicas, status.updated_replicas, status.replicas].map(Option::unwrap_or_default);
     if status.observed_generation == workload.metadata.generation && counts == [wanted; 3] {
         return Ok(None);
+    }
+    if let Some(cause) = pod_refusal(workload) {
+        let message = format!("A pod of Deployment {} cannot be created: {cause}", workload.name_any());
+        return Ok(Some(Outcome::stalled("PodRefused", message)));
     }
     let progress = if ready < wanted {
         format!("{ready} of {wanted} pods are ready")

@@ -13,7 +13,7 @@ use crate::api::{SwiftRing, SwiftStorage};
 use crate::reporter::{self, Report, Reporters};
 use crate::ring::Device;
 use crate::storage::{Disk, RETIRED};
-use crate::{checks, kept, pod};
+use crate::{checks, pod};
 
 /// On a claim that has been in rings. It outlives them, and so shows when they have been lost.
 const PART_POWER: &str = "swift.openstack.org/part-power";
@@ -111,8 +111,7 @@ pub async fn stamp_claims(pass: &mut Pass<SwiftRing>, members: &[Member], rings:
     for claim in used.filter_map(|member| member.disk.claim.as_ref()) {
         if claim.annotations().get(PART_POWER) != Some(&power) {
             let action = format!("note the part power on claim {}", claim.name_any());
-            kept::amend(pass, claim, action, json!({"metadata": {"annotations": {PART_POWER: power}}}))
-                .await?;
+            pass.amend(claim, action, json!({"metadata": {"annotations": {PART_POWER: power}}})).await?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
-use reconcile_core::{Object, Pass};
+use reconcile_core::{Mode, Object, Pass};
 
 use super::devices;
 use super::shape::Shape;
@@ -38,7 +38,7 @@ impl Disk {
         known: &[Device],
     ) -> Result<Option<Vec<Self>>> {
         // A lower count in an object that is paused, or only previewed, must not start a drain.
-        let is_live = object.annotations().get("reconcile-core/mode").is_none_or(|mode| mode == "Reconcile");
+        let is_live = pass.mode_of(object) <= if pass.is_dry_run() { Mode::DryRun } else { Mode::Reconcile };
         let Some(storage) = Storage::check(object).ok().filter(|_| is_live) else { return Ok(None) };
         let is_its_own = |live: &StatefulSet| {
             live.owner_references().iter().any(|it| Some(&it.uid) == object.uid().as_ref())

@@ -17,7 +17,7 @@ use super::{rollout, template};
 use crate::api::SwiftStorage;
 use crate::inputs::SWIFT_CONF;
 use crate::pod::{self, is_own};
-use crate::{kept, quantity};
+use crate::quantity;
 
 const TAKEN_OVER_WITH: &str = "swift.openstack.org/taken-over-with";
 
@@ -54,7 +54,7 @@ pub async fn keep(
     if !live.annotations().contains_key(TAKEN_OVER_WITH) {
         let action = format!("mark StatefulSet {} as taken over, without a restart", storage.name);
         let mark = json!({"metadata": {"annotations": {TAKEN_OVER_WITH: fingerprint(storage, seen)}}});
-        live = kept::amend(pass, &live, action, mark).await?;
+        live = pass.amend(&live, action, mark).await?;
     }
     rollout::scale(pass, seen, &live).await
 }

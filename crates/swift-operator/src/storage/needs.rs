@@ -14,7 +14,7 @@ use super::validate::Storage;
 use super::{report, template};
 use crate::api::SwiftStorage;
 use crate::inputs::{self, Cache, Rings, SwiftConf};
-use crate::{kept, pod};
+use crate::pod;
 
 const HASHES: &str = "swift.openstack.org/hash-values";
 
@@ -80,8 +80,8 @@ pub async fn bind_hash_values(pass: &mut Pass<SwiftStorage>, seen: &mut Observed
             .filter(|it| is_bound(it) && !it.annotations().contains_key(HASHES))
         {
             let action = format!("note a digest of the hash values on claim {}", claim.name_any());
-            *claim = kept::amend(pass, claim, action, json!({"metadata": {"annotations": {HASHES: digest}}}))
-                .await?;
+            *claim =
+                pass.amend(claim, action, json!({"metadata": {"annotations": {HASHES: digest}}})).await?;
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ use super::observe::Observed;
 use super::validate::Storage;
 use crate::api::{SwiftRing, SwiftStorage};
 use crate::reporter::Reporters;
-use crate::{kept, quantity, rings};
+use crate::{quantity, rings};
 
 /// Asks for larger volumes, and returns what keeps `spec.storageRequest` from having its effect.
 ///
@@ -28,7 +28,7 @@ pub async fn expand_claims(
     for claim in claims().filter(|claim| is_bound(claim) && !is_retired(claim) && request(claim) < asked) {
         let (name, size) = (claim.name_any(), &storage.spec.storage_request);
         let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
-        if let Err(error) = kept::amend(pass, claim, format!("expand claim {name} to {size}"), patch).await {
+        if let Err(error) = pass.amend(claim, format!("expand claim {name} to {size}"), patch).await {
             return match error.downcast_ref() {
                 Some(kube::Error::Api(status)) if [403, 422].contains(&status.code) => Ok(Some(format!(
                     "spec.storageRequest cannot be applied ({}); set allowVolumeExpansion on the StorageClass, or \

@@ -14,7 +14,7 @@ use super::observe::Observed;
 use super::validate::Storage;
 use super::{children, config, template};
 use crate::api::SwiftStorage;
-use crate::{checks, kept, pod};
+use crate::{checks, pod};
 
 /// On the StatefulSet: a digest of the template as it was sent, before the server added its defaults.
 const TEMPLATE: &str = "swift.openstack.org/template";
@@ -68,7 +68,7 @@ pub async fn scale(
         return Ok(live.clone());
     }
     let action = format!("scale StatefulSet {} to {replicas}", seen.shape.name);
-    kept::amend(pass, live, action, json!({"spec": {"replicas": replicas}})).await
+    pass.amend(live, action, json!({"spec": {"replicas": replicas}})).await
 }
 
 async fn readiness(pass: &mut Pass<SwiftStorage>, seen: &Observed) -> Result<Vec<bool>> {

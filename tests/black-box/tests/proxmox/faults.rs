@@ -5,7 +5,7 @@ use harness::eventually;
 use proxmox_sim::{OPERATOR_PRIVILEGES, TOKEN_ID, TaskKind, Version};
 use serde_json::json;
 
-use crate::world::{BOTH_RELEASES, World, assert_says, disk, nic};
+use crate::world::{BOTH_RELEASES, VM, World, assert_says, disk, nic};
 
 #[tokio::test]
 async fn each_obstacle_is_named_and_waited_out() -> Result<()> {
@@ -107,4 +107,21 @@ async fn a_change_that_proxmox_refuses_leaves_the_guest_running_as_it_was() -> R
     world.edit("web", json!({"template": {"cores": null, "pciDevices": null}})).await?;
     assert_eq!(world.running("web").await?, before);
     Ok(())
+}
+
+#[tokio::test]
+async fn an_unanswered_look_for_a_clone_holds_the_deletion() -> Result<()> {
+    let world = World::with_vms(Version::V9_1).await?;
+    for (name, node) in [("web", "pve1"), ("astray", "gone")] {
+        let stored = world.inherit(world.manifest(name, json!({})), None, json!({})).await?;
+        let intent = json!({"uid": stored["metadata"]["uid"], "vmid": 700, "node": node, "new": true});
+        world.annotate(name, "proxmox.alperen.cloud/state", intent.to_string().into()).await?;
+        world.begin_delete(name).await?;
+    }
+    world.pve.fail_next_request("GET", "pve1/tasks", 500, "try again");
+    let _operator = world.start_operator().await?;
+    let warning = world.ns.wait_event(VM, &world.id("web"), "ProxmoxError").await?;
+    assert_says(&warning.to_string(), "Listing the tasks");
+    world.gone("web").await?;
+    world.gone("astray").await
 }

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::world::{ADOPT, KIND, World, assert_says, from_image};
+use crate::world::{
+    ADOPT, CERTIFICATE, DOWNLOAD, KIND, POLICY, SET, SNAPSHOT, World, assert_says, from_image,
+};
 
 const OURS: &str = "reconcile-core/mode";
 const KUBEMOX: &str = "proxmox.alperen.cloud/reconcile-mode";
@@ -78,6 +80,18 @@ async fn ensure_exists_creates_and_then_lets_be() -> Result<()> {
     world.falsehood("web", "SpecHonoured", "NotManaged").await?;
     world.delete("web").await?;
     assert_eq!(world.pve.guest(guest.vmid), Some(guest));
+    Ok(())
+}
+
+#[tokio::test]
+async fn ensure_exists_stalls_every_kind_that_would_destroy_all_the_same() -> Result<()> {
+    let (world, _operator) = World::start().await?;
+    for kind in [SET, DOWNLOAD, CERTIFICATE, SNAPSHOT, POLICY] {
+        let world = world.of(kind);
+        create_in_mode(&world, "a", json!({}), json!({KUBEMOX: "EnsureExists"})).await?;
+        assert_says(&world.not_ready("a", "UnknownMode").await?, "cannot be EnsureExists");
+    }
+    assert!(world.pve.writes().is_empty());
     Ok(())
 }
 

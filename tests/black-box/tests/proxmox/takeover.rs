@@ -5,7 +5,9 @@ use harness::Cluster;
 use proxmox_sim::{Guest, Options, TOKEN_ID, TOKEN_SECRET};
 use serde_json::{Value, json};
 
-use crate::world::{ADOPT, KIND, World, assert_says, from_image, kubemox_status};
+use crate::world::{
+    ADOPT, CERTIFICATE, DOWNLOAD, KIND, SET, TEMPLATE, VM, World, assert_says, from_image, kubemox_status,
+};
 
 /// An object and its running, unmarked guest, as kubemox leaves them.
 async fn left_by_kubemox(world: &World, name: &str, hostname: &str, patch: Value) -> Result<Guest> {
@@ -128,5 +130,36 @@ async fn the_early_namespaced_crd_works_and_can_be_upgraded() -> Result<()> {
     assert_eq!(world.running("web").await?.serial, guest.serial);
     world.delete("web").await?;
     assert_eq!(world.pve.guests().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_kind_is_cleaned_up_by_the_default_of_a_field_that_cannot_be_read() -> Result<()> {
+    let world = World::on(&Cluster::private().await?, Options::default()).await?;
+    let crds = harness::print_crds(&harness::workspace::binary("proxmox-operator")?, &[])?;
+    let mut crds = harness::workspace::parse_yaml(&crds)?;
+    for crd in &mut crds {
+        let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        schema["properties"]["spec"] =
+            json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    }
+    world
+        .ns
+        .cluster()
+        .install_crds(&Vec::from_iter(crds.iter().map(Value::to_string)).join("\n---\n"))
+        .await?;
+    let mut cases = vec![(CERTIFICATE, "nodeName"), (SET, "deletionProtection"), (VM, "deletionProtection")];
+    cases.extend([KIND, VM, TEMPLATE, DOWNLOAD, CERTIFICATE].map(|kind| (kind, "connectionRef")));
+    for &(kind, field) in &cases {
+        let (world, name) = (world.of(kind), field.to_lowercase());
+        let status = if kind == DOWNLOAD { json!({"status": "Completed"}) } else { json!({}) };
+        world.inherit(world.manifest(&name, json!({field: 7})), None, status).await?;
+        world.begin_delete(&name).await?;
+    }
+    let _operator = world.start_operator().await?;
+    for (kind, field) in cases {
+        let message = world.of(kind).not_ready(&field.to_lowercase(), "InvalidSpec").await?;
+        assert_says(&message, &format!("spec.{field} decides"));
+    }
     Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use harness::{Cluster, Operator, eventually};
 use serde_json::json;
 
-use crate::{KIND, message, not_ready, puppet, puppeteer, stage};
+use crate::{KIND, message, not_ready, puppet, puppeteer, stage, start};
 
 const GREETING: &str =
     "{apiVersion: example.com/v1, kind: Greeting, metadata: {name: hi}, spec: {name: World}}";
@@ -73,5 +73,19 @@ async fn of_objects_that_race_to_create_one_child_the_first_keeps_it() -> Result
         }
     }
     assert_eq!(ns.get("ConfigMap", "shared").await?, child);
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_a_change_by_someone_else_wakes_the_owner() -> Result<()> {
+    let (ns, backend, _operator) = start().await?;
+    for name in ["a", "b"] {
+        ns.apply_object(puppet(name, json!({"child": name}))).await?;
+        ns.wait_ready(KIND, name).await?;
+    }
+    // One watch brings both children's changes in order, so the echo has come before this does.
+    ns.patch("ConfigMap", "b", json!({"data": {"theirs": "1"}})).await?;
+    backend.wait_calls("reconcile/b", 2).await?;
+    assert_eq!(backend.calls("reconcile/a").len(), 1);
     Ok(())
 }

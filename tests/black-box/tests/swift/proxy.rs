@@ -162,3 +162,14 @@ async fn each_endpoint_has_its_own_certificate_service_and_address() -> Result<(
     put_secret(&ns, "public", json!({"tls.crt": "two", "tls.key": "key"})).await?;
     ns.wait_for("Deployment", PROXY.1, "a restart", |it| pod(it) != pod(&before)).await.map(drop)
 }
+
+#[tokio::test]
+async fn a_pod_that_the_server_refuses_is_explained() -> Result<()> {
+    let (ns, _pods) = surroundings().await?;
+    let _operator = operator().start(&ns).await?;
+    ns.apply_object(core("ResourceQuota", "none", "spec", json!({"hard": {"pods": "0"}}))).await?;
+    ns.patch_status("ResourceQuota", "none", json!({"hard": {"pods": "0"}, "used": {"pods": "0"}})).await?;
+    ask(&ns, json!({})).await?;
+    assert!(why_not(&ns, PROXY, "PodRefused").await?.contains("exceeded quota"));
+    Ok(())
+}

@@ -170,3 +170,21 @@ async fn a_restart_waits_while_another_pod_is_down() -> Result<()> {
     assert_ne!(template().await?, before);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_count_that_is_not_reconciled_starts_no_drain_however_its_mode_is_set() -> Result<()> {
+    for (default, annotation) in [("DryRun", None), ("Disable", None), ("Reconcile", Some("DryRun"))] {
+        let mut store = Store::with_pods(4).await?;
+        store.operator.kill();
+        let mode = |mode| json!({"metadata": {"annotations": {"reconcile-core/mode": mode}}});
+        store.ns.patch(SWIFT.0, SWIFT.1, mode(Some("Disable"))).await?;
+        store.ns.patch(RING.0, RING.1, mode(Some("Reconcile"))).await?;
+        store.ns.patch(KIND, NAME, mode(annotation)).await?;
+        store.ns.patch(KIND, NAME, json!({"spec": {"replicas": 3}})).await?;
+        store.operator =
+            operator().arg(format!("--mode={default}")).arg("--resync-period=300ms").start(&store.ns).await?;
+        store.operator.wait_passes("swiftring", 3).await?;
+        assert_eq!(store.ring().await?.loads(), [12; 4], "{default}");
+    }
+    Ok(())
+}

@@ -54,7 +54,7 @@ pub fn all() -> Vec<Scenario> {
             .change("reboot", json!({"template": {"cores": 2, "disk": [disk("scsi0", 5), disk("scsi1", 1)]}}))
             .reversible([json!({"powerState": "Stopped"})])
             // A stopped VM keeps the last that its agent said, and one that has never run has said nothing.
-            .ignoring(".OSInfo")
+            .remembering(".OSInfo")
             .reversible([json!({"tags": ["a"]}), json!({"tags": ["b"]})])
             .mistake(json!({"name": "no_underscores"}), "InvalidSpec"),
         guest("virtualmachinetemplate")

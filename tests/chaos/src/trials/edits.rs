@@ -38,7 +38,7 @@ pub async fn run(stage: &Stage, scenario: &Rc<Scenario>, seed: u64) -> Result<()
         }
         world.apply(&goal).await?;
         world
-            .reach(create, &expected, &[HISTORY])
+            .reach(create, &expected, &[&scenario.remembered[..], &[HISTORY]].concat())
             .await
             .with_context(|| format!("on the way to {}", goal["spec"]))
     };
