@@ -143,7 +143,11 @@ impl Workload {
             }
             Self::Entanglements => renamed(example!("entangle-operator/inbound.yaml"), "orders-db"),
             Self::MachineImages => {
-                renamed(example!("image-builder-operator/machine-image.yaml"), "node-1-34-3")
+                let mut objects =
+                    renamed(example!("image-builder-operator/machine-image.yaml"), "node-1-34-3")?;
+                // kubernetes-upgrader has no default for it.
+                objects[0]["spec"]["jobTemplate"]["spec"]["restartPolicy"] = "Never".into();
+                Ok(objects)
             }
             Self::Containers(_) => renamed(CONTAINER, "$NAME"),
             Self::SwiftStorages => {

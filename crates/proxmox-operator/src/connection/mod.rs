@@ -2,6 +2,7 @@
 
 mod access;
 mod sessions;
+mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use reconcile_core::{Object, Outcome, Pass};
 
 use super::access;
+use super::turns::Turns;
 use crate::api::{ConnectionRef, ProxmoxConnection};
 use crate::pve::{Access, Client, GuestKind, Listed, Location, Power, Vmid};
 
@@ -20,6 +21,7 @@ pub struct Session {
     /// Held from choosing a VMID or a file name until Proxmox has taken it, since it reserves neither. It lists the
     /// VMIDs that were asked for and may not show yet, each with the UID of the object that asked.
     pub allocation: tokio::sync::Mutex<HashMap<Vmid, (String, Instant)>>,
+    clones: Mutex<Turns>,
     name: String,
     sightings: Arc<Mutex<HashMap<Vmid, Sighting>>>,
 }
@@ -65,8 +67,8 @@ impl Sessions {
             Outcome::stalled("InvalidSpec", format!("The CA bundle cannot be used: {error:#}"))
         })?;
         let sightings = previous.map(|session| session.sightings.clone()).unwrap_or_default();
-        let session =
-            Arc::new(Session { client, allocation: Default::default(), name: name.to_owned(), sightings });
+        let (allocation, clones) = Default::default();
+        let session = Arc::new(Session { client, allocation, clones, name: name.to_owned(), sightings });
         sessions.insert(name.to_owned(), session.clone());
         Ok(session)
     }
@@ -83,6 +85,11 @@ impl Session {
     pub fn watch<K: Object>(&self, pass: &mut Pass<K>, sighting: Sighting) {
         pass.subscribe(&self.topic(sighting.at.vmid));
         lock(&self.sightings).insert(sighting.at.vmid, sighting);
+    }
+
+    /// When to look again at a template that is locked.
+    pub fn turn_to_clone(&self, shortest: Duration) -> Duration {
+        lock(&self.clones).take(Instant::now(), shortest)
     }
 
     async fn poll(&self, kind: GuestKind) -> Vec<String> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use reconcile_core::{Outcome, Pass};
 
 use super::converge::password_version;
-use super::{Guest, GuestObject, Slot, Source, Steward, Wanted, locked, owner_of, plan};
+use super::{Guest, GuestObject, Slot, Source, Steward, Wanted, locked, owner_of, pause_for, plan};
 use crate::api::Image;
 use crate::pve::{GuestKind, Location, Params, param};
 use crate::task::{Record, SOON, Work};
@@ -229,7 +229,10 @@ async fn find_source(steward: &Steward, node: &str, name: &str) -> Result<Guest>
         ),
         // A container's clone locks its source, so clones of one source take turns.
         [source] => match source.config.get("lock") {
-            Some(lock) => bail!(locked(&source.at, lock)),
+            Some(lock) => {
+                let turn = steward.tracker.session.turn_to_clone(pause_for(lock));
+                bail!(locked(&source.at, lock).recheck_after(turn))
+            }
             None => return Ok(source.clone()),
         },
         _ => Outcome::stalled(

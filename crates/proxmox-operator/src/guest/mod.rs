@@ -18,6 +18,8 @@ mod status;
 mod vmid;
 mod wanted;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use reconcile_core::{Gauges, Object, Outcome, Pass, async_trait};
 
@@ -117,8 +119,12 @@ impl Steward {
 }
 
 fn locked(at: &Location, lock: &str) -> Outcome {
-    // A backup or a migration takes far longer than a clone or a snapshot.
-    let brief = matches!(lock, "create" | "clone" | "disk" | "destroyed" | "snapshot" | "snapshot-delete");
     let message = format!("Waiting for Proxmox to release the lock {lock:?} on {at}");
-    Outcome::waiting("GuestLocked", message).recheck_after(if brief { SOON } else { 5 * SOON })
+    Outcome::waiting("GuestLocked", message).recheck_after(pause_for(lock))
+}
+
+/// A backup or a migration takes far longer than a clone or a snapshot.
+fn pause_for(lock: &str) -> Duration {
+    let brief = matches!(lock, "create" | "clone" | "disk" | "destroyed" | "snapshot" | "snapshot-delete");
+    if brief { SOON } else { 5 * SOON }
 }

@@ -74,7 +74,8 @@ fn remarks(pass: &mut Pass<SwiftRing>, plan: &Plan, members: &[Member], rules: &
         pass.set_condition("DisksRetired", true, "Retired", message);
     }
     let [.., objects] = &plan.rings;
-    let fixed = format!("spec.partPower cannot change; set it back to {}", objects.part_power());
+    let fixed =
+        format!("spec.partPower cannot change once rings exist; set it to their {}", objects.part_power());
     checks::report_ignored(pass, (objects.part_power() != rules.part_power).then_some(fixed));
 }
 

@@ -1,7 +1,7 @@
 //! Create, change, drift and delete.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use proxmox_sim::{Options, TEMPLATE_VMID, TaskKind, Version};
@@ -171,6 +171,31 @@ async fn twenty_containers_at_once_give_twenty_guests() -> Result<()> {
 
     futures::future::try_join_all(names.iter().map(|name| world.delete(name))).await?;
     assert_eq!(world.pve.guests().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn clones_of_a_locked_template_look_again_in_turn() -> Result<()> {
+    const CLONES: usize = 30;
+    let (world, _operator) = World::start().await?;
+    world.pve.lock(TEMPLATE_VMID, "disk");
+    let names: Vec<_> = (0..CLONES).map(|number| format!("web-{number}")).collect();
+    futures::future::try_join_all(names.iter().map(|name| world.create(name, json!({})))).await?;
+    for name in &names {
+        world.not_ready(name, "GuestLocked").await?;
+    }
+
+    let (before, started) = (world.pve.requests().len(), Instant::now());
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    let config = format!("/{TEMPLATE_VMID}/config");
+    let looks = world.pve.requests_since(before).iter().filter(|it| it.path.ends_with(&config)).count();
+    // Every two seconds each would be fifteen a second.
+    assert!((1..=8 * started.elapsed().as_secs()).contains(&u64::try_from(looks)?), "{looks} looks");
+
+    world.pve.unlock(TEMPLATE_VMID);
+    for name in &names {
+        world.running(name).await?;
+    }
     Ok(())
 }
 
