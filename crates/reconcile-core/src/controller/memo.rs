@@ -28,7 +28,7 @@ pub(super) struct Memo {
     pub restarts: u32,
     /// Fingerprints of the last outcome and of the last pass's events.
     pub outcome: Option<u64>,
-    pub events: Vec<u64>,
+    events: Vec<u64>,
     pruned: Option<Box<Pruned>>,
     tally: Option<Tally>,
 }
@@ -84,6 +84,17 @@ impl Memo {
             .map(|status| Box::new(Pruned { status: status.clone(), version: version(), since }));
     }
 
+    /// Returns what had been said before. A pass that was given up may not have come to say it again, so it forgets
+    /// nothing.
+    pub fn note_events(&mut self, mut said: Vec<u64>, is_whole_pass: bool) -> Vec<u64> {
+        if !is_whole_pass {
+            said.extend(&self.events);
+            said.sort_unstable();
+            said.dedup();
+        }
+        std::mem::replace(&mut self.events, said)
+    }
+
     pub fn count_in(&mut self, gauge: Option<IntGauge>) {
         self.tally = gauge.inspect(IntGauge::inc).map(Tally);
     }
@@ -92,4 +103,19 @@ impl Memo {
 /// A hash that is only ever compared within this process.
 pub(super) fn fingerprint(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_pass_forgets_the_events_that_it_did_not_repeat() {
+        let mut memo = Memo::default();
+        memo.note_events(vec![1, 2], true);
+        assert_eq!(memo.note_events(vec![], false), [1, 2]);
+        assert_eq!(memo.note_events(vec![2, 3], false), [1, 2]);
+        assert_eq!(memo.note_events(vec![3], true), [1, 2, 3]);
+        assert_eq!(memo.note_events(vec![], true), [3]);
+    }
 }

@@ -19,6 +19,7 @@ use kube::api::ApiResource;
 use self::step::Driver;
 use crate::conditions::Layout;
 use crate::kubernetes::Server;
+use crate::kubernetes::writer::Writer;
 use crate::{Mode, Reconciler};
 
 pub(crate) use self::run::Running;
@@ -36,11 +37,23 @@ pub struct Controller {
 
 pub(crate) struct Options {
     pub finalizer: Option<&'static str>,
+    former_finalizer: Option<&'static str>,
     /// `None` for a kind that has no conditions.
     layout: Option<Layout>,
     optional: bool,
     resync: Duration,
     poll: Option<Duration>,
+}
+
+impl Options {
+    /// The names of the controller's finalizer that the object has.
+    fn held_finalizers(&self, writer: &Writer) -> Vec<&'static str> {
+        self.finalizer
+            .into_iter()
+            .chain(self.former_finalizer)
+            .filter(|name| writer.has_finalizer(name))
+            .collect()
+    }
 }
 
 /// The flags that concern every controller.
@@ -75,14 +88,26 @@ impl Controller {
     /// Whether the kind is namespaced is asked of the server, so one type can serve CRDs of either scope.
     pub fn new<R: Reconciler>(reconciler: R) -> Self {
         let resync = Duration::from_secs(600);
-        let options =
-            Options { finalizer: None, layout: Some(Layout::default()), optional: false, resync, poll: None };
+        let options = Options {
+            finalizer: None,
+            former_finalizer: None,
+            layout: Some(Layout::default()),
+            optional: false,
+            resync,
+            poll: None,
+        };
         Self { driver: Box::new(reconciler), resource: ApiResource::erase::<R::Object>(&()), options }
     }
 
     /// Holds a deleted object with this finalizer until [`Reconciler::cleanup`] is done.
     pub fn finalizer(mut self, name: &'static str) -> Self {
         self.options.finalizer = Some(name);
+        self
+    }
+
+    /// Another name that the [`finalizer`](Self::finalizer) has had. It is never added, and is removed with that one.
+    pub fn former_finalizer(mut self, name: &'static str) -> Self {
+        self.options.former_finalizer = Some(name);
         self
     }
 

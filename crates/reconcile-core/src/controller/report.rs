@@ -60,9 +60,8 @@ async fn store(record: &mut Record, answer: Result<Outcome>) -> Result<Outcome> 
         Err(error) => Outcome::from_error(&error),
     };
     let mut saved = record.save_object().await;
-    let cleaned_up = record.deleting && outcome.is_ready();
-    if let (true, Ok(()), Some(finalizer)) = (cleaned_up, &saved, record.context.options.finalizer) {
-        saved = release(record, finalizer).await;
+    if record.deleting && outcome.is_ready() && saved.is_ok() {
+        saved = release(record).await;
         if saved.is_ok() && !record.dry_run {
             report_other_finalizers(record).await;
             return Ok(outcome);
@@ -108,13 +107,15 @@ async fn report_other_finalizers(record: &mut Record) {
     }
 }
 
-async fn release(record: &mut Record, finalizer: &str) -> Result<()> {
-    if record.begin(format!("remove the finalizer {finalizer}"))? {
-        // Another finalizer may keep the object for long, and its status must not go stale meanwhile.
-        if let Some(changes) = record.status_changes.take() {
-            record.writer.write_status(&changes).await?;
+async fn release(record: &mut Record) -> Result<()> {
+    for finalizer in record.context.options.held_finalizers(&record.writer) {
+        if record.begin(format!("remove the finalizer {finalizer}"))? {
+            // Another finalizer may keep the object for long, and its status must not go stale meanwhile.
+            if let Some(changes) = record.status_changes.take() {
+                record.writer.write_status(&changes).await?;
+            }
+            record.writer.remove_finalizer(finalizer).await?;
         }
-        record.writer.remove_finalizer(finalizer).await?;
     }
     Ok(())
 }
@@ -148,7 +149,7 @@ async fn publish_events(
     memo: &mut Memo,
 ) {
     let mut events = std::mem::take(&mut record.events);
-    let said_before = std::mem::replace(&mut memo.events, events.iter().map(fingerprint).collect());
+    let said_before = memo.note_events(events.iter().map(fingerprint).collect(), outcome.is_some());
     // After a restart, status tells what was announced before it.
     let repeats_status = memo.outcome.is_none() && record.writer.status() == *status_before;
     let announcement = outcome.and_then(|outcome| announcement(outcome, status_before, memo));

@@ -63,8 +63,7 @@ impl<R: Reconciler> Driver for R {
     async fn drive(&self, mut record: Record) -> (Record, Result<Outcome>) {
         let context = record.context.clone();
         let deleting = record.deleting;
-        let finalizer = context.options.finalizer;
-        if deleting && !finalizer.is_some_and(|name| record.writer.has_finalizer(name)) {
+        if deleting && context.options.held_finalizers(&record.writer).is_empty() {
             return (record, Ok(Outcome::ignored()));
         }
 
@@ -95,7 +94,7 @@ impl<R: Reconciler> Driver for R {
             if deleting {
                 return self.cleanup(&mut pass).await;
             }
-            if finalizer.is_some() && self.wants_finalizer(pass.object()) {
+            if context.options.finalizer.is_some() && self.wants_finalizer(pass.object()) {
                 pass.add_finalizer().await?;
             }
             self.reconcile(&mut pass).await

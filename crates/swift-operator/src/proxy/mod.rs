@@ -26,10 +26,13 @@ use crate::settings::Images;
 use crate::{kept, pod};
 
 const FINALIZER: &str = "openstack.org/swiftproxy";
+/// Until mid-2024 the Go operator named each finalizer after its kind.
+const FORMER_FINALIZER: &str = "SwiftProxy";
 
 pub fn controller(images: Images) -> Controller {
     Controller::new(Proxies { images })
         .finalizer(FINALIZER)
+        .former_finalizer(FORMER_FINALIZER)
         .mirror_ready("SwiftProxyReady")
         .condition_severity()
 }
@@ -72,7 +75,9 @@ impl Reconciler for Proxies {
     async fn cleanup(&self, pass: &mut Pass<SwiftProxy>) -> Result<Outcome> {
         let SwiftProxy { spec, status, .. } = pass.object().clone();
         for kind in ["KeystoneEndpoint", "KeystoneService"] {
-            kept::release_foreign(pass, ("keystone.openstack.org", kind), "swift", FINALIZER).await?;
+            for finalizer in [FINALIZER, FORMER_FINALIZER] {
+                kept::release_foreign(pass, ("keystone.openstack.org", kind), "swift", finalizer).await?;
+            }
         }
         let (status, consumer) = (status.unwrap_or_default(), format!("{FINALIZER}-ac-consumer"));
         for name in [

@@ -27,10 +27,13 @@ use crate::{kept, ring};
 /// The pause between looks at the disks while data moves.
 pub const POLL: Duration = Duration::from_secs(5);
 const FINALIZER: &str = "openstack.org/swiftring";
+/// What held the rings until mid-2024.
+const FORMER_FINALIZER_OF_RINGS: &str = "swift-ring/finalizer";
 
 pub fn controller(reporters: Reporters) -> Controller {
     Controller::new(Rings { reporters })
         .finalizer(FINALIZER)
+        .former_finalizer("SwiftRing")
         .mirror_ready("SwiftRingReady")
         .condition_severity()
 }
@@ -78,13 +81,15 @@ impl Reconciler for Rings {
 
     async fn cleanup(&self, pass: &mut Pass<SwiftRing>) -> Result<Outcome> {
         let (all, own) = (pass.list_all::<SwiftRing>().await?, pass.object().uid());
-        if all.iter().all(|other| other.uid() == own || other.metadata.deletion_timestamp.is_some()) {
-            kept::release_all::<_, ConfigMap>(pass, FINALIZER).await?;
-        } else if let Some(name) = pass.object().spec.ring_config_maps.first().cloned()
-            && all.iter().all(|other| other.uid() == own || !writes(other, std::slice::from_ref(&name)))
-            && let Some(map) = pass.get::<ConfigMap>(&name).await?
-        {
-            kept::release(pass, &map, FINALIZER).await?;
+        for finalizer in [FINALIZER, FORMER_FINALIZER_OF_RINGS] {
+            if all.iter().all(|other| other.uid() == own || other.metadata.deletion_timestamp.is_some()) {
+                kept::release_all::<_, ConfigMap>(pass, finalizer).await?;
+            } else if let Some(name) = pass.object().spec.ring_config_maps.first().cloned()
+                && all.iter().all(|other| other.uid() == own || !writes(other, std::slice::from_ref(&name)))
+                && let Some(map) = pass.get::<ConfigMap>(&name).await?
+            {
+                kept::release(pass, &map, finalizer).await?;
+            }
         }
         Ok(Outcome::ready("Deleted", "The rings are kept"))
     }

@@ -29,6 +29,7 @@ use crate::{kept, pod};
 pub fn controller(images: Images, reporters: Reporters) -> Controller {
     Controller::new(Storages { images, reporters })
         .finalizer("openstack.org/swiftstorage")
+        .former_finalizer("SwiftStorage")
         .mirror_ready("SwiftStorageReady")
         .condition_severity()
 }

@@ -21,7 +21,7 @@ const FINALIZER: &str = "openstack.org/swift";
 const LONGEST_NAME: usize = 44;
 
 pub fn controller(images: Images) -> Controller {
-    Controller::new(Stores { images }).finalizer(FINALIZER).condition_severity()
+    Controller::new(Stores { images }).finalizer(FINALIZER).former_finalizer("Swift").condition_severity()
 }
 
 struct Stores {

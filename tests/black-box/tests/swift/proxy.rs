@@ -76,9 +76,10 @@ async fn keystone_stays_until_the_spec_names_another_method() -> Result<()> {
 
 #[tokio::test]
 async fn the_go_operators_proxy_keeps_its_keystone_its_key_and_its_addresses() -> Result<()> {
-    for labels in
-        [json!({"service": "swift", "component": PROXY.1}), json!({"app.kubernetes.io/name": PROXY.0})]
-    {
+    for (labels, main) in [
+        (json!({"service": "swift", "component": PROXY.1}), "00-proxy-server.conf"),
+        (json!({"app.kubernetes.io/name": PROXY.0}), "proxy-server.conf"),
+    ] {
         let (ns, _pods) = surroundings().await?;
         let spec =
             json!({"encryptionEnabled": true, "ceilometerEnabled": true, "containerImageProxy": "swift:1"});
@@ -87,7 +88,7 @@ async fn the_go_operators_proxy_keeps_its_keystone_its_key_and_its_addresses() -
         let containers =
             ["proxy-httpd", "proxy-server"].map(|name| json!({"name": name, "image": "swift:1"}));
         let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
-        let files = json!({"00-proxy-server.conf": GO_CONFIG, "keymaster.conf": GO_KEYMASTER});
+        let files = json!({main: GO_CONFIG, "keymaster.conf": GO_KEYMASTER});
         for child in [
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": PROXY.1},
                 "spec": {"selector": {"matchLabels": labels}, "template": template}}),
@@ -122,7 +123,7 @@ async fn the_go_operators_proxy_keeps_its_keystone_its_key_and_its_addresses() -
             secret_text(&ns, "swift-proxy-config", "keymaster.conf").await?,
             GO_KEYMASTER.replace("old", "new")
         );
-        assert_eq!(secret_text(&ns, "swift-proxy-config-data", "00-proxy-server.conf").await?, GO_CONFIG);
+        assert_eq!(secret_text(&ns, "swift-proxy-config-data", main).await?, GO_CONFIG);
         let workload = ns.get("Deployment", PROXY.1).await?;
         assert!(container(&workload, "proxy-httpd").is_null());
         assert_eq!(workload["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"], 0);

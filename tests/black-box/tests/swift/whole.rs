@@ -131,6 +131,51 @@ async fn what_the_go_operator_owned_is_freed_even_if_the_store_is_deleted_first(
 }
 
 #[tokio::test]
+async fn the_finalizers_of_earlier_go_operators_are_released() -> Result<()> {
+    for is_deleted_first in [false, true] {
+        let ns = namespace().await?;
+        let held = |mut object: Value, finalizer: &str| {
+            object["metadata"]["finalizers"] = json!([finalizer]);
+            object
+        };
+        let swift = ns.apply_object(held(manifest(1), SWIFT.0)).await?;
+        let part = async |(kind, name)| {
+            ns.create_as("manager", owned_by(&swift, held(resource(kind, name, json!({})), kind))).await
+        };
+        let (ring, _, _) = tokio::try_join!(part(RING), part(PROXY), part((KIND, NAME)))?;
+        let hashes = core("Secret", "swift-conf", "stringData", json!({"swift.conf": "hashes"}));
+        ns.create_as("manager", owned_by(&swift, hashes)).await?;
+        ns.create_as("manager", owned_by(&ring, held(rings(&[], "pv"), "swift-ring/finalizer"))).await?;
+        ns.apply_object(foreign_crd("keystone.openstack.org", "KeystoneService", "keystoneservices")).await?;
+        let service = json!({"apiVersion": "keystone.openstack.org/v1beta1", "kind": "KeystoneService",
+            "metadata": {"name": "swift", "finalizers": [PROXY.0, "KeystoneService"]}});
+        ns.apply_object(service).await?;
+
+        if is_deleted_first {
+            ns.delete(SWIFT.0, SWIFT.1).await?;
+        }
+        let _operator = operator().start(&ns).await?;
+        if !is_deleted_first {
+            for (kind, name) in [SWIFT, RING, PROXY, (KIND, NAME)] {
+                ns.wait_for(kind, name, "both finalizers", |it| it["metadata"]["finalizers"][1].is_string())
+                    .await?;
+            }
+            ns.delete(SWIFT.0, SWIFT.1).await?;
+        }
+        for (kind, name) in [SWIFT, RING, PROXY, (KIND, NAME)] {
+            ns.wait_gone(kind, name).await?;
+        }
+        assert_eq!(
+            ns.get("KeystoneService", "swift").await?["metadata"]["finalizers"],
+            json!(["KeystoneService"])
+        );
+        let metadata = &ns.get("ConfigMap", RINGS).await?["metadata"];
+        assert!(["finalizers", "deletionTimestamp"].iter().all(|it| metadata[it].is_null()), "{metadata}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_second_store_waits_and_takes_nothing_with_it() -> Result<()> {
     let store = Store::with_pods(3).await?;
     store.ns.apply_object(resource(SWIFT.0, "z", json!({}))).await?;
