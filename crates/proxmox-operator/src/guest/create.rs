@@ -230,7 +230,7 @@ async fn find_source(steward: &Steward, node: &str, name: &str) -> Result<Guest>
         // A container's clone locks its source, so clones of one source take turns.
         [source] => match source.config.get("lock") {
             Some(lock) => {
-                let turn = steward.tracker.session.turn_to_clone(pause_for(lock));
+                let turn = steward.tracker.session.turn_to_clone(source.at.vmid, pause_for(lock));
                 bail!(locked(&source.at, lock).recheck_after(turn))
             }
             None => return Ok(source.clone()),

@@ -149,15 +149,17 @@ async fn publish_events(
     memo: &mut Memo,
 ) {
     let mut events = std::mem::take(&mut record.events);
-    let said_before = memo.note_events(events.iter().map(fingerprint).collect(), outcome.is_some());
     // After a restart, status tells what was announced before it.
-    let repeats_status = memo.outcome.is_none() && record.writer.status() == *status_before;
+    let repeats_status = memo.outcome.is_none()
+        && record.context.options.layout.is_some()
+        && record.writer.status() == *status_before;
+    let is_in_status = |event: &Event| repeats_status && (event.warning || event.reason == "DryRun");
+    // A pass that was given up has written no status, so the next one has to judge those events anew.
+    let said = events.iter().filter(|event| outcome.is_some() || !is_in_status(event));
+    let said_before = memo.note_events(said.map(fingerprint).collect(), outcome.is_some());
     let announcement = outcome.and_then(|outcome| announcement(outcome, status_before, memo));
     let announcement = announcement.filter(|new| events.iter().all(|event| event.reason != new.reason));
-    if repeats_status && record.context.options.layout.is_some() {
-        events.retain(|event| !event.warning && event.reason != "DryRun");
-    }
-    events.retain(|event| !said_before.contains(&fingerprint(event)));
+    events.retain(|event| !is_in_status(event) && !said_before.contains(&fingerprint(event)));
     for event in events.into_iter().chain(announcement) {
         event.publish(&record.context.server, record.writer.stored()).await;
     }

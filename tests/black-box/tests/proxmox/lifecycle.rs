@@ -186,7 +186,7 @@ async fn clones_of_a_locked_template_look_again_in_turn() -> Result<()> {
     }
 
     let (before, started) = (world.pve.requests().len(), Instant::now());
-    tokio::time::sleep(Duration::from_secs(6)).await;
+    tokio::time::sleep(Duration::from_secs(12)).await;
     let config = format!("/{TEMPLATE_VMID}/config");
     let looks = world.pve.requests_since(before).iter().filter(|it| it.path.ends_with(&config)).count();
     // Every two seconds each would be fifteen a second.

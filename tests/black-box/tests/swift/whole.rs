@@ -121,6 +121,11 @@ async fn what_the_go_operator_owned_is_freed_even_if_the_store_is_deleted_first(
 
     let _operator = operator().start(&ns).await?;
     ns.wait_gone(RING.0, RING.1).await?;
+    ensure_freed(&ns).await
+}
+
+/// The hash values and the rings are there, and nothing owns or holds them.
+async fn ensure_freed(ns: &Namespace) -> Result<()> {
     for (kind, name) in [("Secret", "swift-conf"), ("ConfigMap", RINGS)] {
         let metadata = &ns.get(kind, name).await?["metadata"];
         assert!(
@@ -169,8 +174,7 @@ async fn the_finalizers_of_earlier_go_operators_are_released() -> Result<()> {
             ns.get("KeystoneService", "swift").await?["metadata"]["finalizers"],
             json!(["KeystoneService"])
         );
-        let metadata = &ns.get("ConfigMap", RINGS).await?["metadata"];
-        assert!(["finalizers", "deletionTimestamp"].iter().all(|it| metadata[it].is_null()), "{metadata}");
+        ensure_freed(&ns).await?;
     }
     Ok(())
 }
