@@ -9,6 +9,6 @@ pub struct Settings {
     #[arg(long)]
     pub same_namespace_secrets: bool,
     /// How long the keys of an account and the ID of a project are remembered.
-    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = reconcile_core::parse_duration)]
     pub client_cache_ttl: Duration,
 }

@@ -79,7 +79,7 @@ impl Problems {
     }
 
     pub fn or<T>(self, valid: T) -> Result<T, Outcome> {
-        if self.0.is_empty() { Ok(valid) } else { Err(Outcome::stalled("InvalidSpec", self.0.join(". "))) }
+        Outcome::check_spec(self.0).map(|()| valid)
     }
 }
 

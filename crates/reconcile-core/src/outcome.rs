@@ -62,6 +62,16 @@ impl Outcome {
         Self::new(State::Ignored, "Ignored", "")
     }
 
+    /// Takes all that is wrong with a spec, so that one edit can correct it. Each problem names its field.
+    ///
+    /// # Errors
+    ///
+    /// There is a problem: [`stalled`](Self::stalled), with the reason `InvalidSpec`.
+    pub fn check_spec(problems: impl IntoIterator<Item = impl Into<String>>) -> Result<(), Self> {
+        let problems: Vec<String> = problems.into_iter().map(Into::into).collect();
+        if problems.is_empty() { Ok(()) } else { Err(Self::stalled("InvalidSpec", problems.join(". "))) }
+    }
+
     /// Runs the next pass after `delay`, in place of the resync. For a failure it is the shortest pause.
     pub fn recheck_after(self, delay: Duration) -> Self {
         Self { recheck: Some(delay), ..self }
@@ -136,6 +146,13 @@ mod tests {
     fn an_outcome_survives_as_an_error_with_context() {
         let error = anyhow::Error::from(Outcome::stalled("Bad", "no port")).context("Service web");
         assert_eq!(Outcome::from_error(&error), Outcome::stalled("Bad", "Service web: no port"));
+    }
+
+    #[test]
+    fn a_spec_is_refused_with_all_of_its_problems() {
+        assert_eq!(Outcome::check_spec(None::<&str>), Ok(()));
+        let expected = Outcome::stalled("InvalidSpec", "spec.a is empty. spec.b is too long");
+        assert_eq!(Outcome::check_spec(["spec.a is empty", "spec.b is too long"]), Err(expected));
     }
 
     #[test]

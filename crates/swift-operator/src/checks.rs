@@ -66,7 +66,7 @@ impl Problems {
     }
 
     pub fn finish(self) -> Result<(), Outcome> {
-        if self.0.is_empty() { Ok(()) } else { Err(Outcome::stalled("InvalidSpec", self.0.join("; "))) }
+        Outcome::check_spec(self.0)
     }
 
     #[cfg(test)]

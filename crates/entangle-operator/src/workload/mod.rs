@@ -24,8 +24,7 @@ pub fn validate(
     ];
     let broken = own.iter().chain(&shared).filter(|(broken, _)| *broken);
     let of_pod = pod.into_iter().flat_map(pod::problems).map(|problem| format!("spec.pod.{problem}"));
-    let problems: Vec<_> = broken.map(|(_, problem)| problem.to_string()).chain(of_pod).collect();
-    if problems.is_empty() { Ok(()) } else { Err(Outcome::stalled("InvalidSpec", problems.join(". "))) }
+    Outcome::check_spec(broken.map(|(_, problem)| problem.to_string()).chain(of_pod))
 }
 
 /// Says what holds the pods up, or else `otherwise`.

@@ -39,8 +39,7 @@ pub fn build(spec: &MachineImageSpec) -> Result<(), Outcome> {
 }
 
 fn check(rules: &[(bool, &str)]) -> Result<(), Outcome> {
-    let problems: Vec<_> = rules.iter().filter(|(broken, _)| *broken).map(|(_, problem)| *problem).collect();
-    if problems.is_empty() { Ok(()) } else { Err(Outcome::stalled("InvalidSpec", problems.join(". "))) }
+    Outcome::check_spec(rules.iter().filter(|(broken, _)| *broken).map(|(_, problem)| *problem))
 }
 
 #[cfg(test)]
