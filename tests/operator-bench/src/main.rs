@@ -98,7 +98,9 @@ async fn measure(subject: Subject, args: &Args) -> Result<Vec<Column>> {
                 rest: (round == 1).then_some(args.rest),
                 patience: args.patience,
             };
-            column.samples.push(run.measure().await?);
+            let sample = run.measure().await?;
+            eprintln!("  {sample}");
+            column.samples.push(sample);
         }
     }
     Ok(columns)

@@ -1,5 +1,7 @@
 //! The table of results, in Markdown.
 
+use std::fmt;
+
 /// What one run measured.
 #[derive(Debug, Default)]
 pub struct Sample {
@@ -39,6 +41,16 @@ const ROWS: [Row; 8] = [
     ("Writes after a restart", 0, |it| Some(it.writes_after_restart? as f64)),
 ];
 
+/// Shown as each run ends, so that a benchmark that is cut short has still said something.
+impl fmt::Display for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let figures = ROWS
+            .iter()
+            .filter_map(|&(title, decimals, figure)| Some(format!("{title}: {:.decimals$}", figure(self)?)));
+        f.write_str(&figures.collect::<Vec<_>>().join("; "))
+    }
+}
+
 pub fn table(title: &str, columns: &[Column]) -> String {
     let line = |first: &str, cell: &dyn Fn(&Column) -> String| {
         format!("| {first} | {} |\n", columns.iter().map(cell).collect::<Vec<_>>().join(" | "))
@@ -70,5 +82,12 @@ mod tests {
         assert_eq!(summary(vec![1.0, 2.0], 1), "1.5 (1.0–2.0)");
         assert_eq!(summary(vec![1.01, 1.02], 1), "1.0");
         assert_eq!(summary(vec![], 1), "-");
+    }
+
+    #[test]
+    fn a_run_shows_only_what_it_measured() {
+        let shown = Sample { idle_mib: 9.04, writes: 7, ..Sample::default() }.to_string();
+        assert!(shown.starts_with("Idle memory, MiB: 9.0; "), "{shown}");
+        assert!(shown.ends_with("; Writes to converge: 7") && !shown.contains("bare"), "{shown}");
     }
 }

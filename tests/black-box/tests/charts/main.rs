@@ -2,6 +2,7 @@
 
 mod crds;
 mod examples;
+mod flags;
 mod monitoring;
 mod node;
 mod rendering;
