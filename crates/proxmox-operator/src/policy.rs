@@ -20,31 +20,39 @@ pub enum Policy {
 
 impl Policy {
     pub fn of(object: &impl ResourceExt) -> Result<Self, String> {
+        Self::among(
+            object,
+            &[Self::Reconcile, Self::EnsureExists, Self::WatchOnly, Self::DryRun, Self::Disable],
+        )
+    }
+
+    /// For the kinds that are not a guest, which would take `EnsureExists` for leave to change and destroy.
+    pub fn mode_without_guest(object: &impl ResourceExt) -> Result<Mode, String> {
+        Self::among(object, &[Self::Reconcile, Self::WatchOnly, Self::DryRun, Self::Disable]).map(Self::mode)
+    }
+
+    fn among(object: &impl ResourceExt, allowed: &[Self]) -> Result<Self, String> {
         let Some((annotation, value)) =
             ANNOTATIONS.iter().find_map(|name| Some((name, object.annotations().get(*name)?)))
         else {
             return Ok(Self::Reconcile);
         };
-        match value.as_str() {
-            "Reconcile" => Ok(Self::Reconcile),
-            "EnsureExists" => Ok(Self::EnsureExists),
-            "WatchOnly" => Ok(Self::WatchOnly),
-            "DryRun" => Ok(Self::DryRun),
-            "Disable" => Ok(Self::Disable),
-            _ => Err(format!(
-                "Annotation {annotation} is {value:?}; set it to Reconcile, EnsureExists, WatchOnly, DryRun or Disable"
-            )),
-        }
+        allowed.iter().copied().find(|policy| policy.name() == value).ok_or_else(|| {
+            let names: Vec<_> = allowed.iter().map(|policy| policy.name()).collect();
+            format!(
+                "Annotation {annotation} cannot be {value:?} on this kind; set it to one of {}",
+                names.join(", ")
+            )
+        })
     }
 
-    /// For the kinds that are not a guest, which would take `EnsureExists` for leave to change and destroy.
-    pub fn mode_without_guest(object: &impl ResourceExt) -> Result<Mode, String> {
-        match Self::of(object)? {
-            Self::EnsureExists => Err(format!(
-                "Annotation {} cannot be EnsureExists on this kind; set it to Reconcile, WatchOnly, DryRun or Disable",
-                ANNOTATIONS[0]
-            )),
-            policy => Ok(policy.mode()),
+    fn name(self) -> &'static str {
+        match self {
+            Self::Reconcile => "Reconcile",
+            Self::EnsureExists => "EnsureExists",
+            Self::WatchOnly => "WatchOnly",
+            Self::DryRun => "DryRun",
+            Self::Disable => "Disable",
         }
     }
 
@@ -64,5 +72,27 @@ impl Policy {
     /// Whether an existing guest is changed and, in the end, destroyed; or would be, but for a dry run.
     pub fn manages(self) -> bool {
         matches!(self, Self::Reconcile | Self::DryRun)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_the_annotation_that_was_set_and_offers_only_what_the_kind_takes() {
+        for annotation in ANNOTATIONS {
+            let mut object = ConfigMap::default();
+            object.annotations_mut().insert(annotation.into(), "dryrun".into());
+            for (refusal, offers_it) in [
+                (Policy::of(&object).unwrap_err(), true),
+                (Policy::mode_without_guest(&object).unwrap_err(), false),
+            ] {
+                assert!(refusal.contains(annotation) && refusal.contains("DryRun"), "{refusal}");
+                assert_eq!(refusal.contains("EnsureExists"), offers_it, "{refusal}");
+            }
+        }
     }
 }

@@ -75,6 +75,10 @@ impl Puppets {
             "fail-for-long" => {
                 Outcome::failed("Failed", "Told to fail").recheck_after(Duration::from_secs(3600))
             }
+            "warn" => {
+                pass.warn("Warned", "Told to warn");
+                Outcome::ready("Obeyed", "All is well")
+            }
             "panic" => panic!("told to panic"),
             "annotate" => {
                 pass.object_mut().annotations_mut().insert("example.com/seen".into(), "yes".into());

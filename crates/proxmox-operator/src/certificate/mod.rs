@@ -207,4 +207,17 @@ mod tests {
         );
         assert_eq!(super::fingerprint("not PEM"), None);
     }
+
+    proptest::proptest! {
+        #[test]
+        fn neither_wrapping_nor_text_around_it_changes_the_fingerprint(
+            body in "([A-Za-z0-9+/]{4}){1,40}", width in 1..80usize, before in "[^-]*", after: String,
+        ) {
+            let pem = |body: &str| format!("-----BEGIN CERTIFICATE-----{body}-----END CERTIFICATE-----");
+            let lines: Vec<_> = body.as_bytes().chunks(width).map(String::from_utf8_lossy).collect();
+            let plain = super::fingerprint(&pem(&body));
+            assert!(plain.is_some());
+            assert_eq!(super::fingerprint(&format!("{before}{}{after}", pem(&lines.join("\r\n")))), plain);
+        }
+    }
 }

@@ -21,7 +21,7 @@ pub struct Session {
     /// Held from choosing a VMID or a file name until Proxmox has taken it, since it reserves neither. It lists the
     /// VMIDs that were asked for and may not show yet, each with the UID of the object that asked.
     pub allocation: tokio::sync::Mutex<HashMap<Vmid, (String, Instant)>>,
-    clones: Mutex<HashMap<Vmid, Turns>>,
+    clones: Mutex<Turns>,
     name: String,
     sightings: Arc<Mutex<HashMap<Vmid, Sighting>>>,
 }
@@ -89,7 +89,7 @@ impl Session {
 
     /// When to look again at a template that is locked.
     pub fn turn_to_clone(&self, template: Vmid, shortest: Duration) -> Duration {
-        lock(&self.clones).entry(template).or_default().take(Instant::now(), shortest)
+        lock(&self.clones).take(template, Instant::now(), shortest)
     }
 
     async fn poll(&self, kind: GuestKind) -> Vec<String> {

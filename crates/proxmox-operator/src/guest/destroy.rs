@@ -38,7 +38,7 @@ impl Steward {
         let (true, Some(vmid), Some(node)) = (record.new, record.vmid, &record.node) else { return Ok(()) };
         let running = match self.client().running_tasks(node, None).await {
             // A node that is down, or has left the cluster, clones nothing.
-            Err(error) if error.is_node_unreachable() || error.says("hostname lookup") => Vec::new(),
+            Err(error) if error.is_node_down() || error.says("hostname lookup") => Vec::new(),
             running => running.with_context(|| format!("Listing the tasks of node {node}"))?,
         };
         match running.iter().find(|task| task.kind() == "qmclone") {

@@ -55,6 +55,11 @@ impl Error {
         matches!(self, Self::Refused { status: 595..=599, .. })
     }
 
+    /// It could not even connect. The other statuses of an unreachable node also come from one that is only slow.
+    pub fn is_node_down(&self) -> bool {
+        self.has_status(595)
+    }
+
     /// Proxmox itself turned the call down. Any other error leaves open whether it was carried out.
     pub fn had_no_effect(&self) -> bool {
         matches!(self, Self::Unauthorized(_) | Self::Refused { status: 400..=501, .. })

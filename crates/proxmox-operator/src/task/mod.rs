@@ -41,9 +41,7 @@ impl Tracker {
             Ok(TaskState::Running) => bail!(work.under_way(Some(&upid))),
             Ok(state) => Some(state),
             // The task is forgotten, another login's or on a dead node. The guest itself shows what came of it.
-            Err(error) if error.has_status(400) || error.has_status(403) || error.is_node_unreachable() => {
-                None
-            }
+            Err(error) if error.has_status(400) || error.has_status(403) || error.is_node_down() => None,
             Err(error) => return Err(error).context("Reading the task"),
         };
         self.record.task = None;

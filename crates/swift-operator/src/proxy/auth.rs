@@ -169,4 +169,16 @@ mod tests {
             assert!(refusal.contains(name) && !refusal.contains("reseller"), "{refusal}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn an_accepted_user_is_one_option_with_one_word(name in "[ab._-]{0,6}", key in "[a-c\\s=é\\x00]{0,4}") {
+            let parsed = super::parse_users([(name.clone(), key.clone().into_bytes())].into_iter());
+            for ((account, user), word) in parsed.unwrap_or_default() {
+                assert_eq!(format!("{account}.{user}"), name);
+                assert_eq!(format!("user_{account}_{user}").split('_').filter(|it| !it.is_empty()).count(), 3);
+                assert_eq!(key.split_whitespace().collect::<Vec<_>>(), [word]);
+            }
+        }
+    }
 }

@@ -55,7 +55,10 @@ pub async fn read(
         match Disk::all_of(pass, storage, &known).await? {
             Some(more) => disks.extend(more),
             None if rings.is_some() => {}
-            None => bail!(waiting(format!("SwiftStorage {} has no StatefulSet", storage.name_any()))),
+            None => bail!(waiting(format!(
+                "SwiftStorage {} has no StatefulSet yet, or is invalid or not being reconciled; see its status",
+                storage.name_any()
+            ))),
         }
     }
     if rings.is_none() {

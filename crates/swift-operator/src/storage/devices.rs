@@ -67,4 +67,13 @@ mod tests {
             assert_eq!(weight(claim.as_ref(), Some(&from_value(asking("10Gi")).unwrap())), expected);
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_device_is_read_whatever_comes_before(noise: String, host in "[a-z0-9.-]{1,30}", name in "[a-z0-9]{1,5}") {
+            let data = [(KEY.to_owned(), format!("{noise}\n1,1,{host},{name},10\r\n"))];
+            let last = listed(&ConfigMap { data: Some(data.into()), ..Default::default() }).pop().unwrap();
+            assert_eq!((last.host, last.name), (host, name));
+        }
+    }
 }

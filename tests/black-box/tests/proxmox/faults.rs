@@ -5,7 +5,7 @@ use harness::eventually;
 use proxmox_sim::{OPERATOR_PRIVILEGES, TOKEN_ID, TaskKind, Version};
 use serde_json::json;
 
-use crate::world::{BOTH_RELEASES, VM, World, assert_says, disk, nic};
+use crate::world::{BOTH_RELEASES, KIND, VM, World, assert_says, disk, nic};
 
 #[tokio::test]
 async fn each_obstacle_is_named_and_waited_out() -> Result<()> {
@@ -110,18 +110,34 @@ async fn a_change_that_proxmox_refuses_leaves_the_guest_running_as_it_was() -> R
 }
 
 #[tokio::test]
-async fn an_unanswered_look_for_a_clone_holds_the_deletion() -> Result<()> {
-    let world = World::with_vms(Version::V9_1).await?;
-    for (name, node) in [("web", "pve1"), ("astray", "gone")] {
-        let stored = world.inherit(world.manifest(name, json!({})), None, json!({})).await?;
-        let intent = json!({"uid": stored["metadata"]["uid"], "vmid": 700, "node": node, "new": true});
-        world.annotate(name, "proxmox.alperen.cloud/state", intent.to_string().into()).await?;
-        world.begin_delete(name).await?;
+async fn only_a_node_that_is_down_or_gone_counts_as_cloning_nothing() -> Result<()> {
+    for (status, reason) in [(500, "ProxmoxError"), (596, "NodeOffline")] {
+        let world = World::with_vms(Version::V9_1).await?;
+        world.pve.set_node_online("pve2", false);
+        let objects = [("web", "pve1"), ("dark", "pve2"), ("astray", "gone")];
+        for (name, node) in objects {
+            let stored = world.inherit(world.manifest(name, json!({})), None, json!({})).await?;
+            let intent = json!({"uid": stored["metadata"]["uid"], "vmid": 700, "node": node, "new": true});
+            world.annotate(name, "proxmox.alperen.cloud/state", intent.to_string().into()).await?;
+            world.begin_delete(name).await?;
+        }
+        world.pve.fail_next_request("GET", "pve1/tasks", status, "try again");
+        let _operator = world.start_operator().await?;
+        let warning = world.ns.wait_event(VM, &world.id("web"), reason).await?;
+        assert_says(&warning.to_string(), "Listing the tasks");
+        for (name, _) in objects {
+            world.gone(name).await?;
+        }
     }
-    world.pve.fail_next_request("GET", "pve1/tasks", 500, "try again");
-    let _operator = world.start_operator().await?;
-    let warning = world.ns.wait_event(VM, &world.id("web"), "ProxmoxError").await?;
-    assert_says(&warning.to_string(), "Listing the tasks");
-    world.gone("web").await?;
-    world.gone("astray").await
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_task_on_a_slow_node_is_not_forgotten() -> Result<()> {
+    let (world, _operator) = World::start().await?;
+    world.pve.fail_next_request("GET", "/status", 596, "Connection timed out");
+    world.run("web", json!({})).await?;
+    let warning = world.ns.wait_event(KIND, &world.id("web"), "NodeOffline").await?;
+    assert_says(&warning.to_string(), "Reading the task");
+    Ok(())
 }

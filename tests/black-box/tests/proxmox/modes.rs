@@ -89,8 +89,11 @@ async fn ensure_exists_stalls_every_kind_that_would_destroy_all_the_same() -> Re
     for kind in [SET, DOWNLOAD, CERTIFICATE, SNAPSHOT, POLICY] {
         let world = world.of(kind);
         create_in_mode(&world, "a", json!({}), json!({KUBEMOX: "EnsureExists"})).await?;
-        assert_says(&world.not_ready("a", "UnknownMode").await?, "cannot be EnsureExists");
+        assert_says(&world.not_ready("a", "UnknownMode").await?, r#"cannot be "EnsureExists""#);
     }
+    let connection = world.of("ProxmoxConnection");
+    connection.annotate("pve", KUBEMOX, json!("EnsureExists")).await?;
+    connection.not_ready("pve", "UnknownMode").await?;
     assert!(world.pve.writes().is_empty());
     Ok(())
 }

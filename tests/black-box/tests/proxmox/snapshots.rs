@@ -71,7 +71,10 @@ async fn retention_removes_only_what_the_policy_took() -> Result<()> {
         let removals = || pve.writes().iter().filter(|it| it.method == "DELETE").count();
         eventually("two snapshots to expire", async || Ok(removals() >= 2)).await?;
 
-        world.edit("often", json!({"snapshotSchedule": "0 0 29 2 *"})).await?;
+        let all_but_none = json!({"matchExpressions": [{"key": "tier", "operator": "NotIn"}]});
+        world.edit("often", json!({"snapshotSchedule": "0 0 29 2 *", "labelSelector": all_but_none})).await?;
+        assert_says(&world.not_ready("often", "InvalidSpec").await?, "spec.labelSelector");
+        world.edit("often", json!({"labelSelector": {"matchExpressions": null}})).await?;
         world.ready("often", "Scheduled").await?;
         eventually("two snapshots of the policy's", async || {
             let objects = world.ns.list(SNAPSHOT, "proxmox.alperen.cloud/snapshot-policy").await?;

@@ -104,3 +104,28 @@ async fn no_outcome_is_written_twice_even_across_a_restart() -> Result<()> {
     assert_eq!(operator.writes()?, before);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_pass_that_is_given_up_neither_loses_nor_repeats_a_warning() -> Result<()> {
+    let (ns, backend, operator) = start().await?;
+    let overtake = async |calls: usize| {
+        backend.wait_calls("reconcile/a", calls + 1).await?;
+        ns.patch_status(KIND, "a", json!({"answer": "someone else's"})).await?;
+        backend.answer("reconcile/a", "warn");
+        ns.wait_for(KIND, "a", "the next pass", |it| it["status"]["answer"] == "warn").await
+    };
+    backend.answer("reconcile/a", HOLD);
+    create(&ns, "a").await?;
+    overtake(0).await?;
+    ns.wait_event(KIND, "a", "Warned").await?;
+
+    backend.answer("reconcile/a", HOLD);
+    let calls = backend.calls("reconcile/a").len();
+    edit(&ns, "a", 1).await?;
+    overtake(calls).await?;
+    let busy = async || operator.metric("controller_runtime_active_workers", &[]).await;
+    eventually("that pass to end", async || Ok(busy().await? == Some(0.0))).await?;
+    let events = ns.list("Event", "").await?;
+    assert_eq!(events.iter().filter(|event| event["reason"] == "Warned").count(), 1, "{events:?}");
+    Ok(())
+}

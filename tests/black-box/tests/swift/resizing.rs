@@ -151,6 +151,11 @@ async fn too_few_disks_give_no_rings() -> Result<()> {
     store.ns.apply_object(manifest(2)).await?;
     assert!(why_not(&store.ns, RING, "TooFewDevices").await?.contains("is 3, but there are 2 disks"));
     assert_eq!(store.ns.try_get("ConfigMap", RINGS).await?, None);
+
+    let mode = |mode| json!({"metadata": {"annotations": {"reconcile-core/mode": mode}}});
+    store.ns.patch(KIND, NAME, mode(Some("Disable"))).await?;
+    assert!(why_not(&store.ns, RING, "WaitingForDisks").await?.contains("not being reconciled"));
+    store.ns.patch(KIND, NAME, mode(None)).await?;
     store.scale(3).await?;
     store.ready().await.map(drop)
 }

@@ -87,9 +87,14 @@ impl Store {
         }
         let host = format!("swift-public.{}.svc", self.ns.name());
         let url = text(&status["endpoints"]["public"])?.replace(&host, &self.address().await?);
-        let mut command = self.node()?.command(&self.python);
+        let mut command = self.python()?;
         command.args(["-c", CLIENT, &url, &key]).args(arguments);
         Ok(command)
+    }
+
+    /// The tests' Python, in the node's network.
+    pub fn python(&self) -> Result<Command> {
+        Ok(self.node()?.command(&self.python))
     }
 
     pub async fn run(&self, arguments: &[&str]) -> Result<String> {
@@ -100,7 +105,7 @@ impl Store {
     pub fn start_keystone(&self, password: &str) -> Result<SocketAddr> {
         let node = self.node()?;
         let address = node.listen()?.local_addr()?;
-        let mut command = tokio::process::Command::from(node.command(&self.python));
+        let mut command = tokio::process::Command::from(self.python()?);
         command.args(["-c", KEYSTONE]).arg(node.volume_dir()?);
         command.args([&address.ip().to_string(), &address.port().to_string(), password]);
         command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;

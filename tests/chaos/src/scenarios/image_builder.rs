@@ -58,6 +58,8 @@ fn syncer() -> Scenario {
         .create(&object("MachineImageSyncer", "name: ubuntu", spec))
         .until(has_only_the_latest_image)
         .change("next-minor", json!({"versionRange": "v1.35.x"}))
+        .reversible([json!({"versionRange": "v1.35.x"})])
+        .mistake(json!({"versionRange": "1.34.1-01"}), "InvalidSpec")
         .meanwhile(register_ids)
         .secret("planted-password")
 }
@@ -101,6 +103,8 @@ fn automation(name: &'static str, kind: &str) -> Scenario {
         .change("next-minor", json!({"planRef": {"name": "v1.35"}}))
         .change("back", json!({"planRef": {"name": "v1.34"}}))
         .until_reason("ClusterAhead")
+        .mistake(json!({"planRef": {"name": "missing"}}), "GetPlanFailed")
+        .mistake(json!({"clusterName": "missing"}), "GetClusterFailed")
         .leaving("clusters/production.spec.topology.version")
         .leaving("clusters/production.spec.topology.variables.1.value")
 }

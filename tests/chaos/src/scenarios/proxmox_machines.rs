@@ -64,6 +64,8 @@ pub fn all() -> Vec<Scenario> {
                 json!({"name": "cloud", "node": "pve1", "imageConfig": image}),
             ))
             .change("cores", json!({"virtualMachineConfig": {"cores": 4}}))
+            .reversible([json!({"virtualMachineConfig": {"cores": 4}})])
+            .reversible([json!({"virtualMachineConfig": {"memory": 1024}})])
             .of_child(":import/"),
         base("virtualmachineset")
             .backend(with_template)
@@ -76,12 +78,14 @@ pub fn all() -> Vec<Scenario> {
             ))
             .change("shrink", json!({"replicas": 0}))
             .change("grow", json!({"replicas": 1}))
+            .reversible([json!({"replicas": 0})])
             .of_child("102"),
         base("storagedownloadurl")
             .backend(with_template)
             .given(CONNECTION)
             .create(&object("StorageDownloadURL", image))
-            .change("url", json!({"url": "https://mirror.test/a.qcow2"})),
+            .change("url", json!({"url": "https://mirror.test/a.qcow2"}))
+            .mistake(json!({"connectionRef": {"name": "missing"}}), "ConnectionNotFound"),
         with_machine("virtualmachinesnapshot")
             .create(&object(SNAPSHOT, json!({"virtualMachineName": "$NS", "snapshotName": "before"})))
             .step("expire", async |world: &World| {
@@ -96,6 +100,8 @@ pub fn all() -> Vec<Scenario> {
             .step("tick", schedule_next_minute)
             .deferred()
             .until(async |world: &World| only_snapshot(world, |name| name != "old").await)
+            .reversible([json!({"keep": 3})])
+            .mistake(json!({"snapshotSchedule": "at dawn"}), "InvalidSpec")
             .ignoring(".snapshotSchedule")
             .ignoring(".snapshotName")
             .ignoring("ScheduleTime")
@@ -123,6 +129,8 @@ fn certificate() -> Scenario {
             json!({"nodeName": "pve1", "certManagerSpec": request, "proxmoxCertSpec": {}}),
         ))
         .change("names", json!({"certManagerSpec": {"dnsNames": ["pve1.test"]}}))
+        .reversible([json!({"certManagerSpec": {"dnsNames": ["pve1.test"]}})])
+        .mistake(json!({"connectionRef": {"name": "missing"}}), "ConnectionNotFound")
 }
 
 /// A snapshot as the policy would have made it earlier.
