@@ -56,9 +56,11 @@ fn syncer() -> Scenario {
         .given(&format!("{source}status: {{versions: [v1.34.1, v1.35.0]}}"))
         .given(&object("MachineImageTemplate", "name: ubuntu", &template))
         .create(&object("MachineImageSyncer", "name: ubuntu", spec))
-        .until(has_only_the_latest_image)
+        .until(has_no_image_below_the_latest)
         .change("next-minor", json!({"versionRange": "v1.35.x"}))
         .reversible([json!({"versionRange": "v1.35.x"})])
+        // The history is the highest built images, so a lower range keeps the higher one as a second image.
+        .remembering("machineimages/ubuntu-v<id>+")
         .mistake(json!({"versionRange": "1.34.1-01"}), "InvalidSpec")
         .meanwhile(register_ids)
         .secret("planted-password")
@@ -133,11 +135,12 @@ async fn register_ids(world: &World) -> Result<()> {
     Ok(())
 }
 
-async fn has_only_the_latest_image(world: &World) -> Result<bool> {
-    let [image] = &world.ns.list(IMAGE, "").await?[..] else { return Ok(false) };
+async fn has_no_image_below_the_latest(world: &World) -> Result<bool> {
+    let images = world.ns.list(IMAGE, "").await?;
+    let Some(lowest) = images.iter().min_by_key(|image| name(image)) else { return Ok(false) };
     Ok(world.has_reason("Synced").await?
-        && image["spec"]["version"] == world.subject().await?["status"]["latestVersion"]
-        && image["status"]["observedGeneration"] == 2)
+        && lowest["spec"]["version"] == world.subject().await?["status"]["latestVersion"]
+        && images.iter().all(|image| image["status"]["observedGeneration"] == 2))
 }
 
 async fn end_pod(world: &World, id: &str) -> Result<()> {

@@ -86,7 +86,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new("swift", "swift-operator")
             .create(STORE)
             .until_reason("PartStalled")
-            .reversible([json!({"apiTimeout": 5})])
+            .reversible([json!({"swiftProxy": {"apiTimeout": 5}})])
             .reversible([json!({"nodeSelector": {"disk": "ssd"}}), json!({"nodeSelector": {"zone": "a"}})])
             .ignoring("secrets/swift-conf.data")
             .leaving("secrets/swift-conf"),
