@@ -13,11 +13,15 @@ const MAP: &str = "swift-ring-files";
 const ARCHIVE: &str = "swiftrings.tar.gz";
 const COMPARE: &str = include_str!("compare_builders.py");
 
-/// Only a store that has the Go operator's archive gets its rings written there too.
-pub async fn add_empty_archive(store: &Store) -> Result<()> {
-    let archive = harness::run(Command::new("sh").args(["-c", "tar cz -T /dev/null | base64 -w0"]))?;
-    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": MAP}, "binaryData": {ARCHIVE: archive}});
-    store.ns.apply_object(map).await.map(drop)
+/// Leaves the archive as it is in a store that was taken over and rebalanced: with rings, and without builders.
+pub async fn archive_the_rings(store: &Store) -> Result<()> {
+    let (map, dir) = (store.ns.get("ConfigMap", MAP).await?, tempfile::tempdir()?);
+    for (name, ring) in map["binaryData"].as_object().context("there are no rings")? {
+        std::fs::write(dir.path().join(name), BASE64_STANDARD.decode(ring.as_str().unwrap_or_default())?)?;
+    }
+    let archive =
+        harness::run(Command::new("sh").args(["-c", "tar cz *.ring.gz | base64 -w0"]).current_dir(&dir))?;
+    store.ns.patch("ConfigMap", MAP, json!({"binaryData": {ARCHIVE: archive}})).await.map(drop)
 }
 
 /// Runs the command as the page has it.
@@ -26,7 +30,7 @@ pub async fn give_the_rings_their_builders(store: &Store) -> Result<()> {
     let documented =
         page.split("\n\n").find(|it| it.contains("write_builder")).context("the step is gone")?;
     let (ns, dir) = (&store.ns, tempfile::tempdir()?);
-    let mut shell = store.node()?.command("sh");
+    let mut shell = Command::new("sh");
     shell
         .arg("-ec")
         .arg(format!("cd \"$DIR\"; kubectl() {{ \"$KUBECTL\" -n \"$NS\" \"$@\"; }}\n{documented}"));

@@ -15,7 +15,6 @@ async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone(
     const PASSWORD: &str = "pass word=#1";
     let keystone = store.start_keystone(PASSWORD)?;
     let small = json!({"swiftStorage": {"replicas": 1}, "swiftRing": {"ringReplicas": 1}, "swiftProxy": {"replicas": 1}});
-    going_back::add_empty_archive(&store).await?;
     store.apply(small).await?;
     store.ready("one replica is up").await?;
     store.run(&["put", "4"]).await?;
@@ -65,6 +64,7 @@ async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone(
     client.env("AUTHORITY", authority.path());
     assert_eq!(finish(client).await?.trim(), "401");
     store.assert_no_restarts().await?;
+    going_back::archive_the_rings(&store).await?;
     going_back::give_the_rings_their_builders(&store).await
 }
 
