@@ -8,6 +8,8 @@ imagePullSecrets: []
 replicaCount: 2
 mode: Reconcile
 watchNamespace: ""
+admissionPolicies:
+  enabled: true
 
 extraArgs: []
 extraEnv: []

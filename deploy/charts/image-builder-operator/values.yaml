@@ -10,6 +10,8 @@ mode: Reconcile
 watchNamespace: ""
 crds:
   enabled: true
+admissionPolicies:
+  enabled: true
 
 extraArgs: []
 extraEnv: []

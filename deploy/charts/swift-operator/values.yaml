@@ -11,6 +11,8 @@ mode: Reconcile
 watchNamespace: ""
 crds:
   enabled: true
+admissionPolicies:
+  enabled: true
 
 extraArgs: []
 extraEnv: []

@@ -34,7 +34,7 @@ pub(crate) struct Api {
 #[derive(Clone)]
 pub(crate) struct Resource {
     pub api_version: String,
-    kind: String,
+    pub kind: String,
     plural: String,
     pub namespaced: bool,
     pub has_status: bool,
@@ -62,12 +62,14 @@ impl Resource {
 
 impl Api {
     pub async fn connect(kubeconfig: &Path) -> Result<Self> {
-        let file = read_kubeconfig(kubeconfig)?;
-        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        if config.cluster_url.host() == Some("127.0.0.1") {
-            config.proxy_url = None;
-        }
-        Ok(Self { client: config.try_into()?, resources: Arc::default() })
+        Ok(Self { client: config(kubeconfig).await?.try_into()?, resources: Arc::default() })
+    }
+
+    /// A client whose requests the server judges as those of `user`.
+    pub async fn impersonate(&self, kubeconfig: &Path, user: &str) -> Result<Self> {
+        let mut config = config(kubeconfig).await?;
+        config.auth_info.impersonate = Some(user.to_owned());
+        Ok(Self { client: config.try_into()?, resources: self.resources.clone() })
     }
 
     /// Finds `Kind` or `Kind.group`. Without an API version, the one that the server prefers is taken.
@@ -108,7 +110,7 @@ impl Api {
 
     pub async fn try_get(&self, path: &str) -> Result<Option<Value>> {
         match self.get(path).await {
-            Err(error) if error.downcast_ref::<Refusal>().is_some_and(|it| it.code == 404) => Ok(None),
+            Err(error) if is_refusal(&error, 404) => Ok(None),
             other => other.map(Some),
         }
     }
@@ -193,6 +195,20 @@ impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} (HTTP {})", self.message, self.code)
     }
+}
+
+/// Whether the server answered with this HTTP status.
+pub(crate) fn is_refusal(error: &anyhow::Error, code: u16) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|it| it.code == code)
+}
+
+async fn config(kubeconfig: &Path) -> Result<kube::Config> {
+    let file = read_kubeconfig(kubeconfig)?;
+    let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    if config.cluster_url.host() == Some("127.0.0.1") {
+        config.proxy_url = None;
+    }
+    Ok(config)
 }
 
 fn parse(api_version: &str, entry: &Value) -> Option<Resource> {

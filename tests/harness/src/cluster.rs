@@ -1,13 +1,14 @@
 //! The ways for a test to get a cluster.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::{
     api::{Api, crd_path, items, text},
@@ -15,10 +16,11 @@ use crate::{
     env,
     namespace::Namespace,
     node::Node,
+    policies,
     port::Port,
     programs::{Program, run},
     sandbox::Sandbox,
-    skip::skip,
+    skip::{current_test, skip},
     volumes::Volumes,
     workspace,
 };
@@ -35,11 +37,13 @@ struct Servers {
     kubeconfig: PathBuf,
     origin: Origin,
     sandbox: Sandbox,
+    /// The operators whose policies are installed.
+    policies: Mutex<BTreeSet<String>>,
 }
 
 enum Origin {
     Named,
-    Nodeless { _control_plane: ControlPlane, _port: Port },
+    Nodeless { _control_plane: ControlPlane, _port: Port, bare: bool },
     Sealed { _control_plane: ControlPlane, node: Box<Node> },
 }
 
@@ -68,6 +72,11 @@ impl Cluster {
         Self::connect(Arc::new(Servers::nodeless(&[], false).await?)).await
     }
 
+    /// Like [`private`](Self::private), with the CRDs of the shared one, for a test that deletes some.
+    pub async fn private_with_crds() -> Result<Self> {
+        Self::connect(Arc::new(Servers::nodeless(&workspace::crd_files()?, false).await?)).await
+    }
+
     /// Like [`private`](Self::private), for measurements: nothing makes pods or collects garbage, and the
     /// [audit log](Self::audit_log) holds the bodies of the requests.
     pub async fn bare() -> Result<Self> {
@@ -90,8 +99,7 @@ impl Cluster {
             return Self::shared().await.map(Some);
         }
         if let Some(obstacle) = Node::obstacle().await {
-            // The test runner names each thread after its test.
-            skip(std::thread::current().name().unwrap_or("a test"), &obstacle);
+            skip(&current_test(), &obstacle);
             return Ok(None);
         }
         Self::share(&SHARED, Servers::sealed()).await.map(Some)
@@ -139,6 +147,19 @@ impl Cluster {
         self.api.install_crds(&workspace::parse_yaml(yaml)?).await
     }
 
+    /// Installs the admission policies of an operator's chart and its roles for users, with the default values,
+    /// and waits until the policies are enforced. Only the first call for an operator does anything.
+    pub async fn install_policies(&self, operator: &str) -> Result<()> {
+        let mut installed = self.servers.policies.lock().await;
+        if !installed.contains(operator) {
+            let yaml = self.render_chart(operator, operator, policies::RELEASE_NAMESPACE, &[]).await?;
+            let done = policies::install(&self.api, &workspace::parse_yaml(&yaml)?).await;
+            done.with_context(|| format!("cannot install the policies of {operator}"))?;
+            installed.insert(operator.to_owned());
+        }
+        Ok(())
+    }
+
     /// Creates an object in the namespace that it names, with its status, in the version that the server prefers.
     pub async fn create(&self, mut object: Value) -> Result<()> {
         let kind = match text(&object, "/apiVersion")?.split_once('/') {
@@ -180,6 +201,25 @@ impl Cluster {
         tokio::task::spawn_blocking(move || run(&mut command)).await?
     }
 
+    /// What an operator's chart renders apart from its CRDs, with values given as for `--set`.
+    pub(crate) async fn render_chart(
+        &self,
+        operator: &str,
+        release: &str,
+        namespace: &str,
+        values: &[String],
+    ) -> Result<String> {
+        let chart = workspace::chart(operator);
+        let mut args =
+            vec!["template", release, &chart, "--namespace", namespace, "--set=crds.enabled=false"];
+        args.extend(values.iter().flat_map(|value| ["--set", value.as_str()]));
+        self.run(Program::HELM, &args).await
+    }
+
+    pub(crate) fn is_bare(&self) -> bool {
+        matches!(self.servers.origin, Origin::Nodeless { bare: true, .. })
+    }
+
     pub(crate) fn sandbox(&self) -> &Sandbox {
         &self.servers.sandbox
     }
@@ -200,6 +240,10 @@ impl Cluster {
 }
 
 impl Servers {
+    fn new(kubeconfig: PathBuf, origin: Origin, sandbox: Sandbox) -> Self {
+        Self { kubeconfig, origin, sandbox, policies: Mutex::default() }
+    }
+
     async fn nodeless(crd_files: &[PathBuf], bare: bool) -> Result<Self> {
         let (sandbox, port) = (Sandbox::new()?, Port::reserve()?);
         let site = Site {
@@ -212,22 +256,16 @@ impl Servers {
         };
         let control_plane = ControlPlane::start(&site, crd_files).await?;
         let kubeconfig = control_plane.kubeconfig.clone();
-        Ok(Self {
-            kubeconfig,
-            origin: Origin::Nodeless { _control_plane: control_plane, _port: port },
-            sandbox,
-        })
+        let origin = Origin::Nodeless { _control_plane: control_plane, _port: port, bare };
+        Ok(Self::new(kubeconfig, origin, sandbox))
     }
 
     async fn sealed() -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let (node, control_plane) = Node::start(&sandbox).await?;
         let kubeconfig = control_plane.kubeconfig.clone();
-        Ok(Self {
-            kubeconfig,
-            origin: Origin::Sealed { _control_plane: control_plane, node: node.into() },
-            sandbox,
-        })
+        let origin = Origin::Sealed { _control_plane: control_plane, node: node.into() };
+        Ok(Self::new(kubeconfig, origin, sandbox))
     }
 
     async fn named(kubeconfig: &Path) -> Result<Self> {
@@ -243,6 +281,6 @@ impl Servers {
                 }
             }
         }
-        Ok(Self { kubeconfig: kubeconfig.to_owned(), origin: Origin::Named, sandbox: Sandbox::new()? })
+        Ok(Self::new(kubeconfig.to_owned(), Origin::Named, Sandbox::new()?))
     }
 }

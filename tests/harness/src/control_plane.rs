@@ -31,10 +31,10 @@ pub(crate) const SERVICE_RANGE: &str = "10.96.0.0/16";
 const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,serviceaccount-controller,\
     deployment-controller,replicaset-controller,statefulset-controller,daemonset-controller,job-controller,\
     ttl-after-finished-controller,persistentvolume-binder-controller,persistentvolume-protection-controller,\
-    persistentvolumeclaim-protection-controller";
+    persistentvolumeclaim-protection-controller,clusterrole-aggregation-controller";
 
 const NODE_CONTROLLERS: &str = "endpoints-controller,endpointslice-controller,node-lifecycle-controller,\
-    root-ca-certificate-publisher-controller,clusterrole-aggregation-controller";
+    root-ca-certificate-publisher-controller";
 
 /// Where a control plane runs.
 pub(crate) struct Site<'a> {

@@ -14,6 +14,9 @@ pub const SKIP_LOG: &str = "HARNESS_SKIP_LOG";
 /// Names the folder in which installed programs are kept.
 pub const CACHE_DIR: &str = "HARNESS_CACHE_DIR";
 
+/// Names a folder with the backends' API schemas and the Go operators' CRDs and samples.
+pub const UPSTREAM_DATA: &str = "UPSTREAM_DATA";
+
 /// The path in a variable, unless it is unset or empty.
 pub(crate) fn path(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)

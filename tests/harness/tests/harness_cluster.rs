@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use harness::Cluster;
+use harness::{Cluster, Rights};
 use serde_json::json;
 
 const GADGET_CRD: &str = "
@@ -85,4 +85,52 @@ async fn a_wait_for_a_condition_is_strict() -> Result<()> {
     let error = hasty.wait_ready("Gadget", name).await.unwrap_err().to_string();
     assert!(error.contains("timed out") && error.contains("teal"), "{error}");
     ns.delete("Gadget", name).await
+}
+
+#[tokio::test]
+async fn a_user_has_the_given_rights_at_once_and_no_others() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let home = cluster.namespace().await?;
+    let other = cluster.namespace().await?;
+    let rights = Rights::new()
+        .role("edit")
+        .in_namespace(other.name(), "{apiGroups: [''], resources: [configmaps], verbs: [list]}")
+        .everywhere("{apiGroups: [''], resources: [namespaces], verbs: [list]}");
+    let user = home.as_user(rights).await?;
+
+    user.apply("{apiVersion: v1, kind: Secret, metadata: {name: a}}").await?;
+    assert!(user.can("patch", "deployments.apps/scale").await?);
+    assert!(!user.can("create", "roles.rbac.authorization.k8s.io").await?);
+    user.list("Namespace", "").await?;
+    user.in_namespace(&other).list("ConfigMap", "").await?;
+    let refusal = user.in_namespace(&other).list("Secret", "").await.unwrap_err().to_string();
+    assert!(refusal.contains("forbidden"), "{refusal}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_restore_keeps_what_velero_keeps_and_a_replace_keeps_nothing() -> Result<()> {
+    let ns = Cluster::shared().await?.namespace().await?;
+    let manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: child}, data: {a: b}}";
+    let owner = ns.apply("{apiVersion: v1, kind: Secret, metadata: {name: owner}}").await?.remove(0);
+    let reference =
+        json!({"apiVersion": "v1", "kind": "Secret", "name": "owner", "uid": owner["metadata"]["uid"]});
+    let metadata = json!({"annotations": {"a": "b"}, "finalizers": ["harness.test/hold"], "ownerReferences": [reference]});
+    ns.apply(manifest).await?;
+    let before = ns.patch("ConfigMap", "child", json!({"metadata": metadata})).await?["metadata"].take();
+
+    let backup = ns.backup(&["Secret", "ConfigMap"], "").await?;
+    assert!(ns.restore(&backup).await?.is_empty());
+    ns.erase(&backup).await?;
+    ns.restore(&backup).await?;
+    let restored = ns.get("ConfigMap", "child").await?["metadata"].take();
+    assert_ne!(restored["uid"], before["uid"]);
+    assert!(restored["ownerReferences"].is_null());
+    assert_eq!(restored["annotations"], before["annotations"]);
+    assert_eq!(restored["finalizers"], before["finalizers"]);
+
+    let replaced = ns.replace(manifest).await?[0]["metadata"].take();
+    assert_eq!(replaced["uid"], restored["uid"]);
+    assert!(replaced["annotations"].is_null() && replaced["finalizers"].is_null());
+    Ok(())
 }

@@ -4,6 +4,11 @@
 {{- $name | replace "." "-" | trunc 55 | trimAll "-" -}}
 {{- end }}
 
+{{/* What the names of cluster-scoped objects start with. Releases that each watch one namespace may share a name. */}}
+{{- define "operator.clusterName" -}}
+{{ include "operator.fullname" . }}{{ if .Values.watchNamespace }}-{{ .Release.Namespace }}{{ end }}
+{{- end }}
+
 {{- define "operator.selectorLabels" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

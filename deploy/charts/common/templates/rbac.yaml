@@ -40,6 +40,10 @@ metadata: {{- include "operator.metadata" (list . dict) | nindent 2 }}
 {{- include "operator.grant" (dict "root" $ "name" $name "rules" .) }}
 {{- end }}
 
+{{- /* The deletion of a CRD must not be taken for that of its objects, which would destroy guests and data. */}}
+{{- $crds := dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions") "verbs" (list "get") }}
+{{- include "operator.grant" (dict "root" . "name" (printf "%s-crds" (include "operator.clusterName" .)) "rules" (list $crds)) }}
+
 {{- with $needs.home }}
 {{- include "operator.grant" (dict "root" $ "name" (printf "%s-home" $name) "namespace" $.Release.Namespace "rules" .) }}
 {{- end }}

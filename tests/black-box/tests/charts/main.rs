@@ -5,6 +5,7 @@ mod examples;
 mod flags;
 mod monitoring;
 mod node;
+mod policies;
 mod rendering;
 
 use std::path::Path;

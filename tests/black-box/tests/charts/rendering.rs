@@ -5,7 +5,7 @@ use harness::{Cluster, Program, workspace::chart};
 use serde_json::{Value, json};
 
 use crate::{CLOUDSTACK, ENTANGLE, OPERATORS, PROXMOX, SWIFT};
-use crate::{first, generated_crds, items, of_kind, package, render};
+use crate::{first, generated_crds, items, name, of_kind, package, render};
 
 const CRD: &str = "CustomResourceDefinition";
 const MONITORED: &str = "serviceMonitor.enabled=true,prometheusRule.enabled=true";
@@ -38,13 +38,17 @@ async fn the_crds_are_the_generated_ones_and_can_be_left_out() -> Result<()> {
     Ok(())
 }
 
+fn read_crds() -> Value {
+    json!({"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["get"]})
+}
+
 #[tokio::test]
 async fn no_rule_has_a_wildcard_or_lets_an_operator_widen_its_access() -> Result<()> {
     for operator in OPERATORS {
         let objects = render(&chart(operator), "").await?;
         let rules: Vec<_> = objects.iter().flat_map(|object| items(&object["rules"])).collect();
         assert!(!rules.is_empty(), "{operator}");
-        for rule in rules.iter().map(ToString::to_string) {
+        for rule in rules.iter().filter(|rule| ***rule != read_crds()).map(ToString::to_string) {
             for word in
                 ["*", "rbac.authorization", "apiextensions", "serviceaccounts", "impersonate", "/exec"]
             {
@@ -56,17 +60,20 @@ async fn no_rule_has_a_wildcard_or_lets_an_operator_widen_its_access() -> Result
 }
 
 #[tokio::test]
-async fn one_namespace_needs_only_roles_unless_the_kinds_are_cluster_scoped() -> Result<()> {
+async fn beyond_one_namespace_an_operator_reads_only_crds_unless_its_kinds_are_cluster_scoped() -> Result<()>
+{
     for operator in OPERATORS {
         let no_webhook = if operator == ENTANGLE { ",webhook.enabled=false" } else { "" };
         let values = format!("watchNamespace=apps,crds.enabled=false{no_webhook}");
         let objects = render(&chart(operator), &values).await?;
-        let unscoped: Vec<_> = objects.iter().filter(|it| it["metadata"]["namespace"].is_null()).collect();
-        let kinds: Vec<_> = unscoped.iter().map(|object| &object["kind"]).collect();
-        let expected: &[&str] =
-            if operator == PROXMOX { &["ClusterRole", "ClusterRoleBinding"] } else { &[] };
-        assert_eq!(kinds, expected, "{operator}");
-        assert!(unscoped.iter().all(|object| !object.to_string().contains("secrets")), "{operator}");
+        let is_bound = |role: &&Value| {
+            of_kind(&objects, "ClusterRoleBinding").any(|it| it["roleRef"]["name"] == name(role))
+        };
+        let roles = of_kind(&objects, "ClusterRole").filter(is_bound);
+        let rules: Vec<_> = roles.flat_map(|role| items(&role["rules"])).collect();
+        assert!(rules.contains(&&read_crds()), "{operator}");
+        assert_eq!(rules.len() > 1, operator == PROXMOX, "{operator}");
+        assert!(rules.iter().all(|rule| !rule.to_string().contains("secrets")), "{operator}");
     }
     Ok(())
 }

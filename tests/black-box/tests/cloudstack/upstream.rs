@@ -1,7 +1,6 @@
 //! Under CAPC's own CRDs, when `UPSTREAM_DATA` names a folder that has them.
 
 use std::fs::read_to_string;
-use std::path::Path;
 
 use anyhow::Result;
 use cloudstack_sim::{Simulator, seed};
@@ -13,8 +12,8 @@ use crate::world::*;
 
 #[tokio::test]
 async fn the_example_and_capcs_template_work_under_capcs_crds() -> Result<()> {
-    let Some(data) = std::env::var_os("UPSTREAM_DATA").filter(|data| !data.is_empty()) else { return Ok(()) };
-    let data = Path::new(&data).join("cloudstack");
+    let Some(data) = harness::upstream_data() else { return Ok(()) };
+    let data = data.join("cloudstack");
     let cluster = Cluster::private().await?;
     for file in workspace::yaml_files(&data.join("crds"))? {
         cluster.install_crds(&read_to_string(file)?).await?;

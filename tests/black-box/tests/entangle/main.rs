@@ -43,8 +43,8 @@ async fn new_token(name: &str) -> Result<Value> {
 
 /// The folder with the Go operator's CRDs and samples, if there is one.
 fn upstream() -> Option<PathBuf> {
-    let data = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty())?;
-    Some(PathBuf::from(data).join("entangle"))
+    let data = harness::upstream_data()?;
+    Some(data.join("entangle"))
 }
 
 async fn start() -> Result<(Namespace, RunningOperator)> {

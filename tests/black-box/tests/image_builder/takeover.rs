@@ -168,8 +168,8 @@ async fn objects_that_an_older_crd_admitted_are_reported_and_stay_editable() -> 
 }
 
 fn upstream() -> Option<PathBuf> {
-    let data = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty())?;
-    Some(PathBuf::from(data).join("image-builder"))
+    let data = harness::upstream_data()?;
+    Some(data.join("image-builder"))
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! kubemox's own samples, where `UPSTREAM_DATA` says that they are.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use harness::workspace::{root, yaml_files};
@@ -13,8 +13,8 @@ use crate::world::{POLICY, SNAPSHOT, VM, World};
 
 #[tokio::test]
 async fn every_upstream_sample_converges_and_rests_under_either_set_of_crds() -> Result<()> {
-    let Some(data) = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty()) else { return Ok(()) };
-    let upstream = PathBuf::from(data).join("proxmox");
+    let Some(data) = harness::upstream_data() else { return Ok(()) };
+    let upstream = data.join("proxmox");
     let (ours, theirs, samples) =
         (root().join("deploy/crds/proxmox-operator"), upstream.join("crds"), upstream.join("samples"));
     tokio::try_join!(converge(&ours, &samples), converge(&theirs, &samples)).map(drop)

@@ -1,7 +1,5 @@
 //! What the Go operator left behind.
 
-use std::path::PathBuf;
-
 use super::go_operator::{CURRENT, EARLY, Installation, MIXED, NETWORKS, claim_spec};
 use super::*;
 
@@ -135,8 +133,8 @@ async fn retained_claims_are_picked_up_again() -> Result<()> {
 
 #[tokio::test]
 async fn the_upstream_sample_works_under_either_crd() -> Result<()> {
-    let Some(data) = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty()) else { return Ok(()) };
-    let upstream = PathBuf::from(data).join("swift");
+    let Some(data) = harness::upstream_data() else { return Ok(()) };
+    let upstream = data.join("swift");
     let ours = namespace().await?;
     ours.apply_file(upstream.join("samples/swiftstorage.yaml")).await?;
 

@@ -1,7 +1,5 @@
 //! The Swift kind: from one manifest to a store, and what outlives it.
 
-use std::path::PathBuf;
-
 use super::go_operator::owned_by;
 use super::store::{Store, manifest};
 use super::*;
@@ -210,8 +208,8 @@ async fn rings_can_be_switched_off_and_memcached_be_someone_elses() -> Result<()
 
 #[tokio::test]
 async fn the_upstream_samples_give_stores() -> Result<()> {
-    let Some(data) = std::env::var_os("UPSTREAM_DATA").filter(|path| !path.is_empty()) else { return Ok(()) };
-    let sample = |name: &str| PathBuf::from(&data).join(format!("swift/samples/{name}.yaml"));
+    let Some(data) = harness::upstream_data() else { return Ok(()) };
+    let sample = |name: &str| data.join(format!("swift/samples/{name}.yaml"));
 
     let whole = Store::empty().await?;
     whole.ns.apply_file(sample("swift")).await?;

@@ -1,5 +1,7 @@
 //! Reading and writing the objects of one test.
 
+mod tools;
+mod users;
 mod waits;
 
 use std::{
@@ -11,8 +13,9 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+pub use self::users::Rights;
 use crate::{
-    api::{Resource, items, query, text},
+    api::{Api, Resource, items, query, text},
     cluster::Cluster,
     wait::TIMEOUT,
     workspace::{self, parse_yaml},
@@ -25,6 +28,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Namespace {
     cluster: Cluster,
+    /// The administrator's client, or that of [a user](Self::as_user).
+    api: Api,
     name: String,
     timeout: Duration,
     /// The logs of the operators started here, which a failed wait shows.
@@ -35,7 +40,7 @@ impl Namespace {
     pub(crate) async fn create(cluster: Cluster, name: String) -> Result<Self> {
         let metadata = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "harness"}});
         cluster.api.post("/api/v1/namespaces", &json!({"metadata": metadata})).await?;
-        let this = Self { cluster, name, timeout: TIMEOUT, logs: Arc::default() };
+        let this = Self { api: cluster.api.clone(), cluster, name, timeout: TIMEOUT, logs: Arc::default() };
         this.wait_exists("ServiceAccount", "default").await?;
         Ok(this)
     }
@@ -77,7 +82,7 @@ impl Namespace {
 
     /// Like [`apply`](Self::apply), for one object.
     pub async fn apply_object(&self, mut object: Value) -> Result<Value> {
-        let api = &self.cluster.api;
+        let api = &self.api;
         let resource = self.adopt(&mut object).await?;
         let path = resource.object(&self.name, text(&object, "/metadata/name")?);
         if object["kind"] == "CustomResourceDefinition" {
@@ -96,17 +101,17 @@ impl Namespace {
     /// Creates an object with a plain POST under a field manager's name, as a Go operator would.
     pub async fn create_as(&self, manager: &str, mut object: Value) -> Result<Value> {
         let collection = self.adopt(&mut object).await?.collection(&self.name);
-        self.cluster.api.post(&format!("{collection}?{}", query("fieldManager", manager)), &object).await
+        self.api.post(&format!("{collection}?{}", query("fieldManager", manager)), &object).await
     }
 
     /// An object that must exist.
     pub async fn get(&self, kind: &str, name: &str) -> Result<Value> {
-        self.cluster.api.get(&self.path(kind, name).await?).await
+        self.api.get(&self.path(kind, name).await?).await
     }
 
     /// An object, if it exists.
     pub async fn try_get(&self, kind: &str, name: &str) -> Result<Option<Value>> {
-        self.cluster.api.try_get(&self.path(kind, name).await?).await
+        self.api.try_get(&self.path(kind, name).await?).await
     }
 
     /// The objects of a kind that match a label selector. An empty selector matches all.
@@ -116,30 +121,29 @@ impl Namespace {
 
     /// The path in the API of the collection that a manifest would join.
     pub async fn collection_of(&self, object: &Value) -> Result<String> {
-        Ok(self.cluster.api.resource_of(object).await?.collection(&self.name))
+        Ok(self.api.resource_of(object).await?.collection(&self.name))
     }
 
     /// Like [`list`](Self::list), for the path of a collection.
     pub async fn list_at(&self, collection: &str, selector: &str) -> Result<Vec<Value>> {
         let path = format!("{collection}?{}", query("labelSelector", selector));
-        Ok(items(&self.cluster.api.get(&path).await?["items"]).to_vec())
+        Ok(items(&self.api.get(&path).await?["items"]).to_vec())
     }
 
     /// Sends a JSON merge patch, in which `null` removes a field, and returns the stored object.
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<Value> {
-        self.cluster.api.merge(&self.path(kind, name).await?, &patch).await
+        self.api.merge(&self.path(kind, name).await?, &patch).await
     }
 
     /// Merges fields into an object's status, as in `json!({"readyReplicas": 1})`.
     pub async fn patch_status(&self, kind: &str, name: &str, status: Value) -> Result<Value> {
         let path = format!("{}/status", self.path(kind, name).await?);
-        self.cluster.api.merge(&path, &json!({"status": status})).await
+        self.api.merge(&path, &json!({"status": status})).await
     }
 
     /// Asks for an object's deletion as `kubectl delete` does, without waiting for finalizers or dependents.
     pub async fn delete(&self, kind: &str, name: &str) -> Result<()> {
-        let options = json!({"propagationPolicy": "Background"});
-        self.cluster.api.delete(&self.path(kind, name).await?, &options).await.map(drop)
+        self.delete_with(kind, name, "Background").await
     }
 
     /// The events about an object, in their core/v1 shape: `type`, `reason` and `message`.
@@ -151,22 +155,40 @@ impl Namespace {
         if namespaced {
             return self.select("Event", &filter).await;
         }
-        Ok(items(&self.cluster.api.get(&format!("/api/v1/events?{filter}")).await?["items"]).to_vec())
+        Ok(items(&self.api.get(&format!("/api/v1/events?{filter}")).await?["items"]).to_vec())
     }
 
     /// What a pod's only container has printed.
     pub async fn pod_logs(&self, pod: &str) -> Result<String> {
-        self.cluster.api.get_text(&format!("{}/log", self.path("Pod", pod).await?)).await
+        self.api.get_text(&format!("{}/log", self.path("Pod", pod).await?)).await
+    }
+
+    /// Applies objects that this namespace owns, so that its deletion takes them away even if they are elsewhere.
+    pub(crate) async fn apply_owned(&self, objects: Vec<Value>) -> Result<()> {
+        let uid = &self.get("Namespace", &self.name).await?["metadata"]["uid"];
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": self.name, "uid": uid});
+        for mut object in objects {
+            object["metadata"]["ownerReferences"] = json!([owner]);
+            let namespace = object["metadata"]["namespace"].as_str().unwrap_or(&self.name);
+            let place = Self { name: namespace.to_owned(), ..self.clone() };
+            place.apply_object(object).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_with(&self, kind: &str, name: &str, propagation: &str) -> Result<()> {
+        let options = json!({"propagationPolicy": propagation});
+        self.api.delete(&self.path(kind, name).await?, &options).await.map(drop)
     }
 
     async fn select(&self, kind: &str, query: &str) -> Result<Vec<Value>> {
         let collection = self.resource(kind).await?.collection(&self.name);
-        Ok(items(&self.cluster.api.get(&format!("{collection}?{query}")).await?["items"]).to_vec())
+        Ok(items(&self.api.get(&format!("{collection}?{query}")).await?["items"]).to_vec())
     }
 
     /// Moves a manifest into this namespace, if its kind has namespaces.
     async fn adopt(&self, object: &mut Value) -> Result<Resource> {
-        let resource = self.cluster.api.resource_of(object).await?;
+        let resource = self.api.resource_of(object).await?;
         let metadata = object["metadata"].as_object_mut().context("the object has no metadata")?;
         metadata.remove("namespace");
         if resource.namespaced {
@@ -176,7 +198,7 @@ impl Namespace {
     }
 
     async fn resource(&self, kind: &str) -> Result<Resource> {
-        self.cluster.api.resource(kind, None).await
+        self.api.resource(kind, None).await
     }
 
     async fn path(&self, kind: &str, name: &str) -> Result<String> {

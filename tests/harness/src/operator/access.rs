@@ -6,15 +6,20 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::{cluster::Cluster, namespace::Namespace, programs::Program, workspace};
+use super::Operator;
+use crate::{cluster::Cluster, namespace::Namespace, workspace};
 
 /// Stands for the namespace in a rendered chart, so that one rendering serves every test.
 const ANY_NAMESPACE: &str = "any-namespace";
 
-/// The ServiceAccount, roles and bindings of an operator's chart with its default values.
-pub(super) async fn of_chart(operator: &str, account: &str, namespace: &Namespace) -> Result<Vec<Value>> {
-    let any_account = format!("{operator}-any-account");
-    let yaml = render(operator, &any_account, namespace.cluster()).await?;
+/// The ServiceAccount, roles and bindings of an operator's chart.
+pub(super) async fn of_chart(
+    operator: &Operator,
+    account: &str,
+    namespace: &Namespace,
+) -> Result<Vec<Value>> {
+    let any_account = format!("{}-any-account", operator.name);
+    let yaml = render_rbac(operator, &any_account, namespace.cluster()).await?;
     workspace::parse_yaml(&yaml.replace(&any_account, account).replace(ANY_NAMESPACE, namespace.name()))
 }
 
@@ -44,27 +49,16 @@ pub(super) fn make_every_namespace_home(objects: &mut [Value]) {
     }
 }
 
-/// The namespace owns the objects, so deleting it takes the grant away.
-pub(super) async fn grant(objects: Vec<Value>, namespace: &Namespace) -> Result<()> {
-    let uid = &namespace.get("Namespace", namespace.name()).await?["metadata"]["uid"];
-    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace.name(), "uid": uid});
-    for mut object in objects {
-        object["metadata"]["ownerReferences"] = json!([owner]);
-        namespace.apply_object(object).await?;
-    }
-    Ok(())
-}
-
-async fn render(operator: &str, release: &str, cluster: &Cluster) -> Result<String> {
-    static RENDERED: Mutex<BTreeMap<String, String>> = Mutex::const_new(BTreeMap::new());
+async fn render_rbac(operator: &Operator, release: &str, cluster: &Cluster) -> Result<String> {
+    static RENDERED: Mutex<BTreeMap<(String, Vec<String>), String>> = Mutex::const_new(BTreeMap::new());
+    let key = (operator.name.clone(), operator.chart_values.clone());
     let mut rendered = RENDERED.lock().await;
-    if let Some(yaml) = rendered.get(operator) {
+    if let Some(yaml) = rendered.get(&key) {
         return Ok(yaml.clone());
     }
-    let chart = workspace::chart(operator);
-    let only_rbac = "--show-only=templates/common/rbac.yaml";
-    let args = ["template", release, &chart, "--namespace", ANY_NAMESPACE, only_rbac];
-    let yaml = cluster.run(Program::HELM, &args).await?;
-    rendered.insert(operator.to_owned(), yaml.clone());
-    Ok(yaml)
+    let all = cluster.render_chart(&operator.name, release, ANY_NAMESPACE, &operator.chart_values).await?;
+    // Helm begins each document with a comment that names its template.
+    let rbac: Vec<_> =
+        all.split("\n---\n").filter(|it| it.contains("/templates/common/rbac.yaml\n")).collect();
+    Ok(rendered.entry(key).or_insert(rbac.join("\n---\n")).clone())
 }

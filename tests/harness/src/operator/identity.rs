@@ -52,13 +52,13 @@ impl Identity {
 impl Login {
     async fn create(operator: &Operator, account: &str, namespace: &Namespace) -> Result<Self> {
         let mut access = match operator.origin {
-            Origin::Binary => access::of_chart(&operator.name, account, namespace).await?,
+            Origin::Binary => access::of_chart(operator, account, namespace).await?,
             Origin::Example | Origin::Peer => access::unlimited(account, namespace),
         };
         if operator.proxy.is_some() {
             access::make_every_namespace_home(&mut access);
         }
-        access::grant(access, namespace).await?;
+        namespace.apply_owned(access).await?;
 
         let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", namespace.name());
         let request = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});

@@ -15,7 +15,8 @@ use crate::{namespace::Namespace, programs::run, workspace};
 
 /// How to run an operator. By default it installs its CRDs and watches only the test's namespace.
 ///
-/// It may do what its Helm chart allows and no more, so a verb that the chart lacks fails a test.
+/// It may do what its Helm chart allows and no more, under the chart's admission policies. So a verb that the
+/// chart lacks fails a test, and so does a policy that refuses the operator's own writes.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Operator {
@@ -25,6 +26,8 @@ pub struct Operator {
     env: Vec<(String, String)>,
     all_namespaces: bool,
     proxy: Option<String>,
+    chart_values: Vec<String>,
+    policies: bool,
     /// The arguments after `crds`, or nothing when no CRD is to be installed.
     crds_args: Option<Vec<String>>,
 }
@@ -46,6 +49,8 @@ impl Operator {
             env: Vec::new(),
             all_namespaces: false,
             proxy: None,
+            chart_values: Vec::new(),
+            policies: true,
             crds_args: Some(Vec::new()),
         }
     }
@@ -102,6 +107,18 @@ impl Operator {
         self
     }
 
+    /// Sets a value, as `helm --set` takes it, of the chart from which the operator gets its rights.
+    pub fn chart_value(mut self, value: impl Into<String>) -> Self {
+        self.chart_values.push(value.into());
+        self
+    }
+
+    /// Installs no admission policy. On a shared cluster, other tests install them all the same.
+    pub fn without_policies(mut self) -> Self {
+        self.policies = false;
+        self
+    }
+
     /// Starts the operator under an identity of its own, and waits until it is ready.
     pub async fn start(self, namespace: &Namespace) -> Result<RunningOperator> {
         let operator = self.spawn(namespace).await?;
@@ -122,6 +139,10 @@ impl Operator {
             let crds = print_crds(&binary, args)?;
             let installed = namespace.cluster().install_crds(&crds).await;
             installed.with_context(|| format!("cannot install the CRDs of {}", self.name))?;
+        }
+        // Measurements compare with programs that have no policies.
+        if self.policies && self.origin == Origin::Binary && !namespace.cluster().is_bare() {
+            namespace.cluster().install_policies(&self.name).await?;
         }
         RunningOperator::spawn(self, &binary, namespace).await
     }
