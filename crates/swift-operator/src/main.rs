@@ -18,7 +18,6 @@ mod pod;
 mod proxy;
 mod quantity;
 mod reporter;
-mod ring;
 mod rings;
 mod settings;
 mod storage;

@@ -4,10 +4,10 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use swift_ring::{Goal, Ring};
 
 use crate::{
     build, clusters, goal,
-    ring::{self, Goal, Ring},
     swift::{Swift, describe},
 };
 
@@ -45,7 +45,7 @@ fn swift_loads_our_rings_and_finds_the_same_devices() -> Result<()> {
 
     // This one has a gap among its devices, a history and another row.
     devices.remove(4);
-    let changed = ring::rebalance(&built, &Goal { replicas: 4, ..goal(&devices, 1000) })?.ring;
+    let changed = swift_ring::rebalance(&built, &Goal { replicas: 4, ..goal(&devices, 1000) })?.ring;
     assert_same_placement(&swift, &changed.to_bytes(), &changed)
 }
 
@@ -63,7 +63,7 @@ fn we_read_swifts_ring_and_take_it_over_without_a_move() -> Result<()> {
 
     assert!(!ring.is_ours());
     let adopted = ring.adopt(0);
-    let next = ring::rebalance(&adopted, &goal(&devices, 86_400))?;
+    let next = swift_ring::rebalance(&adopted, &goal(&devices, 86_400))?;
     assert_eq!((next.ring == adopted, next.next_move), (true, None));
     Ok(())
 }

@@ -1,8 +1,7 @@
 //! The clusters that are compared, and what happens to them.
 
 use fastrand::Rng;
-
-use crate::ring::Device;
+use swift_ring::Device;
 
 pub const REPLICAS: usize = 3;
 

@@ -3,16 +3,13 @@
 #[cfg(test)]
 mod agreement;
 mod clusters;
-#[allow(dead_code, unused_imports, reason = "the operator uses the rest")]
-#[path = "../../../crates/swift-operator/src/ring/mod.rs"]
-mod ring;
 mod swift;
 
 use anyhow::{Context, Result, bail, ensure};
+use swift_ring::{Device, Goal, Ring};
 
 use self::{
     clusters::{Cluster, REPLICAS},
-    ring::{Device, Goal, Ring},
     swift::{Figures, Swift},
 };
 
@@ -78,7 +75,7 @@ fn compare_speed(swift: &Swift, devices: &[Device]) -> Result<usize> {
     let theirs = swift.build(TIMED_POWER, devices, &[])?;
     let start = cpu_seconds()?;
     for _ in 0..RUNS {
-        std::hint::black_box(ring::build(TIMED_POWER, &goal(devices, 0))?);
+        std::hint::black_box(swift_ring::build(TIMED_POWER, &goal(devices, 0))?);
     }
     let seconds = (cpu_seconds()? - start) / f64::from(RUNS);
     let speedup = theirs.seconds / seconds;
@@ -97,8 +94,8 @@ fn goal(devices: &[Device], now: i64) -> Goal {
 
 fn build(power: u8, devices: &[Device]) -> Result<Ring> {
     let goal = goal(devices, 0);
-    let ring = ring::build(power, &goal)?;
-    ring::validate(None, &ring, &goal)?;
+    let ring = swift_ring::build(power, &goal)?;
+    swift_ring::validate(None, &ring, &goal)?;
     Ok(ring)
 }
 
@@ -107,8 +104,8 @@ fn settle(mut ring: Ring, devices: &[Device]) -> Result<Figures> {
     let (mut moved, mut rounds) = (0, 0);
     for day in 1..=MOST_ROUNDS {
         let goal = goal(devices, day as i64 * 86_400);
-        let next = ring::rebalance(&ring, &goal)?;
-        ring::validate(Some(&ring), &next.ring, &goal)?;
+        let next = swift_ring::rebalance(&ring, &goal)?;
+        swift_ring::validate(Some(&ring), &next.ring, &goal)?;
         (ring, moved, rounds) = (next.ring, moved + next.moved, rounds + usize::from(next.moved > 0));
         if next.next_move.is_none() {
             return Ok(figures(&ring, moved, rounds));

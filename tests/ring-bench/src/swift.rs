@@ -9,8 +9,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use swift_ring::Device;
 
-use crate::{MOST_ROUNDS, clusters::REPLICAS, ring::Device};
+use crate::{MOST_ROUNDS, clusters::REPLICAS};
 
 pub struct Swift {
     python: OsString,

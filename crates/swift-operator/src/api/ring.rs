@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube::{CustomResource, KubeSchema};
+use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +76,25 @@ pub struct SwiftRingStatus {
     #[serde(flatten, skip_serializing)]
     #[schemars(skip)]
     pub reported: Reported,
+}
+
+impl SwiftRing {
+    // The reasons of `Ready` that a SwiftStorage acts on.
+    pub const NOT_ENABLED: &str = "NotEnabled";
+    pub const MANAGED_BY_HAND: &str = "ManagedByHand";
+    pub const NOT_UNDERSTOOD: &str = "RingNotUnderstood";
+    pub const SHRINK_REFUSED: &str = "ShrinkRefused";
+
+    /// Whether it writes its rings to one of these ConfigMaps.
+    pub fn writes_to(&self, maps: &[String]) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && self.spec.ring_config_maps.first().is_some_and(|first| maps.contains(first))
+    }
+
+    /// Of several that name one ConfigMap, the one with the lowest value writes to it.
+    pub fn seniority(&self) -> impl Ord + use<> {
+        (self.creation_timestamp(), self.name_any())
+    }
 }
 
 fn one() -> i64 {

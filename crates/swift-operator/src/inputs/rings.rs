@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
 use reconcile_core::{Object, Outcome, Pass};
-
-use crate::ring::{self, Device};
+use swift_ring::Device;
 
 /// The files in ring ConfigMaps.
 #[derive(Default)]
@@ -29,7 +28,8 @@ impl RingFiles {
     pub fn of(maps: impl IntoIterator<Item = ConfigMap>) -> Self {
         let files = maps.into_iter().flat_map(|map| map.binary_data.unwrap_or_default());
         let bare: BTreeMap<_, _> = files.map(|(name, bytes)| (name, bytes.0)).collect();
-        let archived = bare.get(ring::ARCHIVE).and_then(|archive| ring::archive::read(archive).ok());
+        let archived =
+            bare.get(swift_ring::ARCHIVE).and_then(|archive| swift_ring::archive::read(archive).ok());
         Self { bare, archived: archived.unwrap_or_default() }
     }
 
@@ -40,21 +40,21 @@ impl RingFiles {
 
     /// Whether there is any ring, or an archive that may hold some.
     pub fn exist(&self) -> bool {
-        self.bare.contains_key(ring::ARCHIVE)
-            || ring::FILES.iter().any(|(name, _)| self.bare.contains_key(*name))
+        self.bare.contains_key(swift_ring::ARCHIVE)
+            || swift_ring::FILES.iter().any(|(name, _)| self.bare.contains_key(*name))
     }
 
     pub fn devices(&self) -> Option<Vec<Device>> {
         let mut devices = Vec::new();
-        for name in ring::FILES.map(|(name, _)| name).into_iter().chain(self.policies()) {
-            devices.extend(ring::devices(self.get(name)?).ok()?);
+        for name in swift_ring::FILES.map(|(name, _)| name).into_iter().chain(self.policies()) {
+            devices.extend(swift_ring::devices(self.get(name)?).ok()?);
         }
         Some(devices)
     }
 
     /// The ring of a further storage policy that uses a host.
     pub fn policy_with(&self, host: &str) -> Option<&str> {
-        let devices = |name| ring::devices(self.get(name)?).ok();
+        let devices = |name| swift_ring::devices(self.get(name)?).ok();
         self.policies().find(|name| devices(name).is_some_and(|all| all.iter().any(|it| it.host == host)))
     }
 
@@ -74,9 +74,9 @@ impl Rings {
             }
         }
         let files = RingFiles::of(maps);
-        let mut lacking = ring::FILES.map(|(name, _)| name).to_vec();
+        let mut lacking = swift_ring::FILES.map(|(name, _)| name).to_vec();
         lacking.retain(|name| !files.bare.contains_key(*name));
-        let has_archive = files.bare.contains_key(ring::ARCHIVE);
+        let has_archive = files.bare.contains_key(swift_ring::ARCHIVE);
         let problem = if !absent.is_empty() {
             Some(format!("ConfigMap {} does not exist", absent.join(", ")))
         } else if !lacking.is_empty() && !has_archive {

@@ -157,7 +157,6 @@ mod tests {
     use std::process::Command;
 
     use super::SYNC_RINGS;
-    use crate::ring;
 
     #[test]
     fn archived_rings_are_unpacked_beside_the_config_and_bare_ones_win() {
@@ -172,17 +171,17 @@ mod tests {
         };
         let read = |(name, _)| fs::read_to_string(target.join(name)).unwrap();
 
-        let files = ring::FILES.map(|(name, _)| (name.to_owned(), b"archived".to_vec()));
-        fs::write(inputs.join(ring::ARCHIVE), ring::archive::write(&files.into())).unwrap();
+        let files = swift_ring::FILES.map(|(name, _)| (name.to_owned(), b"archived".to_vec()));
+        fs::write(inputs.join(swift_ring::ARCHIVE), swift_ring::archive::write(&files.into())).unwrap();
         assert!(sync() && target.join("object-server.conf.d").is_dir());
-        assert_eq!(ring::FILES.map(read), ["archived"; 3]);
+        assert_eq!(swift_ring::FILES.map(read), ["archived"; 3]);
 
-        fs::write(inputs.join(ring::OBJECT), "bare").unwrap();
+        fs::write(inputs.join(swift_ring::OBJECT), "bare").unwrap();
         assert!(sync());
-        assert_eq!(ring::FILES.map(read), ["archived", "archived", "bare"]);
+        assert_eq!(swift_ring::FILES.map(read), ["archived", "archived", "bare"]);
 
-        fs::write(inputs.join(ring::ARCHIVE), "broken").unwrap();
+        fs::write(inputs.join(swift_ring::ARCHIVE), "broken").unwrap();
         assert!(!sync());
-        assert_eq!(ring::FILES.map(read), ["archived", "archived", "bare"]);
+        assert_eq!(swift_ring::FILES.map(read), ["archived", "archived", "bare"]);
     }
 }

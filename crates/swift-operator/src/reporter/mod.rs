@@ -17,6 +17,8 @@ use crate::pod::{self, SWIFT_DIR};
 
 pub const CONTAINER: &str = "reporter";
 pub const PORT: i32 = 6203;
+/// The pause between looks at the disks while data moves.
+pub const POLL: Duration = Duration::from_secs(5);
 const SCRIPT: &str = include_str!("reporter.py");
 const PATIENCE: Duration = Duration::from_secs(10);
 

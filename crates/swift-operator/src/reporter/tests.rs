@@ -7,10 +7,10 @@ use std::process::{Child, Command, Stdio};
 
 use reconcile_core::digest;
 use serde_json::json;
+use swift_ring::{Device, Goal};
 use tempfile::TempDir;
 
 use super::{Report, SCRIPT};
-use crate::ring::{self, Device, Goal};
 
 struct Running {
     dir: TempDir,
@@ -40,8 +40,8 @@ impl Running {
         let device =
             Device { host: format!("{host}.s"), name: "pv".into(), weight: 1.0, ..Device::default() };
         let goal = Goal { devices: vec![device], replicas: 1, rest_seconds: 0, now: 0, may_move: true };
-        let bytes = ring::build(4, &goal).unwrap().to_bytes();
-        ring::FILES.iter().for_each(|(name, _)| self.write(name, &bytes));
+        let bytes = swift_ring::build(4, &goal).unwrap().to_bytes();
+        swift_ring::FILES.iter().for_each(|(name, _)| self.write(name, &bytes));
         digest(bytes)
     }
 
@@ -69,7 +69,7 @@ fn only_a_mounted_disk_without_data_is_empty() {
         disk.write(file, "");
     }
     let report = disk.report().unwrap();
-    assert!(report.empty && !report.misplaced && report.free > 0 && report.rings[ring::OBJECT] == ring);
+    assert!(report.empty && !report.misplaced && report.free > 0 && report.rings[swift_ring::OBJECT] == ring);
 
     for (file, misplaced) in [
         ("objects/3/abc/0abc/1.data", true),

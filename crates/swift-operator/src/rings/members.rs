@@ -5,13 +5,13 @@ use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use reconcile_core::{Outcome, Pass};
 use serde_json::json;
+use swift_ring::Device;
 
 use super::plan::RingSet;
 use super::stored::Stored;
 use super::zones::{self, Zone};
 use crate::api::{SwiftRing, SwiftStorage};
 use crate::reporter::{self, Report, Reporters};
-use crate::ring::Device;
 use crate::storage::{Disk, RETIRED};
 use crate::{checks, pod};
 

@@ -9,8 +9,6 @@ mod report;
 mod stored;
 mod zones;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::jiff::Timestamp;
@@ -21,11 +19,9 @@ use self::plan::Rules;
 use self::stored::Stored;
 use crate::api::{Swift, SwiftRing};
 use crate::checks::Problems;
+use crate::kept;
 use crate::reporter::Reporters;
-use crate::{kept, ring};
 
-/// The pause between looks at the disks while data moves.
-pub const POLL: Duration = Duration::from_secs(5);
 const FINALIZER: &str = "openstack.org/swiftring";
 /// What held the rings until mid-2024.
 const FORMER_FINALIZER_OF_RINGS: &str = "swift-ring/finalizer";
@@ -51,7 +47,7 @@ impl Reconciler for Rings {
         let mut stored = Stored::read(pass).await?;
         if !is_enabled(pass).await? {
             report::figures(pass, None, None);
-            return Ok(Outcome::ready("NotEnabled", "No ring is written, since enabled is false"));
+            return Ok(Outcome::ready(SwiftRing::NOT_ENABLED, "No ring is written, since enabled is false"));
         }
         ensure_sole_writer(pass).await?;
         let old = match stored.rings(pass, rules.now).await? {
@@ -85,7 +81,7 @@ impl Reconciler for Rings {
             if all.iter().all(|other| other.uid() == own || other.metadata.deletion_timestamp.is_some()) {
                 kept::release_all::<_, ConfigMap>(pass, finalizer).await?;
             } else if let Some(name) = pass.object().spec.ring_config_maps.first().cloned()
-                && all.iter().all(|other| other.uid() == own || !writes(other, std::slice::from_ref(&name)))
+                && all.iter().all(|other| other.uid() == own || !other.writes_to(std::slice::from_ref(&name)))
                 && let Some(map) = pass.get::<ConfigMap>(&name).await?
             {
                 kept::release(pass, &map, finalizer).await?;
@@ -95,22 +91,10 @@ impl Reconciler for Rings {
     }
 }
 
-/// The name of the SwiftRing that drains disks for these ConfigMaps. The error is its refusal, if there is one.
-pub fn will_drain(all: &[SwiftRing], maps: &[String]) -> Result<String, Option<String>> {
-    let ring = all.iter().filter(|ring| writes(ring, maps)).min_by_key(|ring| seniority(ring)).ok_or(None)?;
-    match ring.status.as_ref().and_then(|status| status.reported.condition("Ready")) {
-        Some(ready) if ready.reason == plan::SHRINK_REFUSED => Err(Some(ready.message.clone())),
-        Some(ready) if ["NotEnabled", stored::BY_HAND, stored::NOT_UNDERSTOOD].contains(&&*ready.reason) => {
-            Err(None)
-        }
-        _ => Ok(ring.name_any()),
-    }
-}
-
 fn rules(object: &SwiftRing) -> Result<Rules, Outcome> {
     let (spec, mut problems) = (&object.spec, Problems::default());
     problems.within("ringReplicas", spec.ring_replicas, 1..=16);
-    problems.within("partPower", spec.part_power, 1..=ring::MOST_POWER.into());
+    problems.within("partPower", spec.part_power, 1..=swift_ring::MOST_POWER.into());
     problems.within("minPartHours", spec.min_part_hours, 0..=255);
     problems.ring_maps(&spec.ring_config_maps);
     problems.finish()?;
@@ -134,7 +118,7 @@ async fn is_enabled(pass: &mut Pass<SwiftRing>) -> Result<bool> {
 async fn ensure_sole_writer(pass: &mut Pass<SwiftRing>) -> Result<()> {
     let all = pass.list_all::<SwiftRing>().await?;
     let (own, map) = (pass.object(), &pass.object().spec.ring_config_maps[..1]);
-    let Some(older) = all.iter().find(|it| writes(it, map) && seniority(it) < seniority(own)) else {
+    let Some(older) = all.iter().find(|it| it.writes_to(map) && it.seniority() < own.seniority()) else {
         return Ok(());
     };
     let message = format!(
@@ -143,13 +127,4 @@ async fn ensure_sole_writer(pass: &mut Pass<SwiftRing>) -> Result<()> {
         map[0]
     );
     Err(Outcome::stalled("RingsTaken", message).into())
-}
-
-fn writes(ring: &SwiftRing, maps: &[String]) -> bool {
-    ring.metadata.deletion_timestamp.is_none()
-        && ring.spec.ring_config_maps.first().is_some_and(|first| maps.contains(first))
-}
-
-fn seniority(ring: &SwiftRing) -> impl Ord + use<> {
-    (ring.creation_timestamp(), ring.name_any())
 }

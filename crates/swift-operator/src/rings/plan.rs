@@ -7,13 +7,13 @@
 mod tests;
 
 use reconcile_core::Outcome;
+use swift_ring::{Device, FILES, Goal, Ring};
 
 use super::members::{self, Health, Member};
+use crate::api::SwiftRing;
 use crate::reporter::Report;
-use crate::ring::{self, Device, FILES, Goal, Ring};
 use crate::storage::RETIRED;
 
-pub const SHRINK_REFUSED: &str = "ShrinkRefused";
 /// Enough partitions to estimate each disk's share.
 const ESTIMATE_POWER: u8 = 12;
 
@@ -59,12 +59,12 @@ pub fn next(old: Option<RingSet>, members: &[Member], rules: &Rules) -> Result<P
             continue;
         }
         let goal = Goal { may_move: unsettled.is_none(), ..rules.goal(devices, replicas) };
-        let next = ring::rebalance(ring, &goal).map_err(unsafe_rings)?;
+        let next = swift_ring::rebalance(ring, &goal).map_err(unsafe_rings)?;
         next_move = [next_move, next.next_move].into_iter().flatten().min();
         // Each new file makes the disks start a pass again, so only a dead disk is worth one before they are done.
         let has_dead = members.iter().any(|it| it.disk.is_retired && device(ring, it).is_some());
         if next.ring != *ring && (goal.may_move || has_dead) {
-            ring::validate(Some(ring), &next.ring, &goal).map_err(unsafe_rings)?;
+            swift_ring::validate(Some(ring), &next.ring, &goal).map_err(unsafe_rings)?;
             (*ring, moved) = (next.ring, moved.max(next.moved));
         }
     }
@@ -85,8 +85,8 @@ fn first(members: &[Member], rules: &Rules) -> Result<Plan, Outcome> {
     let [account, container, object] = FILES.map(|(_, port)| {
         let goal =
             rules.goal(members.iter().filter_map(|member| member.newcomer(port)).collect(), rules.replicas);
-        let ring = ring::build(rules.part_power, &goal)?;
-        ring::validate(None, &ring, &goal).map(|()| ring)
+        let ring = swift_ring::build(rules.part_power, &goal)?;
+        swift_ring::validate(None, &ring, &goal).map(|()| ring)
     });
     let rings =
         [account.map_err(unsafe_rings)?, container.map_err(unsafe_rings)?, object.map_err(unsafe_rings)?];
@@ -148,7 +148,7 @@ fn refusal(rings: &RingSet, members: &[Member], rules: &Rules) -> Option<Outcome
             remaining.len(),
             rules.replicas
         );
-        return Some(Outcome::stalled(SHRINK_REFUSED, message));
+        return Some(Outcome::stalled(SwiftRing::SHRINK_REFUSED, message));
     }
     if remaining.len() < rules.replicas {
         let joining =
@@ -167,7 +167,7 @@ fn lack_of_space(old: &Ring, remaining: Vec<Device>, members: &[Member], rules: 
     let (used, load) =
         loaded.filter(|(_, load)| *load > 0).fold((0.0, 0), |sum, it| (sum.0 + it.0 as f64, sum.1 + it.1));
     let one_replica = used / load.max(1) as f64 * f64::from(1 << old.part_power());
-    let then = ring::build(ESTIMATE_POWER, &rules.goal(remaining, rules.replicas)).ok()?;
+    let then = swift_ring::build(ESTIMATE_POWER, &rules.goal(remaining, rules.replicas)).ok()?;
     reports().find_map(|(member, report)| {
         let needed = one_replica * then.load(&member.disk.host) as f64 / f64::from(1 << ESTIMATE_POWER);
         let size = report.used as f64 + report.free as f64;
@@ -178,7 +178,7 @@ fn lack_of_space(old: &Ring, remaining: Vec<Device>, members: &[Member], rules: 
             size / 1e9
         );
         // Swift stops writing at 99%, and partitions are not quite of one size.
-        (needed > size * 0.95).then(|| Outcome::stalled(SHRINK_REFUSED, message))
+        (needed > size * 0.95).then(|| Outcome::stalled(SwiftRing::SHRINK_REFUSED, message))
     })
 }
 
@@ -194,7 +194,7 @@ fn too_few(disks: usize, rules: &Rules) -> Outcome {
     Outcome::stalled("TooFewDevices", message)
 }
 
-fn unsafe_rings(error: ring::Error) -> Outcome {
+fn unsafe_rings(error: swift_ring::Error) -> Outcome {
     Outcome::stalled("RingRejected", format!("The next rings were not published: {error}"))
 }
 

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use reconcile_core::{Outcome, Pass};
+use swift_ring::Ring;
 
-use super::POLL;
 use super::members::{Health, Member};
 use super::plan::{Plan, RingSet, Rules, device};
 use crate::api::SwiftRing;
 use crate::checks;
-use crate::ring::Ring;
+use crate::reporter::POLL;
 
 /// Rings that only have yet to even out are ready, since that can take days and the store serves meanwhile.
 pub fn conclude(pass: &mut Pass<SwiftRing>, plan: &Plan, members: &[Member], rules: &Rules) -> Outcome {

@@ -8,16 +8,13 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use reconcile_core::{Outcome, Pass, digest};
 use serde_json::json;
+use swift_ring::{ARCHIVE, FILES, Ring};
 
 use super::FINALIZER;
 use super::plan::{Plan, RingSet};
 use crate::api::SwiftRing;
 use crate::inputs::RingFiles;
-use crate::ring::{self, ARCHIVE, FILES, Ring};
 use crate::{checks, kept};
-
-pub const BY_HAND: &str = "ManagedByHand";
-pub const NOT_UNDERSTOOD: &str = "RingNotUnderstood";
 
 /// On the SwiftRing, from a user.
 const ADOPT: &str = "swift.openstack.org/adopt";
@@ -70,7 +67,10 @@ impl Stored {
         if let Some(rival) = &self.rival {
             let message =
                 format!("ConfigMap {rival} holds rings and is not the first in spec.ringConfigMaps");
-            return Ok(Err(Outcome::ready(BY_HAND, format!("{message}, so the rings are left as they are"))));
+            return Ok(Err(Outcome::ready(
+                SwiftRing::MANAGED_BY_HAND,
+                format!("{message}, so the rings are left as they are"),
+            )));
         }
         if !self.files.exist() {
             return Ok(Ok(None));
@@ -86,7 +86,7 @@ impl Stored {
                  annotate this object with {ADOPT}=true",
                 self.name
             );
-            return Ok(Err(Outcome::ready(BY_HAND, message)));
+            return Ok(Err(Outcome::ready(SwiftRing::MANAGED_BY_HAND, message)));
         }
         let Ok(rings) = rings else { return Ok(rings.map(Some)) };
         let seen = self.first_seen(pass, now).await?;
@@ -130,10 +130,10 @@ impl Stored {
                  or set enabled to false and keep the rings yourself",
                 self.name
             );
-            Outcome::stalled(NOT_UNDERSTOOD, message)
+            Outcome::stalled(SwiftRing::NOT_UNDERSTOOD, message)
         };
         if let Some(archive) = self.files.bare.get(ARCHIVE).filter(|_| self.files.archived.is_empty()) {
-            ring::archive::read(archive).map_err(|error| refuse(ARCHIVE, &error))?;
+            swift_ring::archive::read(archive).map_err(|error| refuse(ARCHIVE, &error))?;
         }
         let [account, container, object] = FILES.map(|(name, _)| {
             let bytes = self.files.get(name).ok_or_else(|| refuse(name, &"it is missing"))?;
@@ -168,7 +168,7 @@ impl Stored {
         let mut files = self.files.archived.clone();
         files.retain(|path, _| !is_outdated(path));
         files.extend(rings.clone());
-        ring::archive::write(&files)
+        swift_ring::archive::write(&files)
     }
 
     fn ensure_room(&self, files: &BTreeMap<String, Vec<u8>>) -> Result<()> {

@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 use reconcile_core::{Pass, digest};
+use swift_ring::Device;
 
 use crate::api::SwiftRing;
 use crate::pod::{Labels, ZONE_LABEL};
-use crate::ring::Device;
 use crate::storage::Disk;
 
 const REGION_LABEL: &str = "topology.kubernetes.io/region";

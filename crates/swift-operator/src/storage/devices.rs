@@ -2,10 +2,10 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, PersistentVolumeClaimSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use swift_ring::Device;
 
 use super::shape::Shape;
 use crate::quantity;
-use crate::ring::Device;
 
 pub const CONFIG_MAP: &str = "swift-storage-devices";
 const KEY: &str = "devices.csv";

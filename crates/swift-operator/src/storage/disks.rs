@@ -5,12 +5,12 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use reconcile_core::{Mode, Object, Pass};
+use swift_ring::Device;
 
 use super::devices;
 use super::shape::Shape;
 use super::validate::Storage;
 use crate::api::SwiftStorage;
-use crate::ring::Device;
 use crate::{checks, pod};
 
 /// From a user: `true` on the claim of a dead disk, or host names on the SwiftRing for disks that have no claim.

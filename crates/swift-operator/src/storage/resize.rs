@@ -11,8 +11,8 @@ use super::disks::{RETIRED, is_bound, is_retired};
 use super::observe::Observed;
 use super::validate::Storage;
 use crate::api::{SwiftRing, SwiftStorage};
-use crate::reporter::Reporters;
-use crate::{quantity, rings};
+use crate::quantity;
+use crate::reporter::{POLL, Reporters};
 
 /// Asks for larger volumes, and returns what keeps `spec.storageRequest` from having its effect.
 ///
@@ -59,7 +59,7 @@ pub async fn release_pods(
             return Ok(Some(match hold {
                 Hold::Refused(why) => Outcome::stalled("ScaleInRefused", format!("{lead}: {why}")),
                 Hold::Draining(why) => {
-                    Outcome::waiting("Draining", format!("{lead}: {why}")).recheck_after(rings::POLL)
+                    Outcome::waiting("Draining", format!("{lead}: {why}")).recheck_after(POLL)
                 }
             }));
         }
@@ -91,13 +91,7 @@ async fn hold(
     }
     if devices.is_some_and(|devices| devices.iter().any(|it| it.host == seen.shape.host(last))) {
         let all = pass.list_all::<SwiftRing>().await?;
-        return Ok(Some(match rings::will_drain(&all, &storage.spec.ring_config_maps) {
-            Ok(ring) => Hold::Draining(format!("SwiftRing {ring} has yet to drain pod {pod}")),
-            Err(Some(refusal)) => Hold::Refused(refusal),
-            Err(None) => Hold::Refused(format!(
-                "pod {pod} is in rings that the operator does not write; drain it and remove it from them"
-            )),
-        }));
+        return Ok(Some(drain_by_rings(&all, &storage.spec.ring_config_maps, &pod)));
     }
     let claim = seen.claims.last().and_then(Option::as_ref);
     if claim.is_none_or(|claim| is_retired(claim) || !has_volume(claim)) {
@@ -115,6 +109,25 @@ async fn hold(
         ))),
         Err(trouble) => Some(Hold::Draining(format!("pod {pod} {trouble}, so it may hold data; {cure}"))),
     })
+}
+
+/// What the SwiftRing that writes to one of `maps` does about a pod that is to go.
+fn drain_by_rings(all: &[SwiftRing], maps: &[String], pod: &str) -> Hold {
+    let by_hand =
+        format!("pod {pod} is in rings that the operator does not write; drain it and remove it from them");
+    let Some(ring) = all.iter().filter(|ring| ring.writes_to(maps)).min_by_key(|ring| ring.seniority())
+    else {
+        return Hold::Refused(by_hand);
+    };
+    let ready = ring.status.as_ref().and_then(|status| status.reported.condition("Ready"));
+    let ready = ready.cloned().unwrap_or_default();
+    match ready.reason.as_str() {
+        SwiftRing::SHRINK_REFUSED => Hold::Refused(ready.message),
+        SwiftRing::NOT_ENABLED | SwiftRing::MANAGED_BY_HAND | SwiftRing::NOT_UNDERSTOOD => {
+            Hold::Refused(by_hand)
+        }
+        _ => Hold::Draining(format!("SwiftRing {} has yet to drain pod {pod}", ring.name_any())),
+    }
 }
 
 /// A claim from a backup names its volume before it is bound.

@@ -12,11 +12,11 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use reconcile_core::Outcome;
+use swift_ring::Device;
 
 use super::validate::{MOST_REPLICAS, Storage};
 use crate::kept;
 use crate::pod::{EARLY_LABEL, INSTANCE_LABEL, Labels, labels, selecting};
-use crate::ring::Device;
 
 pub const DEVICES_DIR: &str = "/srv/node";
 const CLAIM: &str = "swift";

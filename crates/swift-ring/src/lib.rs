@@ -1,7 +1,7 @@
 //! Swift's rings: reading, building, rebalancing and checking them.
 //!
-//! This module knows nothing of Kubernetes, does no I/O and reads no clock. A rebalance has three stages:
-//! [`tiers`] turns weights into limits, [`solve`] finds a nearby table within them, and [`step`]
+//! This crate knows nothing of Kubernetes, does no I/O and reads no clock. A rebalance has three stages:
+//! `tiers` turns weights into limits, `solve` finds a nearby table within them, and `step`
 //! goes as far towards it as is safe today. [`validate()`] shares no code with these.
 
 pub mod archive;
@@ -147,10 +147,9 @@ impl Ring {
     }
 
     /// The devices of each partition, in the order of the replicas.
-    #[cfg(test)]
     pub fn placement(&self) -> Vec<Vec<&Device>> {
-        let device = |&id: &u16| self.devices[usize::from(id)].as_ref().unwrap();
-        self.table.iter().map(|ids| ids.iter().map(device).collect()).collect()
+        let device = |&id: &u16| self.devices.get(usize::from(id))?.as_ref();
+        self.table.iter().map(|ids| ids.iter().filter_map(device).collect()).collect()
     }
 }
 
