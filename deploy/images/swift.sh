@@ -6,11 +6,11 @@ set -euo pipefail
 architecture=$1 output=$2
 suite=trixie
 
-# The daemons, the middlewares' libraries, and what runs beside Swift in its pods.
+# The daemons, the middlewares' libraries, and what runs beside Swift in its pods. libisal2 has S3's checksums.
 packages=(
   swift swift-proxy swift-account swift-container swift-object swift-object-expirer
   python3-keystonemiddleware python3-keystoneclient python3-lxml python3-cryptography
-  python3-castellan python3-barbicanclient
+  python3-castellan python3-barbicanclient libisal2
   rsync memcached haproxy attr ca-certificates
 )
 
@@ -43,7 +43,9 @@ set -e
 cd "$1"
 chroot . python3 -B -c 'from swift.common.middleware.crypto import encrypter, kms_keymaster
 from swift.common.middleware.s3api import s3api, s3token
-import castellan.key_manager.barbican_key_manager, keystonemiddleware.auth_token'
+import castellan.key_manager.barbican_key_manager, keystonemiddleware.auth_token
+from swift.common.utils import checksum
+checksum.crc64nvme()'
 find etc/swift -mindepth 1 -delete
 chown 0:0 etc/swift
 chmod 755 etc/swift
