@@ -12,7 +12,10 @@
 //!   pass, the way kstatus reads them.
 //! - **Writes** to the object hold only what the pass changed, are sent however the pass ended, and never
 //!   land on a recreated namesake.
-//! - **Children** are written only when they differ, and never when another owner controls them.
+//! - **Children** are written only when they differ, and never when another owner controls them. One that lost
+//!   its owner in an orphan deletion or a restore is taken back.
+//! - **[Operations](operation)** in an outside system are followed across passes and restarts.
+//! - **Secrets** of another namespace are [read](Pass::secret) only if they allow it.
 //! - **Triggers** need no declaring: an object wakes when anything that its last pass read changes. Only the
 //!   reconciled kinds are cached, so every read is live.
 //! - **Scheduling** is bounded, with per-object backoff. A panic, a hung call or an object that cannot be
@@ -28,6 +31,7 @@
 
 #![deny(missing_docs)]
 
+mod allow;
 mod conditions;
 mod controller;
 mod crd;
@@ -37,6 +41,7 @@ pub mod http;
 mod kubernetes;
 mod metrics;
 mod mode;
+pub mod operation;
 mod outcome;
 mod pass;
 mod pods;
@@ -47,13 +52,14 @@ pub mod webhook;
 
 pub use async_trait::async_trait;
 
+pub use crate::allow::{ALLOW_ANNOTATION, check_allowed};
 pub use crate::controller::Controller;
 pub use crate::crd::{crd, embedded_schema};
 pub use crate::digest::digest;
 pub use crate::gauges::Gauges;
 pub use crate::mode::Mode;
 pub use crate::outcome::Outcome;
-pub use crate::pass::Pass;
+pub use crate::pass::{Pass, SecretData, SecretRef};
 pub use crate::pods::{pod_refusal, pod_trouble};
 pub use crate::process::{Operator, parse_duration};
 pub use crate::reconciler::{Object, Reconciler};

@@ -57,6 +57,11 @@ impl Outcome {
         Self::new(State::Failed, reason, message)
     }
 
+    /// A switch of the kind's own, such as Cluster API's pause, forbids looking, so readiness is unknown.
+    pub fn paused(message: impl Into<String>) -> Self {
+        Self::new(State::Suspended, "Paused", message)
+    }
+
     /// The object is none of this operator's business, so nothing is reported.
     pub fn ignored() -> Self {
         Self::new(State::Ignored, "Ignored", "")

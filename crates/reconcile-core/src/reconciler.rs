@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
+use kube::api::ObjectMeta;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -41,6 +42,12 @@ pub trait Reconciler: Send + Sync + 'static {
         Ok(Outcome::ready("Deleted", "Nothing is left to clean up"))
     }
 
+    /// Runs in place of [`cleanup`](Self::cleanup) when the object goes because a CRD was deleted: its own, or an
+    /// owner's. Nobody asked for anything else to be destroyed, so it may only release what the object holds.
+    async fn abandon(&self, _pass: &mut Pass<Self::Object>) -> Result<Outcome> {
+        Ok(Outcome::ready("Abandoned", "What was made for this object stays"))
+    }
+
     /// Whether to store the finalizer before [`reconcile`](Self::reconcile) runs. A reconciler that finds out
     /// only during the pass answers `false`, and calls [`Pass::add_finalizer`] before its first effect.
     fn wants_finalizer(&self, _object: &Self::Object) -> bool {
@@ -54,6 +61,16 @@ pub trait Reconciler: Send + Sync + 'static {
     ///
     /// The switch has an unknown value. The text is reported, and nothing is changed.
     fn mode(&self, _object: &Self::Object) -> Result<Mode, String> {
+        Ok(Mode::Reconcile)
+    }
+
+    /// Like [`mode`](Self::mode), for the object's controller in the same API group. An object that is being deleted
+    /// is held while its parent's mode forbids changes, since a foreground deletion reaches children first.
+    ///
+    /// # Errors
+    ///
+    /// As for [`mode`](Self::mode).
+    fn parent_mode(&self, _parent: &ObjectMeta) -> Result<Mode, String> {
         Ok(Mode::Reconcile)
     }
 

@@ -82,6 +82,13 @@ pub(crate) struct Context {
     queue: queue::Queue,
 }
 
+impl Context {
+    /// The reconciled kind.
+    pub fn resource(&self) -> &ApiResource {
+        &self.resource
+    }
+}
+
 impl Controller {
     /// A controller with no finalizer, the conditions of kstatus, and a resync every ten minutes.
     ///

@@ -12,10 +12,11 @@ use crate::kubernetes::events::Event;
 use crate::kubernetes::now;
 use crate::kubernetes::writer::Superseded;
 use crate::metrics::METRICS;
-use crate::outcome::{Outcome, State, describe};
+use crate::outcome::{Outcome, State, describe, shorten};
 use crate::pass::{Record, append};
 use crate::process::telemetry;
 
+const OBSTACLE: &str = "reconcile-core/deletion-blocked";
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
@@ -59,6 +60,9 @@ async fn store(record: &mut Record, answer: Result<Outcome>) -> Result<Outcome> 
         Err(error) if error.is::<Superseded>() => return Err(error),
         Err(error) => Outcome::from_error(&error),
     };
+    if record.deleting && record.context.options.layout.is_none() {
+        annotate_obstacle(record, &outcome);
+    }
     let mut saved = record.save_object().await;
     if record.deleting && outcome.is_ready() && saved.is_ok() {
         saved = release(record).await;
@@ -77,6 +81,21 @@ async fn store(record: &mut Record, answer: Result<Outcome>) -> Result<Outcome> 
     }
     write_status(record, &outcome).await?;
     Ok(outcome)
+}
+
+/// A kind without conditions reports through events, which a namespace that is being deleted refuses.
+fn annotate_obstacle(record: &mut Record, outcome: &Outcome) {
+    let obstacle = match outcome.state {
+        State::Stalled | State::Failed => json!(shorten(&format!("{}: {outcome}", outcome.reason), 1024)),
+        State::Ready | State::Waiting => Value::Null,
+        State::Suspended | State::Ignored => return,
+    };
+    // An unknown mode changes nothing.
+    if outcome.reason != "UnknownMode"
+        && record.writer.stored()["metadata"]["annotations"][OBSTACLE] != obstacle
+    {
+        append(&mut record.object_changes, Some(json!({"metadata": {"annotations": {OBSTACLE: obstacle}}})));
+    }
 }
 
 async fn write_status(record: &mut Record, outcome: &Outcome) -> Result<()> {
@@ -122,10 +141,11 @@ async fn release(record: &mut Record) -> Result<()> {
 
 /// Says what a dry run left out. A problem that it met stays the outcome.
 fn preview(record: &mut Record, outcome: Outcome) -> Outcome {
-    let plan = match record.planned.as_slice() {
+    let actions = match record.planned.as_slice() {
         [] => "Would change nothing".to_owned(),
         actions => format!("Would {}", actions.join("; ")),
     };
+    let plan = [&[actions], record.notes.as_slice()].concat().join(". ");
     record.conditions.push(Condition {
         kind: "DryRun",
         status: Some(true),

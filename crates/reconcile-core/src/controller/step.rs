@@ -85,12 +85,30 @@ impl<R: Reconciler> Driver for R {
             }
             Err(unknown) => return (record, Ok(Outcome::stalled("UnknownMode", unknown))),
         }
+        if deleting {
+            match hold_for_parent(self, &mut record).await {
+                Ok(None) => {}
+                Ok(Some(held)) => return (record, Ok(held)),
+                Err(error) => return (record, Err(error)),
+            }
+        }
         let Some(object) = object.filter(|_| deleting || unreadable.is_empty()) else {
             return (record, Ok(undecodable(&unreadable)));
         };
 
+        let removed_kind = match deleting {
+            true => record.removed_kind().await,
+            false => Ok(None),
+        };
+
         let mut pass = Pass::new(object, unreadable.into_iter().map(|field| field.path).collect(), record);
         let work = async {
+            if let Some(kind) = removed_kind? {
+                let message =
+                    format!("The CRD of {kind} was deleted, so what was made for this object stays");
+                pass.warn("Abandoned", message);
+                return self.abandon(&mut pass).await;
+            }
             if deleting {
                 return self.cleanup(&mut pass).await;
             }
@@ -109,6 +127,30 @@ impl<R: Reconciler> Driver for R {
 
     fn measure(&self, objects: &mut dyn Iterator<Item = Value>, gauges: &mut Gauges) {
         Reconciler::measure(self, objects.filter_map(|object| decode(&object).0), gauges);
+    }
+}
+
+/// Applies the parent's mode to an object that is being deleted. Returns the outcome if nothing may run.
+async fn hold_for_parent(reconciler: &impl Reconciler, record: &mut Record) -> Result<Option<Outcome>> {
+    let Some((kind, parent)) = record.parent().await? else { return Ok(None) };
+    let title = format!("{kind} {}", parent.name.as_deref().unwrap_or_default());
+    let annotation = parent.annotations.as_ref().and_then(|all| all.get(mode::ANNOTATION));
+    let annotated = Mode::select(annotation.map(String::as_str), Mode::Reconcile);
+    let mode = annotated.and_then(|annotated| Ok(annotated.max(reconciler.parent_mode(&parent)?)));
+    match mode {
+        Ok(Mode::Reconcile) => Ok(None),
+        Ok(Mode::DryRun) => {
+            record.dry_run = true;
+            record.notes.push(format!("The mode is that of {title}"));
+            Ok(None)
+        }
+        Ok(Mode::Disable) | Err(_) => {
+            let message = format!(
+                "Reconciling of {title} is disabled, so the finalizer holds this object; set that one's mode to \
+                 Reconcile to let the deletion go on"
+            );
+            Ok(Some(Outcome::new(State::Suspended, "Disabled", message)))
+        }
     }
 }
 

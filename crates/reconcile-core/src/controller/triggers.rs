@@ -106,6 +106,8 @@ pub(crate) struct Source {
     pub resource: ApiResource,
     pub namespaced: bool,
     pub label: Option<&'static str>,
+    /// The one namespace to watch, so that a chart need not grant a kind such as Secret everywhere.
+    pub only_in: Option<String>,
 }
 
 /// The little of an event that is decoded. Most of an object's metadata is its `managedFields`.
@@ -146,11 +148,12 @@ impl Source {
     }
 
     fn id(&self) -> u64 {
-        fingerprint((&self.resource.api_version, &self.resource.plural, self.label))
+        fingerprint((&self.resource.api_version, &self.resource.plural, self.label, &self.only_in))
     }
 
     async fn follow(self, context: Arc<Context>, attempted: watch::Sender<bool>) {
-        let namespace = context.settings.namespace.as_deref().filter(|_| self.namespaced);
+        let watched = self.only_in.as_ref().or(context.settings.namespace.as_ref());
+        let namespace = watched.map(String::as_str).filter(|_| self.namespaced);
         let objects = collection(&self.resource, namespace);
         let mut failures = 0;
         loop {

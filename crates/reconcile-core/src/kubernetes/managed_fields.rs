@@ -21,16 +21,19 @@ pub(crate) fn is_intact(live: &Value, manager: &str, desired: &Value) -> bool {
 /// The record with the object's creator replaced by `manager`, or `None` if there is nothing to take over.
 ///
 /// An apply removes only fields that its own manager applied. Without this, what the creator set and we do not
-/// want would stay for ever. The creator is whoever wrote the reference to the owner.
-pub(crate) fn taken_over(live: &Value, manager: &str, owner_uid: &str) -> Option<Value> {
+/// want would stay for ever. The creator is whoever wrote the reference to the owner, or whoever restored our
+/// `annotation` from a backup.
+pub(crate) fn taken_over(live: &Value, manager: &str, owner_uid: &str, annotation: &str) -> Option<Value> {
     if entries(live).any(|entry| is_apply_by(entry, manager)) {
         return None;
     }
     let reference = format!(r#"k:{{"uid":"{owner_uid}"}}"#);
     let mut record: Vec<Value> = entries(live).cloned().collect();
     let creator = record.iter_mut().find(|entry| {
-        entry["subresource"].is_null()
-            && entry["fieldsV1"]["f:metadata"]["f:ownerReferences"][&reference].is_object()
+        let metadata = &entry["fieldsV1"]["f:metadata"];
+        let created = metadata["f:ownerReferences"][&reference].is_object();
+        let restored = metadata["f:annotations"][format!("f:{annotation}")].is_object();
+        entry["subresource"].is_null() && (created || restored)
     })?;
     creator["manager"] = manager.into();
     creator["operation"] = "Apply".into();
@@ -122,8 +125,11 @@ mod tests {
         let mut held = fields.clone();
         held["f:metadata"]["f:finalizers"] = json!({r#"v:"guest""#: {}});
         let theirs = live("manager", "Update", &held);
-        assert_eq!(taken_over(&theirs, "us", "1").as_ref(), Some(&ours["metadata"]["managedFields"]));
-        assert_eq!(taken_over(&theirs, "us", "2"), None);
-        assert_eq!(taken_over(&ours, "us", "1"), None);
+        assert_eq!(
+            taken_over(&theirs, "us", "1", "applied").as_ref(),
+            Some(&ours["metadata"]["managedFields"])
+        );
+        assert_eq!(taken_over(&theirs, "us", "2", "applied"), None);
+        assert_eq!(taken_over(&ours, "us", "1", "applied"), None);
     }
 }

@@ -2,23 +2,23 @@
 
 use anyhow::{Context, Result, bail};
 use kube::Resource;
-use kube::api::{ApiResource, DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{ApiResource, Patch, PatchParams};
 use serde_json::{Value, json};
 
+use super::ownership::{self, APPLIED, Claim, OWNER};
 use super::reads::typed;
 use super::{Pass, Record, is_namespaced};
-use crate::kubernetes::{Address, is_deleting, is_plain, managed_fields, meta};
+use crate::kubernetes::{Address, is_plain, managed_fields, meta};
 use crate::{Object, Outcome, digest};
 
-/// Holds a digest of what was last applied, which shows whether we now want something else.
-const APPLIED: &str = "reconcile-core/applied";
 const TAKEOVER_ATTEMPTS: usize = 5;
 
 impl<K: Object> Pass<K> {
     /// Makes a child as `desired` says, and returns it as stored. Its namespace defaults to this object's.
     ///
     /// Fields that `desired` leaves out belong to others and stay, unless we set them before. Nothing is sent if
-    /// nothing differs. A child that another program made for this object is taken over in place. A dry run gets
+    /// nothing differs. A child that another program made for this object is taken over in place, and one that
+    /// lost its owner in an orphan deletion or a restore is taken back. A dry run gets
     /// the child as it is, or `desired` if there is none.
     ///
     /// This object wakes at every later change of the child, but not for this write, whose result it has seen.
@@ -44,6 +44,23 @@ impl<K: Object> Pass<K> {
     /// Deletes the child of this name, if there is one. A namesake that this object does not control stays.
     pub async fn prune<T: Object<Scope: 'static>>(&mut self, name: &str) -> Result<()> {
         self.record.prune(&ApiResource::erase::<T>(&()), is_namespaced::<T>(), name).await
+    }
+
+    /// Takes back a child that lost its owner in an orphan deletion or a restore, and changes nothing else about it.
+    /// Returns whether `child` is this object's, which in a dry run includes one that would be taken back.
+    pub async fn reclaim<T: Object>(&mut self, child: &T) -> Result<bool> {
+        if self.controls(child) {
+            return Ok(true);
+        }
+        let resource = ApiResource::erase::<T>(&());
+        let live = json!({"metadata": child.meta()});
+        match ownership::claim(self.record.writer.stored(), &live, &resource.kind) {
+            Ok(Claim::Controlled) => Ok(true),
+            Ok(Claim::Orphaned | Claim::Unsigned) => {
+                self.record.take_back(&resource, live).await.map(|_| true)
+            }
+            Err(_) => Ok(false),
+        }
     }
 
     /// Whether this very object, and not an earlier namesake, is the controller of `other`.
@@ -92,25 +109,45 @@ impl Record {
         if let Some(namespace) = &namespace {
             desired["metadata"]["namespace"] = namespace.as_str().into();
         }
-        desired["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": owner["apiVersion"],
-            "kind": owner["kind"],
-            "name": meta(owner, "name"),
-            "uid": meta(owner, "uid"),
-            "controller": true,
-            "blockOwnerDeletion": true,
-        }]);
+        desired["metadata"]["ownerReferences"] = json!([ownership::controller_reference(owner)]);
+        desired["metadata"]["annotations"][OWNER] = ownership::signature(owner).into();
         let address = Address::new(resource, namespace.as_deref(), &name);
         Ok(Child { resource, namespace, address, title: format!("{} {name}", resource.kind), desired })
     }
 
     /// The live child, if it is ours to change.
-    async fn existing(&mut self, child: &Child<'_>) -> Result<Option<Value>> {
+    async fn existing(&mut self, child: &Child<'_>) -> Result<Option<(Value, Claim)>> {
         let live = self.read(child.resource, child.namespace.as_deref(), &child.address.name).await?;
-        if let Some(live) = &live {
-            check_control(self.writer.stored(), live, &child.title)?;
+        let Some(live) = live else { return Ok(None) };
+        let claim = ownership::claim(self.writer.stored(), &live, &child.resource.kind)?;
+        Ok(Some((live, claim)))
+    }
+
+    /// A child may be an orphan because its owner is being deleted, which the cache has yet to see. Taking it back
+    /// then would hand it to the garbage collector.
+    async fn begin_taking_back(&mut self, title: &str) -> Result<bool> {
+        self.writer.ensure_staying().await?;
+        self.begin(format!("take back {title}"))
+    }
+
+    /// Makes this object the controller of an orphan, and changes nothing else.
+    async fn take_back(&mut self, resource: &ApiResource, orphan: Value) -> Result<Value> {
+        let title = format!("{} {}", resource.kind, meta(&orphan, "name"));
+        if !self.begin_taking_back(&title).await? {
+            return Ok(orphan);
         }
-        Ok(live)
+        let owner = self.writer.stored();
+        let mut references = orphan["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
+        references.retain(|reference| reference["uid"] != meta(owner, "uid"));
+        references.push(ownership::controller_reference(owner));
+        let patch = json!({"metadata": {
+            "resourceVersion": meta(&orphan, "resourceVersion"),
+            "ownerReferences": references,
+            "annotations": {OWNER: ownership::signature(owner)},
+        }});
+        let address = Address::new(resource, orphan["metadata"]["namespace"].as_str(), meta(&orphan, "name"));
+        let written = self.context.server.merge(&address, None, &patch).await;
+        self.written(&title, written)
     }
 
     /// A child may be missing because it was collected with its owner, whose deletion the cache has yet to see.
@@ -125,10 +162,14 @@ impl Record {
         child.desired["metadata"]["annotations"][APPLIED] = intent.as_str().into();
         let mut params = PatchParams::apply(server.manager);
         match self.existing(&child).await? {
-            Some(live) => {
+            Some((live, claim)) => {
                 let current = live["metadata"]["annotations"][APPLIED] == intent
                     && managed_fields::is_intact(&live, server.manager, &child.desired);
-                if current || !self.begin(format!("update {}", child.title))? {
+                let proceed = match claim {
+                    Claim::Controlled => !current && self.begin(format!("update {}", child.title))?,
+                    Claim::Orphaned | Claim::Unsigned => self.begin_taking_back(&child.title).await?,
+                };
+                if !proceed {
                     return Ok(live);
                 }
                 self.take_over(&child, live.clone())
@@ -158,7 +199,7 @@ impl Record {
     async fn take_over(&self, child: &Child<'_>, mut live: Value) -> Result<()> {
         let (server, owner) = (&self.context.server, meta(self.writer.stored(), "uid"));
         let mut attempt = 1;
-        while let Some(record) = managed_fields::taken_over(&live, server.manager, owner) {
+        while let Some(record) = managed_fields::taken_over(&live, server.manager, owner, APPLIED) {
             let patch = json!({"metadata": {"managedFields": record, "resourceVersion": meta(&live, "resourceVersion")}});
             match server.merge(&child.address, None, &patch).await {
                 Err(kube::Error::Api(status)) if status.code == 409 && attempt < TAKEOVER_ATTEMPTS => {
@@ -167,14 +208,16 @@ impl Record {
                 result => return Ok(result.map(drop)?),
             }
             live = server.get(&child.address).await?.context("it was deleted meanwhile")?;
-            check_control(self.writer.stored(), &live, &child.title)?;
+            ownership::claim(self.writer.stored(), &live, &child.resource.kind)?;
         }
         Ok(())
     }
 
     async fn create(&mut self, child: Child<'_>) -> Result<Value> {
-        if let Some(live) = self.existing(&child).await? {
-            return Ok(live);
+        match self.existing(&child).await? {
+            Some((live, Claim::Controlled)) => return Ok(live),
+            Some((orphan, _)) => return self.take_back(child.resource, orphan).await,
+            None => {}
         }
         if !self.begin_creating(&child).await? {
             return Ok(child.desired);
@@ -185,51 +228,13 @@ impl Record {
 
     async fn prune(&mut self, resource: &ApiResource, namespaced: bool, name: &str) -> Result<()> {
         let namespace = self.home(namespaced)?;
-        let title = format!("{} {name}", resource.kind);
         let Some(live) = self.read(resource, namespace.as_deref(), name).await? else { return Ok(()) };
-        if check_control(self.writer.stored(), &live, &title).is_err()
-            || !self.begin(format!("delete {title}"))?
-        {
-            return Ok(());
+        match ownership::claim(self.writer.stored(), &live, &resource.kind) {
+            Ok(Claim::Controlled) => {}
+            Ok(Claim::Orphaned) => self.writer.ensure_staying().await?,
+            Ok(Claim::Unsigned) | Err(_) => return Ok(()),
         }
-        let same_object = Preconditions { uid: Some(meta(&live, "uid").to_owned()), resource_version: None };
-        let params = DeleteParams::background().preconditions(same_object);
-        let request = Address::new(resource, namespace.as_deref(), name).collection.delete(name, &params);
-        match self.context.server.send(request).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            result => result.map(drop).with_context(|| format!("Deleting {title}")),
-        }
-    }
-}
-
-fn check_control(owner: &Value, child: &Value, title: &str) -> Result<(), Outcome> {
-    let mut references = child["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    let terminating =
-        || Outcome::waiting("ChildTerminating", format!("Waiting for the old {title} to go away"));
-    let conflict = |why: String| {
-        Outcome::stalled(
-            "ChildConflict",
-            format!("{title} already exists and {why}; delete it or use another name"),
-        )
-    };
-    match references.find(|reference| reference["controller"] == true) {
-        _ if is_deleting(child) => Err(terminating()),
-        Some(controller) if controller["uid"] == meta(owner, "uid") => Ok(()),
-        // The garbage collector is about to remove what an earlier namesake left.
-        Some(controller)
-            if controller["kind"] == owner["kind"] && controller["name"] == meta(owner, "name") =>
-        {
-            Err(terminating())
-        }
-        Some(controller) => {
-            let text = |field: &str| controller[field].as_str().unwrap_or_default();
-            Err(conflict(format!("belongs to {} {}", text("kind"), text("name"))))
-        }
-        // Some Go operators leave out `controller` on a child that has no other owner.
-        None if matches!(child["metadata"]["ownerReferences"].as_array().map(Vec::as_slice), Some([only]) if only["uid"] == meta(owner, "uid")) => {
-            Ok(())
-        }
-        None => Err(conflict("was not made for this object".to_owned())),
+        self.delete(resource, namespace.as_deref(), name, meta(&live, "uid")).await
     }
 }
 
@@ -251,31 +256,5 @@ fn refusal(title: &str, error: kube::Error) -> anyhow::Error {
             Outcome::stalled("InvalidChild", status.message).into()
         }
         error => anyhow::Error::from(error).context(format!("Writing {title}")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_live_child_of_this_very_object_may_be_changed() {
-        let owner = json!({"kind": "Thing", "metadata": {"name": "a", "uid": "1"}});
-        let by = |name, uid, controller| json!([{"kind": "Thing", "name": name, "uid": uid, "controller": controller}]);
-        for (metadata, expected) in [
-            (json!({"ownerReferences": by("a", "1", true)}), None),
-            (
-                json!({"ownerReferences": by("a", "1", true), "deletionTimestamp": "t"}),
-                Some("ChildTerminating"),
-            ),
-            (json!({"ownerReferences": by("a", "0", true)}), Some("ChildTerminating")),
-            (json!({"ownerReferences": by("b", "2", true)}), Some("ChildConflict")),
-            (json!({"ownerReferences": by("a", "1", false)}), None),
-            (json!({"ownerReferences": by("b", "2", false)}), Some("ChildConflict")),
-            (json!({}), Some("ChildConflict")),
-        ] {
-            let verdict = check_control(&owner, &json!({"metadata": metadata}), "Job a");
-            assert_eq!(verdict.err().map(|outcome| outcome.reason), expected, "{metadata}");
-        }
     }
 }

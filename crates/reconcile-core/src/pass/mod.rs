@@ -2,10 +2,14 @@
 
 mod amend;
 mod children;
+mod deletion;
+mod ownership;
 mod reads;
+mod secrets;
 
 use std::any::TypeId;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -13,6 +17,7 @@ use k8s_openapi::ClusterResourceScope;
 use kube::{Client, ResourceExt};
 use serde_json::{Map, Value};
 
+pub use self::secrets::{SecretData, SecretRef};
 use crate::conditions::Condition;
 use crate::controller::triggers::Topic;
 use crate::controller::{Context, Key};
@@ -26,7 +31,8 @@ use crate::{Mode, Object, mode};
 ///
 /// Edit the object through [`object_mut`](Self::object_mut); the runtime writes what changed, however the pass
 /// ends. Read other objects with [`get`](Self::get) and its siblings, write children with
-/// [`apply`](Self::apply), and wrap every other effect in [`act`](Self::act), so that a dry run can leave it out.
+/// [`apply`](Self::apply), and pass every other effect through [`approve`](Self::approve) or [`act`](Self::act), so
+/// that a dry run can leave it out.
 pub struct Pass<K> {
     object: K,
     /// The object at the last save, as its type sees it.
@@ -45,6 +51,8 @@ pub(crate) struct Record {
     pub dry_run: bool,
     /// What a dry run left out.
     pub planned: Vec<String>,
+    /// What a dry run says besides.
+    pub notes: Vec<String>,
     pub conditions: Vec<Condition>,
     pub events: Vec<Event>,
     pub topics: Vec<Topic>,
@@ -100,6 +108,24 @@ impl<K: Object> Pass<K> {
     /// then reconcile needs them too. A child of the same API group gets them by itself.
     pub fn selected_labels(&self) -> BTreeMap<String, String> {
         self.record.selected_labels()
+    }
+
+    /// Returns the actions of a plan that are to be taken: all of them, or in a dry run none, which lists them
+    /// instead. Each is shown so that it completes "Would ...", as in `start container 101`.
+    #[must_use]
+    pub fn approve<A: Display>(&mut self, actions: impl IntoIterator<Item = A>) -> Vec<A> {
+        actions.into_iter().filter(|action| self.approve_one(action)).collect()
+    }
+
+    /// Like [`approve`](Self::approve) for one action. Returns whether to take it.
+    #[must_use]
+    pub fn approve_one(&mut self, action: impl Display) -> bool {
+        self.record.approve(action.to_string())
+    }
+
+    /// Adds a sentence to the preview of a dry run, about something that is not an action. Otherwise it does nothing.
+    pub fn note(&mut self, sentence: impl Into<String>) {
+        self.record.notes.push(sentence.into());
     }
 
     /// Runs one effect. A dry run reports `action` instead, and gets `None`.
@@ -226,6 +252,7 @@ impl Record {
             writer,
             dry_run: false,
             planned: Vec::new(),
+            notes: Vec::new(),
             conditions: Vec::new(),
             events: Vec::new(),
             topics: Vec::new(),
@@ -236,13 +263,20 @@ impl Record {
 
     /// Whether to go ahead with an effect. A dry run notes it instead.
     pub fn begin(&mut self, action: String) -> Result<bool> {
+        if !self.dry_run {
+            fence::check()?;
+        }
+        Ok(self.approve(action))
+    }
+
+    /// The clients of Kubernetes and of backends check the Lease themselves, at each request.
+    fn approve(&mut self, action: String) -> bool {
         if self.dry_run {
             self.planned.push(action);
-            return Ok(false);
+            return false;
         }
-        fence::check()?;
         tracing::info!("About to {action}");
-        Ok(true)
+        true
     }
 
     /// Writes the changes to metadata and spec.

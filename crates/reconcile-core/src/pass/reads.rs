@@ -25,7 +25,8 @@ impl<K: Object> Pass<K> {
         self.get_in(&namespace, name).await
     }
 
-    /// Like [`get`](Self::get), in any namespace. Under `--namespace`, objects elsewhere wake nothing.
+    /// Like [`get`](Self::get), in any namespace. For a cluster-scoped object only that namespace is watched. For
+    /// any other, objects outside `--namespace` wake nothing.
     pub async fn get_in<T: Object<Scope = NamespaceResourceScope>>(
         &mut self,
         namespace: &str,
@@ -85,7 +86,7 @@ impl<K: Object> Pass<K> {
     /// Lists all objects of a kind in this object's namespace. This object wakes when any of them changes.
     pub async fn list_all<T: Object<Scope = NamespaceResourceScope>>(&mut self) -> Result<Vec<T>> {
         let (resource, namespace) = (ApiResource::erase::<T>(&()), self.record.namespace()?);
-        let source = Source { resource: resource.clone(), namespaced: true, label: None };
+        let source = Source { resource: resource.clone(), namespaced: true, label: None, only_in: None };
         self.record.watch(source, &namespace, Source::EVERY_ITEM).await;
         let items = self.record.items(&resource, Some(&namespace), &ListParams::default()).await?;
         items.into_iter().map(|item| typed(&resource, item)).collect()
@@ -114,7 +115,10 @@ impl Record {
         if !is_plain(name) || !namespace.is_none_or(is_plain) {
             return Ok(None);
         }
-        let source = Source { resource: resource.clone(), namespaced: namespace.is_some(), label: None };
+        let is_cluster_scoped = self.namespace().is_err();
+        let only_in = namespace.filter(|_| is_cluster_scoped).map(str::to_owned);
+        let source =
+            Source { resource: resource.clone(), namespaced: namespace.is_some(), label: None, only_in };
         self.watch(source, namespace.unwrap_or_default(), name).await;
         let found = self.context.server.get(&Address::new(resource, namespace, name)).await;
         found.with_context(|| format!("Reading {} {name}", resource.kind))
@@ -131,7 +135,7 @@ impl Record {
             return Ok(Vec::new());
         }
         let namespace = self.home(namespaced)?;
-        let source = Source { resource: resource.clone(), namespaced, label: Some(label) };
+        let source = Source { resource: resource.clone(), namespaced, label: Some(label), only_in: None };
         self.watch(source, namespace.as_deref().unwrap_or_default(), value).await;
         let selector = ListParams::default().labels(&format!("{label}={value}"));
         self.items(resource, namespace.as_deref(), &selector).await

@@ -89,3 +89,31 @@ async fn only_a_change_by_someone_else_wakes_the_owner() -> Result<()> {
     assert_eq!(backend.calls("reconcile/a").len(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_orphan_is_taken_back_and_a_stranger_only_when_it_is_handed_over() -> Result<()> {
+    let ns = Cluster::shared().await?.namespace().await?;
+    let _operator = Operator::example("greeting").start(&ns).await?;
+    let uid =
+        ns.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: hi}}").await?[0]["metadata"]["uid"]
+            .take();
+    ns.apply(GREETING).await?;
+    let object = ns.wait_condition("Greeting", "hi", "Stalled", "True", "ChildConflict").await?;
+    assert!(message(&object, "Stalled").contains("reconcile-core/owner=Greeting/hi"));
+    ns.patch(
+        "ConfigMap",
+        "hi",
+        json!({"metadata": {"annotations": {"reconcile-core/owner": "Greeting/hi"}}}),
+    )
+    .await?;
+    ns.wait_ready("Greeting", "hi").await?;
+
+    // The second orphan is as format 1 left it, without the owner's name.
+    for signature in [json!("Greeting/hi"), json!(null)] {
+        let metadata = json!({"ownerReferences": null, "annotations": {"reconcile-core/owner": signature}});
+        ns.patch("ConfigMap", "hi", json!({"metadata": metadata})).await?;
+        let is_owned = |it: &serde_json::Value| it["metadata"]["ownerReferences"][0]["controller"] == true;
+        assert_eq!(ns.wait_for("ConfigMap", "hi", "its owner", is_owned).await?["metadata"]["uid"], uid);
+    }
+    Ok(())
+}

@@ -5,6 +5,7 @@
 
 mod backend;
 mod children;
+mod deletion;
 mod fencing;
 mod finalizers;
 mod leadership;
