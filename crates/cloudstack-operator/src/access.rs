@@ -1,14 +1,14 @@
 //! From a failure domain to a CloudStack client that acts for it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Secret;
+use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
-use reconcile_core::{Object, Outcome, Pass};
+use reconcile_core::{Object, Outcome, Pass, SecretRef};
 use reqwest::Url;
 
-use crate::api::FailureDomainSpec;
+use crate::api::{FailureDomainSpec, SecretReference};
 use crate::cloudstack::{Client, Clients, Endpoint, Keys, Tenant};
 use crate::settings::Settings;
 
@@ -26,7 +26,7 @@ impl Access {
     }
 
     /// A client for a server whose CKS is usable. The Secret is read each time, so an edit applies at once.
-    pub async fn connect<K: Object>(
+    pub async fn connect_to_cks<K: Object>(
         &self,
         pass: &mut Pass<K>,
         domain: &FailureDomainSpec,
@@ -45,28 +45,31 @@ impl Access {
     }
 
     async fn endpoint<K: Object>(&self, pass: &mut Pass<K>, domain: &FailureDomainSpec) -> Result<Endpoint> {
-        let (own, reference) = (pass.object().namespace().unwrap_or_default(), &domain.acs_endpoint);
-        let namespace = if reference.namespace.is_empty() { &own } else { &reference.namespace };
-        let shown = format!("Secret {namespace}/{}", reference.name);
-        if self.same_namespace_secrets && *namespace != own {
-            let message = format!("--same-namespace-secrets forbids {shown}; use a Secret in {own}");
-            return Err(Outcome::stalled("SecretForbidden", message).into());
+        let SecretReference { name, namespace } = &domain.acs_endpoint;
+        let own = pass.object().namespace().unwrap_or_default();
+        if self.same_namespace_secrets && !namespace.is_empty() && *namespace != own {
+            let message =
+                format!("--same-namespace-secrets forbids Secret {namespace}/{name}; use a Secret in {own}");
+            bail!(Outcome::stalled("SecretForbidden", message));
         }
-        let Some(secret) = pass.get_in::<Secret>(namespace, &reference.name).await? else {
-            let message = format!("{shown} does not exist; create it or correct acsEndpoint");
-            return Err(Outcome::stalled("SecretNotFound", message).into());
+        let reference = SecretRef { namespace: Some(namespace), name, field: "acsEndpoint" };
+        let secret = match pass.secret(reference).await? {
+            Ok(secret) => secret,
+            Err(refusal) => {
+                pass.note(refusal.to_string());
+                // A kind without conditions shows trouble only as a Warning event, which a wait does not raise.
+                bail!(Outcome::stalled(refusal.reason(), refusal.to_string()));
+            }
         };
-        parse(&secret)
-            .map_err(|problem| Outcome::stalled("InvalidSecret", format!("{shown} {problem}")).into())
+        Ok(parse(&secret.entries().collect()).map_err(|problem| secret.invalid(problem))?)
     }
 }
 
 /// The error never quotes a value.
-fn parse(secret: &Secret) -> Result<Endpoint, String> {
-    let text = |key: &str| str::from_utf8(&secret.data.as_ref()?.get(key)?.0).ok();
-    let required = |key: &str| {
-        text(key).map(str::trim).filter(|text| !text.is_empty()).ok_or(format!("needs text in the key {key}"))
-    };
+fn parse(secret: &BTreeMap<&str, &[u8]>) -> Result<Endpoint, String> {
+    let text = |key: &str| Some(str::from_utf8(secret.get(key)?).ok()?.trim_start_matches('\u{feff}').trim());
+    let required =
+        |key: &str| text(key).filter(|text| !text.is_empty()).ok_or(format!("needs text in the key {key}"));
     // A query would reach the server unsigned, and fail every request.
     let url = Url::parse(required("api-url")?)
         .ok()
@@ -78,15 +81,12 @@ fn parse(secret: &Secret) -> Result<Endpoint, String> {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::ByteString;
-
     use super::*;
 
     fn parse_with(key: &str, value: &str) -> Result<Endpoint, String> {
         let pairs =
             [("api-url", "https://a.example/api\n"), ("api-key", "k"), ("secret-key", "s"), (key, value)];
-        let data = pairs.map(|(key, value)| (key.to_owned(), ByteString(value.into())));
-        parse(&Secret { data: Some(data.into()), ..Secret::default() })
+        parse(&pairs.map(|(key, value)| (key, value.as_bytes())).into())
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What Cluster API and CAPC say about an object: its Cluster, whether it is paused, and its failure domains.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kube::ResourceExt;
 use reconcile_core::{Object, Outcome, Pass};
 
@@ -12,8 +12,12 @@ const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// The Cluster that an object is labelled with.
 pub struct Cluster {
     pub name: String,
-    /// Only an object that is being deleted can be without its Cluster.
+    /// Only an object that is paused or being deleted can be without its Cluster.
     pub exists: bool,
+    /// Also true of one that is gone.
+    pub is_being_deleted: bool,
+    /// The outcome of a pass, if the Cluster or the object is paused.
+    pub paused: Option<Outcome>,
     /// The name of its CloudStackCluster, which need not be its own.
     pub infrastructure: Option<String>,
 }
@@ -24,17 +28,15 @@ pub struct FailureDomain {
     pub ready: bool,
 }
 
-/// Finds the object's Cluster. Ends the pass if either is paused, or if a live object has no Cluster yet.
-pub async fn unpaused_cluster<K: Object>(pass: &mut Pass<K>) -> Result<Cluster> {
-    let paused =
-        |cause: &str| Outcome::waiting("Paused", format!("Nothing is synced or deleted while {cause}"));
-    if pass.object().annotations().contains_key(PAUSED) {
-        return Err(paused(&format!("this object has the annotation {PAUSED}")).into());
-    }
+/// Finds the object's Cluster. Fails if a live object has none yet.
+pub async fn cluster_of<K: Object>(pass: &mut Pass<K>) -> Result<Cluster> {
+    let paused = |cause: &str| Outcome::paused(format!("Nothing is changed or deleted while {cause}"));
+    let is_annotated = pass.object().annotations().contains_key(PAUSED);
+    let mut pause = is_annotated.then(|| paused(&format!("this object has the annotation {PAUSED}")));
     let deleting = pass.object().meta().deletion_timestamp.is_some();
     let Some(name) = pass.object().labels().get(CLUSTER_LABEL).filter(|name| !name.is_empty()).cloned()
     else {
-        let outcome = if deleting {
+        let unlabelled = if deleting {
             Outcome::stalled(
                 "ClusterUnknown",
                 format!("Clean-up needs the label {CLUSTER_LABEL}; restore it"),
@@ -45,20 +47,31 @@ pub async fn unpaused_cluster<K: Object>(pass: &mut Pass<K>) -> Result<Cluster> 
                 format!("Cluster API has not set the label {CLUSTER_LABEL}"),
             )
         };
-        return Err(outcome.into());
+        bail!(pause.unwrap_or(unlabelled));
     };
     let Some(cluster) = pass.get_any_version("cluster.x-k8s.io", "Cluster", &name).await? else {
-        if deleting {
-            return Ok(Cluster { name, exists: false, infrastructure: None });
+        if !deleting && pause.is_none() {
+            bail!(Outcome::waiting("WaitingForCluster", format!("Cluster {name} does not exist")));
         }
-        return Err(Outcome::waiting("WaitingForCluster", format!("Cluster {name} does not exist")).into());
+        return Ok(Cluster {
+            name,
+            exists: false,
+            is_being_deleted: true,
+            paused: pause,
+            infrastructure: None,
+        });
     };
     let spec = &cluster.data["spec"];
     if spec["paused"] == true {
-        return Err(paused(&format!("Cluster {name} has spec.paused")).into());
+        pause = Some(paused(&format!("Cluster {name} has spec.paused")));
     }
-    let infrastructure = spec["infrastructureRef"]["name"].as_str().map(str::to_owned);
-    Ok(Cluster { name, exists: true, infrastructure })
+    Ok(Cluster {
+        name,
+        exists: true,
+        is_being_deleted: cluster.metadata.deletion_timestamp.is_some(),
+        paused: pause,
+        infrastructure: spec["infrastructureRef"]["name"].as_str().map(str::to_owned),
+    })
 }
 
 impl Cluster {

@@ -6,9 +6,9 @@
 mod access;
 mod api;
 mod capi;
+mod cks;
 mod cloudstack;
-mod cluster;
-mod machine;
+mod holds;
 mod outcomes;
 mod settings;
 
@@ -23,6 +23,6 @@ use crate::settings::Settings;
 fn main() -> ExitCode {
     Operator::<Settings>::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")).run(|settings| {
         let access = Arc::new(Access::new(&settings));
-        Ok(vec![cluster::controller(access.clone()), machine::controller(access)])
+        Ok(vec![cks::cluster::controller(access.clone()), cks::machine::controller(access)])
     })
 }

@@ -56,6 +56,10 @@ impl CloudStackCluster {
         self.annotate(ENTRY_ID, id);
     }
 
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == name)
+    }
+
     /// Sets or removes an annotation.
     pub fn annotate(&mut self, name: &str, value: Option<&str>) {
         match (value, &mut self.metadata.annotations) {

@@ -8,5 +8,5 @@ mod failure_domain;
 mod machine;
 
 pub use cluster::CloudStackCluster;
-pub use failure_domain::{CloudStackFailureDomain, FailureDomainSpec};
+pub use failure_domain::{CloudStackFailureDomain, FailureDomainSpec, SecretReference};
 pub use machine::CloudStackMachine;

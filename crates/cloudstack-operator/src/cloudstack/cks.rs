@@ -30,7 +30,7 @@ struct Member {
     id: String,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct NewEntry {
     pub name: String,
     pub description: String,

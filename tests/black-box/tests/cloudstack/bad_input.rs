@@ -142,20 +142,3 @@ async fn an_undecodable_cluster_is_cleaned_up_unless_its_account_is_in_doubt() -
     assert!(world.cloud.entries().is_empty());
     world.finish()
 }
-
-#[tokio::test]
-async fn a_secret_of_another_namespace_is_used_unless_that_is_forbidden() -> Result<()> {
-    let mut world = World::new().await?;
-    let elsewhere = world.ns.cluster().namespace().await?;
-    elsewhere.apply_object(world.objects.remove(0)).await?;
-    world.set_in_domain("acsEndpoint", json!({"name": SECRET, "namespace": elsewhere.name()}));
-    world.apply().await?;
-
-    let strict = operator().arg("--same-namespace-secrets").start(&world.ns).await?;
-    world.warning(CLUSTER, INFRA, "SecretForbidden").await?;
-    assert!(world.cloud.requests().is_empty());
-    strict.kill();
-    let _operator = world.start().await?;
-    world.wait_synced(&VMS).await?;
-    world.finish()
-}

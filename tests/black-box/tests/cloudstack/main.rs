@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod crashes;
+mod credentials;
 mod deletion;
 mod lifecycle;
 mod takeover;

@@ -30,7 +30,9 @@ async fn capcs_entry_is_kept_as_it_is() -> Result<()> {
     let writes = operator.writes()?;
     let patched: Vec<_> =
         writes.iter().filter(|it| it.resource != "events").map(ToString::to_string).collect();
-    assert_eq!(patched, ["patch cloudstackclusters demo-infra (200)"], "only the annotation is new");
+    let expected =
+        ["patch cloudstackclusters demo-infra (200)", "patch secrets cloudstack-credentials (200)"];
+    assert_eq!(patched, expected, "only the annotations and the hold on the Secret are new");
     assert!(world.cloud.writes().is_empty());
     world.finish()
 }

@@ -1,10 +1,12 @@
 //! Which VM belongs in which entry, and who can put it there.
 
+use std::fmt;
+
 use reconcile_core::Outcome;
 
 use crate::api::{CloudStackCluster, CloudStackMachine, FailureDomainSpec};
 use crate::capi::FailureDomain;
-use crate::cloudstack::is_uuid;
+use crate::cloudstack::{Entry, is_uuid};
 
 #[derive(Debug)]
 pub struct Membership<'a> {
@@ -56,6 +58,46 @@ impl<'a> Membership<'a> {
     }
 }
 
+/// A change to an entry's members.
+#[derive(Debug)]
+pub struct Change {
+    pub verb: Verb,
+    pub vm_id: String,
+    entry_id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    AddControlNode,
+    AddWorker,
+    Remove,
+}
+
+impl Change {
+    pub fn to_join(machine: &CloudStackMachine, entry: &Entry) -> Option<Self> {
+        let verb = if machine.is_control_plane() { Verb::AddControlNode } else { Verb::AddWorker };
+        Some(Self::new(verb, machine, entry)).filter(|change| !entry.has_member(&change.vm_id))
+    }
+
+    pub fn to_leave(machine: &CloudStackMachine, entry: &Entry) -> Option<Self> {
+        Some(Self::new(Verb::Remove, machine, entry)).filter(|change| entry.has_member(&change.vm_id))
+    }
+
+    fn new(verb: Verb, machine: &CloudStackMachine, entry: &Entry) -> Self {
+        Self { verb, vm_id: machine.spec.instance_id.clone(), entry_id: entry.id.clone() }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { vm_id, entry_id, .. } = self;
+        match self.verb {
+            Verb::AddControlNode | Verb::AddWorker => write!(f, "add VM {vm_id} to entry {entry_id}"),
+            Verb::Remove => write!(f, "remove VM {vm_id} from entry {entry_id}"),
+        }
+    }
+}
+
 pub fn domain_named<'a>(domains: &'a [FailureDomain], name: &str) -> Option<&'a FailureDomain> {
     domains.iter().find(|domain| domain.spec.name == name)
 }
@@ -65,6 +107,22 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn only_a_difference_is_changed() {
+        let entry =
+            from_value(json!({"id": "e", "name": "n", "virtualmachines": [{"id": "member"}]})).unwrap();
+        for (vm, labels, to_join, to_leave) in [
+            ("MEMBER", json!({}), None, Some(Verb::Remove)),
+            ("other", json!({}), Some(Verb::AddWorker), None),
+            ("other", json!({"cluster.x-k8s.io/control-plane": ""}), Some(Verb::AddControlNode), None),
+        ] {
+            let machine =
+                from_value(json!({"metadata": {"labels": labels}, "spec": {"instanceID": vm}})).unwrap();
+            assert_eq!(Change::to_join(&machine, &entry).map(|change| change.verb), to_join);
+            assert_eq!(Change::to_leave(&machine, &entry).map(|change| change.verb), to_leave);
+        }
+    }
 
     #[test]
     fn a_machine_joins_only_when_everything_is_known() {

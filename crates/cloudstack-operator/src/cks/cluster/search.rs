@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use reconcile_core::Pass;
+use reconcile_core::{Outcome, Pass};
 
-use super::journal;
+use super::journal::{self, Jobs};
 use super::name::EntryName;
 use crate::access::Access;
 use crate::api::CloudStackCluster;
@@ -23,6 +23,14 @@ pub struct Found {
     pub client: Arc<Client>,
 }
 
+pub enum Searched {
+    /// The recorded entry, and then the others that have the cluster's name, oldest first. If there is none, no create
+    /// is on its way either.
+    Found(Vec<Found>),
+    /// There is none, but a create that got no reply may still make one.
+    InDoubt(Outcome),
+}
+
 pub struct Search<'a> {
     pub access: &'a Access,
     pub name: &'a EntryName,
@@ -30,23 +38,27 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The recorded entry, and then the others that have the cluster's name, oldest first. If there is none,
-    /// no create is on its way either.
-    pub async fn run(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Vec<Found>> {
+    pub async fn run(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Searched> {
         let found = self.look(pass).await?;
-        let unanswered = journal::unanswered_create(pass.object(), SystemTime::now());
-        let (Some(expiry), [], [home, ..]) = (unanswered, &found[..], self.domains) else { return Ok(found) };
-        let client = self.access.connect(pass, &home.spec).await?;
-        journal::ensure_expired(&client, expiry).await?;
+        let is_in_doubt =
+            found.is_empty() && journal::unanswered_create(pass.object(), SystemTime::now()).is_some();
+        let Some(home) = self.domains.first().filter(|_| is_in_doubt) else {
+            return Ok(Searched::Found(found));
+        };
+        let mut jobs = Jobs::creating(self.access.connect_to_cks(pass, &home.spec).await?);
+        if let Some(waiting) = pass.await_unanswered(&mut jobs).await? {
+            return Ok(Searched::InDoubt(waiting));
+        }
         // Only a look that begins after the expiry proves anything.
-        self.look(pass).await
+        self.look(pass).await.map(Searched::Found)
     }
 
     async fn look(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Vec<Found>> {
         let recorded = pass.object().entry_id().unwrap_or_default().to_owned();
-        let (mut clients, mut first_is_off) = (Vec::new(), None);
+        let mut clients = Vec::new();
+        let mut first_is_off = None;
         for (index, domain) in self.distinct_domains().enumerate() {
-            let client = match self.access.connect(pass, &domain.spec).await {
+            let client = match self.access.connect_to_cks(pass, &domain.spec).await {
                 // A cloud without CKS must not hide the entry that another one has.
                 Err(error) if is_cks_unavailable(&error) => {
                     first_is_off = first_is_off.or((index == 0).then_some(error));

@@ -1,0 +1,122 @@
+//! Keeps a CloudStackMachine's VM a member of its cluster's entry for as long as it lives.
+
+mod membership;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
+
+use self::membership::{Change, Membership};
+use super::cluster::EntryName;
+use crate::access::Access;
+use crate::api::CloudStackMachine;
+use crate::capi::Cluster;
+use crate::cloudstack::{Client, Entry, is_uuid};
+use crate::{capi, outcomes};
+
+pub const FINALIZER: &str = "cksMachine.infrastructure.cluster.x-k8s.io";
+
+pub fn controller(access: Arc<Access>) -> Controller {
+    // Each pass reads an entry with all its VMs, so machines resync less often than clusters.
+    Controller::new(Machines { access })
+        .finalizer(FINALIZER)
+        .without_conditions()
+        .resync_every(Duration::from_secs(300))
+}
+
+struct Machines {
+    access: Arc<Access>,
+}
+
+#[async_trait]
+impl Reconciler for Machines {
+    type Object = CloudStackMachine;
+
+    async fn reconcile(&self, pass: &mut Pass<CloudStackMachine>) -> Result<Outcome> {
+        let cluster = capi::cluster_of(pass).await?;
+        if let Some(paused) = cluster.paused {
+            return Ok(paused);
+        }
+        join(pass, &self.access, &cluster).await.or_else(outcomes::explain)
+    }
+
+    async fn cleanup(&self, pass: &mut Pass<CloudStackMachine>) -> Result<Outcome> {
+        let cluster = capi::cluster_of(pass).await?;
+        if let Some(paused) = cluster.paused {
+            return Ok(paused);
+        }
+        let answer = leave(pass, &self.access, &cluster).await;
+        outcomes::conclude_cleanup(pass, answer)
+    }
+
+    /// A machine that cannot be a member is never held up.
+    fn wants_finalizer(&self, _: &CloudStackMachine) -> bool {
+        false
+    }
+}
+
+async fn join(pass: &mut Pass<CloudStackMachine>, access: &Access, cluster: &Cluster) -> Result<Outcome> {
+    let Some(infrastructure) = cluster.cloudstack_cluster(pass).await? else {
+        let message = format!("The CloudStackCluster of Cluster {} does not exist", cluster.name);
+        return Ok(Outcome::waiting("WaitingForCluster", message));
+    };
+    if !infrastructure.spec.sync_with_acs || infrastructure.metadata.deletion_timestamp.is_some() {
+        return Ok(Outcome::ignored());
+    }
+    let domains = cluster.failure_domains(pass, &infrastructure.spec.failure_domains).await?;
+    let wanted = Membership::validate(pass.object(), &infrastructure, &domains)?;
+    let client = access.connect_to_cks(pass, wanted.domain).await?;
+    let name = EntryName::new(&cluster.name, &infrastructure);
+    let Some(entry) = client.entry(wanted.entry_id).await?.filter(|entry| name.claims(&entry.name)) else {
+        return Ok(wanted.why_unseen(&domains));
+    };
+
+    let change = Change::to_join(pass.object(), &entry);
+
+    pass.add_finalizer().await?;
+    for change in pass.approve(change) {
+        apply(&client, &entry, &change).await?;
+        pass.event("MemberAdded", format!("Added VM {} to entry {}", wanted.vm_id, entry.id));
+    }
+    Ok(Outcome::ready("Synced", format!("VM {} is a member of entry {}", wanted.vm_id, entry.id)))
+}
+
+async fn leave(pass: &mut Pass<CloudStackMachine>, access: &Access, cluster: &Cluster) -> Result<Outcome> {
+    let done = Outcome::ready("Deleted", "The VM is no member of the cluster's entry");
+    let spec = pass.object().spec.clone();
+    // A CloudStackCluster goes only after its entry, which takes the memberships with it.
+    let Some(infrastructure) = cluster.cloudstack_cluster(pass).await? else { return Ok(done) };
+    let Some(entry_id) = infrastructure.entry_id().filter(|_| is_uuid(&spec.instance_id)) else {
+        return Ok(done);
+    };
+    let domains = cluster.failure_domains(pass, &infrastructure.spec.failure_domains).await?;
+    let Some(domain) = membership::domain_named(&domains, &spec.failure_domain_name).or(domains.first())
+    else {
+        let message = "Clean-up needs credentials; restore spec.failureDomains of the CloudStackCluster";
+        return Ok(Outcome::stalled("FailureDomainNotFound", message));
+    };
+    let client = access.connect_to_cks(pass, &domain.spec).await?;
+    let name = EntryName::new(&cluster.name, &infrastructure);
+    let Some(entry) = client.entry(entry_id).await?.filter(|entry| name.claims(&entry.name)) else {
+        return Ok(done);
+    };
+
+    let change = Change::to_leave(pass.object(), &entry);
+
+    for change in pass.approve(change) {
+        apply(&client, &entry, &change).await?;
+    }
+    Ok(done)
+}
+
+async fn apply(client: &Client, entry: &Entry, change: &Change) -> Result<()> {
+    use membership::Verb::{AddControlNode, AddWorker, Remove};
+    match change.verb {
+        AddControlNode => client.add_control_node(entry, &change.vm_id).await?,
+        AddWorker => client.add_worker(entry, &change.vm_id).await?,
+        Remove => client.remove_member(entry, &change.vm_id).await?,
+    }
+    Ok(())
+}
