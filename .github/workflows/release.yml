@@ -50,8 +50,8 @@ jobs:
         run: |
           cargo xtask image --arch amd64,arm64
           for crate in crates/*-operator; do
-            "target/x86_64-unknown-linux-gnu/release/${crate##*/}" --version
-            qemu-aarch64 "target/aarch64-unknown-linux-gnu/release/${crate##*/}" --version
+            "target/x86_64-unknown-linux-gnu/dist/${crate##*/}" --version
+            qemu-aarch64 "target/aarch64-unknown-linux-gnu/dist/${crate##*/}" --version
           done
 
       # mmdebstrap runs as root. The cache starts empty, and carries these files to the step that pushes them.

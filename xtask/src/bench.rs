@@ -5,7 +5,10 @@ use std::{ffi::OsString, process::Command};
 use anyhow::{Result, ensure};
 use harness::env;
 
-use crate::{image, operators, setup::step};
+use crate::{
+    image, operators,
+    setup::{check_args, step},
+};
 
 const BENCHMARK: &str = "operator-bench";
 
@@ -18,9 +21,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    check_args::<operator_bench::Args>(&args.bench_args);
     let has_operators = std::env::var_os(env::BIN_DIR).is_some_and(|dir| !dir.is_empty());
     let needed: Vec<_> = operators::ALL.into_iter().filter(|_| !has_operators).collect();
-    let dir = image::release_build(&needed, BENCHMARK)?;
+    let dir = image::dist_build(&needed, BENCHMARK)?;
     let mut benchmark = Command::new(dir.join(BENCHMARK));
     if !has_operators {
         benchmark.env(env::BIN_DIR, dir);

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::Command};
 use anyhow::{Context, Result, ensure};
 use harness::workspace;
 
-use crate::setup::step;
+use crate::{image, setup::step};
 
 const SWIFT: &str = "swift==2.35.1";
 
@@ -25,7 +25,8 @@ pub fn run(args: Args) -> Result<()> {
     step("Comparing the ring builders");
     let mut cargo = workspace::cargo();
     // Naming the package keeps the other crates' dependencies out of this optimised build.
-    cargo.args(["run", "--release", "--package", "ring-bench", "--"]).arg(python).arg(args.seed.to_string());
+    cargo.args(["run", "--profile", image::PROFILE, "--package", "ring-bench", "--"]);
+    cargo.arg(python).arg(args.seed.to_string());
     ensure!(cargo.status().context("cannot run cargo")?.success(), "the benchmark failed");
     Ok(())
 }

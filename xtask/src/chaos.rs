@@ -5,7 +5,11 @@ use std::{ffi::OsString, process::Command};
 use anyhow::{Context, Result, ensure};
 use harness::{env, workspace};
 
-use crate::{image, operators, setup::step, test};
+use crate::{
+    operators,
+    setup::{check_args, step},
+    test,
+};
 
 const SWEEP: &str = "chaos";
 /// The one scenario that needs a real node. It is an ignored test, and no part of the sweep.
@@ -27,16 +31,17 @@ pub async fn run(args: Args) -> Result<()> {
         let only = ["--test=swift_node", "--", "--ignored", "--nocapture"];
         return test::run(test::Args::passing(&only)).await;
     }
+    check_args::<chaos::Args>(&args.sweep_args);
     let has_operators = std::env::var_os(env::BIN_DIR).is_some_and(|dir| !dir.is_empty());
     let needed: Vec<_> = operators::ALL.into_iter().filter(|_| !has_operators).collect();
     let names = [&needed[..], &[SWEEP]].concat();
     step("Building");
-    let dir = if args.release || args.sweep_args.is_empty() {
-        image::release_build(&needed, SWEEP)?
-    } else {
-        let built = workspace::build(&names.iter().flat_map(|name| ["--bin", name]).collect::<Vec<_>>())?;
-        built.get(SWEEP).and_then(|it| it.parent()).context("cargo did not build the sweep")?.to_owned()
-    };
+    let mut cargo_args: Vec<_> = names.iter().flat_map(|name| ["--bin", name]).collect();
+    if args.release || args.sweep_args.is_empty() {
+        cargo_args.push("--release");
+    }
+    let built = workspace::build(&cargo_args)?;
+    let dir = built.get(SWEEP).and_then(|it| it.parent()).context("cargo did not build the sweep")?;
 
     // A build during the sweep must not change what is being swept.
     let copies = tempfile::tempdir()?;

@@ -1,6 +1,6 @@
-//! What the tests and the demo both prepare.
+//! What several commands prepare.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use harness::{Node, Program};
@@ -15,6 +15,11 @@ pub struct ClusterChoice {
 /// Announces the next thing to be done.
 pub fn step(text: &str) {
     println!("==> {text}");
+}
+
+/// Ends the process with another program's help, or its complaint about `args`, so that neither waits for a build.
+pub fn check_args<Args: clap::Parser>(args: &[OsString]) {
+    Args::parse_from([&[OsString::from("xtask")], args].concat());
 }
 
 /// Installs the programs of a cluster, and says why it will have no node if that is so.

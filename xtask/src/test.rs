@@ -72,6 +72,9 @@ pub async fn run(args: Args) -> Result<()> {
     let status = cargo.status().context("cannot run cargo")?;
     let skips = std::fs::read_to_string(skip_log.path())?;
     println!("\n{}", summary(&skips));
+    if is_unset(env::UPSTREAM_DATA) {
+        println!("No request was checked against a backend's API schema: {} is not set.", env::UPSTREAM_DATA);
+    }
     ensure!(status.success(), "some tests failed");
     println!("Every test that ran has passed.");
     Ok(())
@@ -115,5 +118,5 @@ fn summary(skip_log: &str) -> String {
         return "No test was skipped.".to_owned();
     }
     let lines: Vec<_> = skips.into_iter().collect();
-    format!("These tests could not run here:\n  {}", lines.join("\n  "))
+    format!("These tests did not run, in whole or in part:\n  {}", lines.join("\n  "))
 }

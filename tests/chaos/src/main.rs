@@ -4,6 +4,7 @@ mod backends;
 mod lifecycle;
 mod plan;
 mod report;
+mod rings;
 mod scenario;
 mod scenarios;
 mod state;
@@ -17,6 +18,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use chaos::Args;
 use clap::Parser;
 use futures::{StreamExt, stream};
 
@@ -25,29 +27,6 @@ use self::report::Report;
 use self::scenario::Scenario;
 use self::trials::{Trial, in_world};
 use self::world::{Stage, World};
-
-/// Repeats each kind's lifecycle under every fault, and checks that it ends as a clean run does.
-#[derive(Parser)]
-#[command(bin_name = "cargo xtask chaos")]
-struct Args {
-    /// A kind, a run, or the start of a run's name up to a slash. `*` stands for one part. Default: everything.
-    names: Vec<String>,
-    /// Print the names of the runs instead of making them.
-    #[arg(long)]
-    list: bool,
-    /// Make only a few runs of each kind and of each fault.
-    #[arg(long)]
-    sample: bool,
-    /// Chooses the sample and the random edits.
-    #[arg(long, env = "CHAOS_SEED", default_value_t = 1)]
-    seed: u64,
-    /// Runs at once. Default: 16 for each processor, up to 64.
-    #[arg(long)]
-    jobs: Option<NonZero<usize>>,
-    /// Seconds after which a wait fails. After an outage of a minute, the next retry may take another.
-    #[arg(long, default_value_t = 300)]
-    patience: u64,
-}
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {

@@ -40,12 +40,17 @@ impl Report {
     /// A sweep in which many faults never struck has proved too little to pass.
     pub fn is_success(&self) -> bool {
         let [runs, _, failed, not_reached] = self.total();
-        failed == 0 && not_reached * 5 <= runs
+        failed == 0 && not_reached <= most_not_reached(runs)
     }
 
     fn total(&self) -> [usize; 4] {
         std::array::from_fn(|column| self.0.borrow().values().map(|tally| tally.row()[column]).sum())
     }
+}
+
+/// None of fewer than 100 runs, one of up to 599, and one more for each further 500.
+fn most_not_reached(runs: usize) -> usize {
+    (runs + 400) / 500
 }
 
 impl Tally {

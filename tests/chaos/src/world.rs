@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use crate::backends::Backend;
+use crate::rings;
 use crate::scenario::Scenario;
 use crate::state::State;
 use crate::tap::{self, Party, Tap, Target};
@@ -194,6 +195,7 @@ impl World {
                 if object["apiVersion"].is_null() {
                     object["status"].take();
                 }
+                rings::unpack_all(&mut object)?;
                 items.push((format!("{plural}/{}", name(&object)), object));
             }
         }

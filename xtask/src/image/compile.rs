@@ -12,6 +12,9 @@ use harness::workspace;
 
 use crate::{operators, setup::step};
 
+/// The profile with link-time optimisation.
+pub const PROFILE: &str = "dist";
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Arch {
     Amd64,
@@ -57,7 +60,7 @@ pub fn operators(names: &[&str], arches: &[Arch], target_dir: &Path) -> Result<B
     for (arch, mut cargo) in builds.collect::<Result<BTreeMap<_, _>>>()? {
         step(&format!("Building for {}", arch.name()));
         ensure!(cargo.status().context("cannot run cargo")?.success(), "the build failed");
-        dirs.insert(arch, target_dir.join(arch.target()).join("release"));
+        dirs.insert(arch, target_dir.join(arch.target()).join(PROFILE));
     }
     Ok(dirs)
 }
@@ -71,13 +74,13 @@ pub fn with_tool(names: &[&str], tool: &str, target_dir: &Path) -> Result<PathBu
     // A build of its own keeps the tool's features out of the operators.
     let status = command(&[tool], arch, target_dir)?.args(["--package", tool]).status();
     ensure!(status.context("cannot run cargo")?.success(), "the build failed");
-    Ok(target_dir.join(arch.target()).join("release"))
+    Ok(target_dir.join(arch.target()).join(PROFILE))
 }
 
 fn command(names: &[&str], arch: Arch, target_dir: &Path) -> Result<Command> {
     let mut cargo = workspace::cargo();
     // With a target named, the flags do not apply to procedural macros, which cannot be static.
-    cargo.args(["build", "--release", "--locked", "--target", &arch.target()]);
+    cargo.args(["build", "--profile", PROFILE, "--locked", "--target", &arch.target()]);
     // Naming all five fixes the features, whichever binaries are asked for, and keeps the tests' out.
     cargo.args(operators::ALL.iter().flat_map(|name| ["--package", name]));
     cargo.args(names.iter().flat_map(|name| ["--bin", name]));

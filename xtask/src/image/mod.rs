@@ -16,6 +16,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use harness::images::{self, File, Image, Layer, Variant, swift::NAME as SWIFT};
 
+pub use self::compile::PROFILE;
 use self::{compile::Arch, project::Project, push::Registry};
 use crate::{operators, setup::step};
 
@@ -109,7 +110,7 @@ impl Args {
 }
 
 /// The folder of the operators as their images have them, and of a tool that is built like them.
-pub fn release_build(operators: &[&str], tool: &str) -> Result<PathBuf> {
+pub fn dist_build(operators: &[&str], tool: &str) -> Result<PathBuf> {
     compile::with_tool(operators, tool, &Project::read()?.target_dir)
 }
 

@@ -65,8 +65,7 @@ pub fn all() -> Vec<Scenario> {
             .meanwhile(play_pods)
             .change("shrink", json!({"replicas": 1}))
             .deferred()
-            // The rings hold times and the namespace's name. The SwiftRing's status describes them.
-            .ignoring(".binaryData")
+            .ignoring(".ring.gz.header.swift-operator.times")
             .ignoring("volume.kubernetes.io")
             .leaving("configmaps/swift-ring-files")
             .leaving("persistentvolumeclaims/"),
