@@ -11,7 +11,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use reconcile_core::{Object, crd};
 use serde_json::json;
 
-pub use self::common::{Reported, Tls, TopologyRef};
+pub use self::common::{PodOptions, Reported, Tls, TopologyRef};
 pub use self::proxy::{AuthMethod, SwiftProxy, SwiftProxySpec};
 pub use self::ring::{SwiftRing, SwiftRingSpec};
 pub use self::storage::{SwiftStorage, SwiftStorageSpec};

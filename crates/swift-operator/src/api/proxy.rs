@@ -8,7 +8,7 @@ use reconcile_core::embedded_schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{Reported, TopologyRef, defaults, memcached, one, ring_files};
+use super::common::{PodOptions, Reported, TopologyRef, defaults, memcached, one, ring_files};
 
 /// The proxies of an OpenStack Swift installation, which serve the Swift and S3 APIs.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -82,6 +82,8 @@ pub struct SwiftProxySpec {
     /// The labels of the Nodes that may run the pods.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub pod_options: PodOptions,
     /// Not applied. While it is set, existing pods keep their affinity and spread constraints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topology_ref: Option<TopologyRef>,

@@ -8,7 +8,7 @@ use reconcile_core::embedded_schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{Reported, Tls, TopologyRef, memcached, one, ring_files};
+use super::common::{PodOptions, Reported, Tls, TopologyRef, memcached, one, ring_files};
 
 /// The storage pods of an OpenStack Swift installation, each with one volume and the account, container and object
 /// services.
@@ -82,6 +82,8 @@ pub struct SwiftStorageSpec {
     /// The labels of the Nodes that may run the pods.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub pod_options: PodOptions,
     /// Not applied. While it is set, existing pods keep their affinity and spread constraints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topology_ref: Option<TopologyRef>,

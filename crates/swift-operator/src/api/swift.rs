@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{TopologyRef, defaults, memcached, ring_files};
+use super::common::{PodOptions, TopologyRef, defaults, memcached, ring_files};
 use super::{SwiftProxySpec, SwiftRingSpec, SwiftStorageSpec};
 
 /// A whole OpenStack Swift object store: storage pods, rings, memcached and proxies.
@@ -50,6 +50,8 @@ pub struct SwiftSpec {
     /// The labels of the Nodes that may run the pods, for each part that has none of its own.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub pod_options: PodOptions,
     /// Passed to each part that has none of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topology_ref: Option<TopologyRef>,

@@ -17,6 +17,8 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 pub use self::containers::{daemon, http_probe, new_container, requests, script, serving, tcp_probe};
 pub use self::deployment::awaited;
 pub use self::volumes::{Inputs, SWIFT_DIR, Volumes, config_maps, secret_volume, secrets, swift_conf};
+use crate::api::PodOptions;
+use crate::checks::given;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -32,6 +34,7 @@ const SWIFT_ID: i64 = 42445;
 /// The fields of a spec that say where pods run.
 pub struct Placement<'a> {
     pub node_selector: &'a Labels,
+    pub options: &'a PodOptions,
     pub has_topology: bool,
     pub has_networks: bool,
 }
@@ -54,6 +57,7 @@ pub fn template(
     live: Option<&PodTemplateSpec>,
 ) -> (ObjectMeta, PodSpec) {
     let live_pod = live.and_then(|live| live.spec.as_ref());
+    let options = placement.options;
     let mut pod = PodSpec {
         // Swift needs no token, but an account that is in use may carry pull secrets or the right to this user id.
         automount_service_account_token: Some(false),
@@ -62,11 +66,18 @@ pub fn template(
         security_context: Some(security_context()),
         node_selector: Some(placement.node_selector.clone()).filter(|labels| !labels.is_empty()),
         affinity: Some(spread(selector)),
+        tolerations: Some(options.tolerations.clone()).filter(|all| !all.is_empty()),
+        priority_class_name: given(&options.priority_class_name).map(str::to_owned),
+        image_pull_secrets: Some(options.image_pull_secrets.clone()).filter(|all| !all.is_empty()),
         ..Default::default()
     };
     if let Some(live) = live_pod.filter(|_| placement.has_topology) {
         pod.affinity.clone_from(&live.affinity);
         pod.topology_spread_constraints.clone_from(&live.topology_spread_constraints);
+    }
+    if let Some(asked) = options.affinity.clone() {
+        let pod_anti_affinity = asked.pod_anti_affinity.or(spread(selector).pod_anti_affinity);
+        pod.affinity = Some(Affinity { pod_anti_affinity, ..asked });
     }
     let mut annotations = own_mark();
     let networks = live.and_then(|live| live.metadata.as_ref()?.annotations.as_ref()?.get(NETWORKS));

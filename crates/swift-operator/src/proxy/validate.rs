@@ -59,6 +59,7 @@ impl Proxy {
     pub fn placement(&self) -> Placement<'_> {
         Placement {
             node_selector: &self.spec.node_selector,
+            options: &self.spec.pod_options,
             has_topology: self.spec.topology_ref.is_some(),
             has_networks: !self.spec.network_attachments.is_empty(),
         }

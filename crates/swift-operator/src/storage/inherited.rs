@@ -86,6 +86,7 @@ fn agrees(storage: &Storage, live: &PodSpec, files: &Files) -> bool {
         && live.node_selector.clone().unwrap_or_default() == spec.node_selector
         && amounts(resources) == amounts(spec.resources.as_ref())
         && spec.daemon_resources.is_none()
+        && spec.pod_options == Default::default()
         && spec.ring_config_maps.iter().all(|name| pod::config_maps(live).contains(&name.as_str()))
         && storage.ca_bundle().is_none_or(|name| pod::secrets(live).contains(&name))
         && overrides.all(|(key, text)| files.get(key) == Some(text))

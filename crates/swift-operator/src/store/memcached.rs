@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use reconcile_core::{Outcome, Pass};
 
 use super::parts;
-use crate::api::Swift;
+use crate::api::{Swift, SwiftSpec};
 use crate::checks::given;
 use crate::inputs::{MEMCACHED_PORT, MEMCACHED_RESOURCE};
 use crate::pod::{self, INSTANCE_LABEL, Labels, Placement, labels, selecting};
@@ -39,7 +39,7 @@ pub async fn provide(pass: &mut Pass<Swift>, image: &str) -> Result<Outcome> {
     let own = labels([("service", "swift"), COMPONENT, (INSTANCE_LABEL, &name)]);
     pass.apply(network_policy(&name, &own)).await?;
     pass.apply(service(instance, &own)).await?;
-    let workload = pass.apply(deployment(&name, &own, image, &spec.node_selector)).await?;
+    let workload = pass.apply(deployment(&name, &own, image, &spec)).await?;
     let waiting = pod::awaited(pass, &workload, COMPONENT).await?;
     Ok(waiting.unwrap_or(Outcome::ready("Ready", format!("Deployment {name} runs memcached"))))
 }
@@ -52,9 +52,14 @@ fn is_ours(pass: &Pass<Swift>, service: &Service) -> bool {
         .any(|owner| owner.kind == "Swift" && owner.name == pass.object().name_any())
 }
 
-fn deployment(name: &str, own: &Labels, image: &str, node_selector: &Labels) -> Deployment {
+fn deployment(name: &str, own: &Labels, image: &str, spec: &SwiftSpec) -> Deployment {
     let selector = selecting(own.clone());
-    let placement = Placement { node_selector, has_topology: false, has_networks: false };
+    let placement = Placement {
+        node_selector: &spec.node_selector,
+        options: &spec.pod_options,
+        has_topology: false,
+        has_networks: false,
+    };
     let (metadata, mut pod) = pod::template(&selector, &placement, None);
     let container = pod::new_container("memcached", image, &["memcached", "--memory-limit=64"]);
     pod.containers =

@@ -39,6 +39,8 @@ impl Parts {
                 selector.clone_from(&spec.node_selector);
             }
         }
+        storage.pod_options.inherit(&spec.pod_options);
+        proxy.pod_options.inherit(&spec.pod_options);
         for topology in [&mut storage.topology_ref, &mut proxy.topology_ref] {
             *topology = topology.take().or(spec.topology_ref.clone());
         }

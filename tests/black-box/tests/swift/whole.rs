@@ -207,6 +207,35 @@ async fn rings_can_be_switched_off_and_memcached_be_someone_elses() -> Result<()
 }
 
 #[tokio::test]
+async fn every_pod_gets_the_stores_scheduling_unless_its_part_has_its_own() -> Result<()> {
+    let store = Store::with_pods(3).await?;
+    let on_big_nodes =
+        json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "big", "operator": "Exists"}]}]});
+    let options = json!({
+        "tolerations": [{"key": "storage", "operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": on_big_nodes}},
+        "priorityClassName": "system-cluster-critical",
+        "imagePullSecrets": [{"name": "registry"}],
+        "swiftProxy": {"imagePullSecrets": [{"name": "own"}]},
+    });
+    store.edit(options.clone()).await?;
+    for (kind, name, pull_secret) in [
+        ("StatefulSet", NAME, "registry"),
+        ("Deployment", "swift-memcached", "registry"),
+        ("Deployment", PROXY.1, "own"),
+    ] {
+        let is_changed = |it: &Value| pod(it)["tolerations"] == options["tolerations"];
+        let workload = store.ns.wait_for(kind, name, "the tolerations", is_changed).await?;
+        let pod = pod(&workload);
+        assert_eq!(pod["affinity"]["nodeAffinity"], options["affinity"]["nodeAffinity"], "{name}");
+        assert!(pod["affinity"]["podAntiAffinity"].is_object(), "{name} still spreads");
+        assert_eq!(pod["priorityClassName"], options["priorityClassName"], "{name}");
+        assert_eq!(pod["imagePullSecrets"], json!([{"name": pull_secret}]), "{name}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_upstream_samples_give_stores() -> Result<()> {
     let Some(data) = harness::upstream_data() else { return Ok(()) };
     let sample = |name: &str| data.join(format!("swift/samples/{name}.yaml"));
