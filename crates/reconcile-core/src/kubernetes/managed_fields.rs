@@ -29,16 +29,24 @@ pub(crate) fn taken_over(live: &Value, manager: &str, owner_uid: &str, annotatio
     }
     let reference = format!(r#"k:{{"uid":"{owner_uid}"}}"#);
     let mut record: Vec<Value> = entries(live).cloned().collect();
-    let creator = record.iter_mut().find(|entry| {
-        let metadata = &entry["fieldsV1"]["f:metadata"];
-        let created = metadata["f:ownerReferences"][&reference].is_object();
-        let restored = metadata["f:annotations"][format!("f:{annotation}")].is_object();
-        entry["subresource"].is_null() && (created || restored)
-    })?;
+    let writer_of = |field: &str, item: &str| {
+        let wrote = |entry: &Value| entry["fieldsV1"]["f:metadata"][field][item].is_object();
+        record.iter().position(|entry| entry["subresource"].is_null() && wrote(entry))
+    };
+    // A restored child that was taken back has both, and only the restorer's entry holds its spec.
+    let restorer = writer_of("f:annotations", &format!("f:{annotation}"));
+    let index = restorer.or_else(|| writer_of("f:ownerReferences", &reference))?;
+    let creator = &mut record[index];
     creator["manager"] = manager.into();
     creator["operation"] = "Apply".into();
+    let metadata = creator["fieldsV1"]["f:metadata"].as_object_mut()?;
     // A finalizer belongs to the child's own controller, even where one program wrote both.
-    creator["fieldsV1"]["f:metadata"].as_object_mut()?.remove("f:finalizers");
+    metadata.remove("f:finalizers");
+    // A restorer also wrote what users and other controllers had put there, which must stay.
+    if restorer.is_some() {
+        metadata.remove("f:annotations");
+        metadata.remove("f:labels");
+    }
     Some(record.into())
 }
 
