@@ -1,9 +1,11 @@
 //! Runs Proxmox VE guests from Kubernetes.
 
 mod api;
+mod api_error;
 mod certificate;
 mod connection;
 mod container;
+mod deletion;
 mod download;
 mod guest;
 mod import;
@@ -44,7 +46,7 @@ fn main() -> ExitCode {
                 snapshot::controller(&proxmox).optional(),
                 certificate::controller(&proxmox).optional(),
                 set::controller().optional(),
-                snapshot_policy::controller().optional(),
+                snapshot_policy::controller(&proxmox.settings).optional(),
             ])
         })
 }

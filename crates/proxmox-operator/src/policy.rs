@@ -1,6 +1,7 @@
 //! kubemox's own switch, the annotation `proxmox.alperen.cloud/reconcile-mode`.
 
-use kube::ResourceExt;
+use kube::Resource;
+use kube::api::ObjectMeta;
 use reconcile_core::Mode;
 
 /// kubemox reads the first; its manual gives the second.
@@ -19,21 +20,27 @@ pub enum Policy {
 }
 
 impl Policy {
-    pub fn of(object: &impl ResourceExt) -> Result<Self, String> {
+    pub fn of(object: &impl Resource) -> Result<Self, String> {
         Self::among(
-            object,
+            object.meta(),
             &[Self::Reconcile, Self::EnsureExists, Self::WatchOnly, Self::DryRun, Self::Disable],
         )
     }
 
     /// For the kinds that are not a guest, which would take `EnsureExists` for leave to change and destroy.
-    pub fn mode_without_guest(object: &impl ResourceExt) -> Result<Mode, String> {
-        Self::among(object, &[Self::Reconcile, Self::WatchOnly, Self::DryRun, Self::Disable]).map(Self::mode)
+    pub fn mode_without_guest(object: &impl Resource) -> Result<Mode, String> {
+        Self::mode_of_parent(object.meta())
     }
 
-    fn among(object: &impl ResourceExt, allowed: &[Self]) -> Result<Self, String> {
+    /// The mode that holds the deletion of a set's member or a template's image. A parent that destroys nothing
+    /// itself does not let its children do so either.
+    pub fn mode_of_parent(parent: &ObjectMeta) -> Result<Mode, String> {
+        Self::among(parent, &[Self::Reconcile, Self::WatchOnly, Self::DryRun, Self::Disable]).map(Self::mode)
+    }
+
+    fn among(metadata: &ObjectMeta, allowed: &[Self]) -> Result<Self, String> {
         let Some((annotation, value)) =
-            ANNOTATIONS.iter().find_map(|name| Some((name, object.annotations().get(*name)?)))
+            ANNOTATIONS.iter().find_map(|name| Some((name, metadata.annotations.as_ref()?.get(*name)?)))
         else {
             return Ok(Self::Reconcile);
         };
@@ -78,6 +85,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::ResourceExt;
 
     use super::*;
 

@@ -15,6 +15,9 @@ pub struct Settings {
     /// How often each Proxmox cluster's list of guests is checked for changes made by hand.
     #[arg(long, default_value = "20s", value_name = "DURATION", value_parser = reconcile_core::parse_duration)]
     pub poll_interval: Duration,
+    /// The shortest time that a snapshot policy may leave between snapshots.
+    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = reconcile_core::parse_duration)]
+    pub min_snapshot_interval: Duration,
     /// Copy the log of each finished Proxmox task to the operator's log.
     #[arg(long, env = "ENABLE_PROXMOX_TASK_LOG")]
     pub enable_task_logs: bool,

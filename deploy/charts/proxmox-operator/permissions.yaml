@@ -20,21 +20,31 @@ cluster:
       - virtualmachinesets/status
       - virtualmachinetemplates/status
     verbs: [patch]
+  # No such resource is served. The chart's admission policies let whoever has this right pass.
+  - {apiGroups: [admission.proxmox.alperen.cloud], resources: [policies], verbs: [bypass]}
   # Its UID names this cluster in the marks on guests.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   # Events about cluster-scoped objects go to the default namespace, whichever one is watched.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 home:
   # Taking over a Certificate that kubemox made changes its owner reference, which needs the verb delete.
-  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get, create, patch, delete]}
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
-namespaced:
-  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [list, watch]}
+  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+namespaced:
   - apiGroups: [proxmox.alperen.cloud]
     resources: [virtualmachinesnapshots]
     verbs: [get, list, watch, create, patch, delete]
-  - {apiGroups: [proxmox.alperen.cloud], resources: [virtualmachinesnapshotpolicies], verbs: [get, list, watch]}
+  - {apiGroups: [proxmox.alperen.cloud], resources: [virtualmachinesnapshotpolicies], verbs: [get, list, watch, patch]}
   - apiGroups: [proxmox.alperen.cloud]
     resources: [virtualmachinesnapshots/status, virtualmachinesnapshotpolicies/status]
     verbs: [patch]
+# The spec of each other kind can hold a password, a key or a signed URL.
+view:
+  - apiGroups: [proxmox.alperen.cloud]
+    resources: [containers, virtualmachinesnapshots, virtualmachinesnapshotpolicies]
+    verbs: [get, list, watch]
+# The other kinds are cluster-scoped, so a right to them would cover every team's guests.
+edit:
+  - apiGroups: [proxmox.alperen.cloud]
+    resources: [virtualmachinesnapshots, virtualmachinesnapshotpolicies]
+    verbs: [create, update, patch, delete, deletecollection]

@@ -8,6 +8,8 @@ imagePullSecrets: []
 replicaCount: 2
 mode: Reconcile
 watchNamespace: ""
+# docs/proxmox-connections.md explains this one.
+secretNamespaces: []
 crds:
   enabled: true
 admissionPolicies:

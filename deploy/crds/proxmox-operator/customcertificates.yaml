@@ -148,6 +148,9 @@ spec:
                   - type
                   type: object
                 type: array
+              fingerprint:
+                description: The SHA-256 fingerprint of the certificate that this object last installed.
+                type: string
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64

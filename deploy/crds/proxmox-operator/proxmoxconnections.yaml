@@ -59,7 +59,9 @@ spec:
                     description: The Secret's name.
                     type: string
                   namespace:
-                    description: "The Secret's namespace. Default: the operator's."
+                    description: |-
+                      The Secret's namespace. Default: the operator's. A Secret elsewhere must have the annotation
+                      `reconcile-core/allow: ProxmoxConnection/<name>`.
                     type: string
                 required:
                 - key
@@ -78,7 +80,9 @@ spec:
                     description: The Secret's name.
                     type: string
                   namespace:
-                    description: "The Secret's namespace. Default: the operator's."
+                    description: |-
+                      The Secret's namespace. Default: the operator's. A Secret elsewhere must have the annotation
+                      `reconcile-core/allow: ProxmoxConnection/<name>`.
                     type: string
                 required:
                 - key

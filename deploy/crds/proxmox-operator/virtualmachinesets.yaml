@@ -20,6 +20,9 @@ spec:
     - jsonPath: .status.readyReplicas
       name: Up
       type: integer
+    - jsonPath: .status.updatedReplicas
+      name: Updated
+      type: integer
     - jsonPath: .spec.nodeName
       name: Node
       type: string
@@ -37,12 +40,12 @@ spec:
       openAPIV3Schema:
         description: >-
           A number of identical VirtualMachines, named `<set>-0` and up. An edit reaches
-          all of them at once.
+          them one at a time.
         properties:
           spec:
             description: >-
               A number of identical VirtualMachines, named `<set>-0` and up. An edit reaches
-              all of them at once.
+              them one at a time.
             properties:
               additionalConfig:
                 additionalProperties:
@@ -59,7 +62,9 @@ spec:
                 type: object
               deletionProtection:
                 default: false
-                description: Leaves a guest as it is when its VirtualMachine is deleted.
+                description: >-
+                  Leaves each guest as it is when its VirtualMachine is deleted. A member can
+                  also set this for itself.
                 type: boolean
               enableAutoStart:
                 default: true
@@ -67,6 +72,17 @@ spec:
                   Starts a guest whenever it is found stopped. A new guest is started once either
                   way.
                 type: boolean
+              maxUnavailable:
+                description: |-
+                  How many members may be out of service while an edit is rolled out: a number, or a share such as `25%`.
+                  Default: 1.
+                x-kubernetes-int-or-string: true
+              minReadySeconds:
+                description: "How long a member must have been ready before the next is changed. Default: 0 if its guest agent answers, else 30."
+                format: int64
+                maximum: 86400.0
+                minimum: 0.0
+                type: integer
               nodeName:
                 description: The node to create the guests on.
                 type: string
@@ -384,6 +400,10 @@ spec:
               selector:
                 description: The label selector of the VirtualMachines.
                 type: string
+              updatedReplicas:
+                description: How many of the wanted ones have the present spec.
+                format: int64
+                type: integer
             type: object
         title: VirtualMachineSet
         type: object

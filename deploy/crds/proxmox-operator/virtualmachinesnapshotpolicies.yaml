@@ -56,7 +56,9 @@ spec:
                 minimum: 1.0
                 type: integer
               labelSelector:
-                description: The VirtualMachines. `{}` selects all; without it, none is selected.
+                description: >-
+                  The VirtualMachines. `{}` selects all that allow this namespace; without it,
+                  none is selected.
                 properties:
                   matchExpressions:
                     items:
@@ -89,9 +91,9 @@ spec:
                     type: array
                 type: object
               snapshotSchedule:
-                description: >-
-                  Five cron fields, `@daily` and its like, or `@every 1h`. Times are UTC, unless
-                  it starts with `CRON_TZ=<zone> `.
+                description: |-
+                  Five cron fields, `@daily` and its like, or `@every 1h`. Times are UTC, unless it starts with `CRON_TZ=<zone> `.
+                  They must be a minute apart, unless the operator has another `--min-snapshot-interval`.
                 type: string
             type: object
             x-kubernetes-validations:

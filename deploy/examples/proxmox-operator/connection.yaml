@@ -4,7 +4,7 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: proxmox-token
-  namespace: default
+  namespace: proxmox-operator # the operator's own
 stringData:
   secret: 00000000-0000-4000-8000-000000000000
 ---
@@ -18,5 +18,4 @@ spec:
   tokenID: demo@pve!operator
   secretFrom:
     name: proxmox-token
-    namespace: default
     key: secret

@@ -13,6 +13,7 @@ use super::{Conditions, ConnectionRef};
     version = "v1alpha1",
     kind = "CustomCertificate",
     shortname = "cc",
+    status = "CustomCertificateStatus",
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
     printcolumn(name = "Common Name", type_ = "string", json_path = ".spec.certManagerSpec.commonName"),
     printcolumn(
@@ -45,6 +46,12 @@ pub struct CustomCertificateSpec {
     #[serde(default)]
     #[schemars(!default)]
     pub proxmox_cert_spec: Installation,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+pub struct CustomCertificateStatus {
+    /// The SHA-256 fingerprint of the certificate that this object last installed.
+    pub fingerprint: Option<String>,
 }
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]

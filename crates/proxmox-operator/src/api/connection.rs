@@ -63,7 +63,8 @@ impl std::fmt::Debug for ProxmoxConnectionSpec {
 pub struct SecretKey {
     /// The Secret's name.
     pub name: String,
-    /// The Secret's namespace. Default: the operator's.
+    /// The Secret's namespace. Default: the operator's. A Secret elsewhere must have the annotation
+    /// `reconcile-core/allow: ProxmoxConnection/<name>`.
     pub namespace: Option<String>,
     /// The key within the Secret.
     pub key: String,

@@ -23,7 +23,7 @@ pub use self::connection::{ProxmoxConnection, ProxmoxConnectionSpec, SecretKey};
 pub use self::container::{Container, Image, Network};
 pub use self::download::{Download, StorageDownloadURL, StorageDownloadURLSpec};
 pub use self::guest::{ConnectionRef, GuestOptions, GuestStatus, PowerState, RebootPolicy};
-pub use self::set::{PciMode, VirtualMachineSet};
+pub use self::set::{PciMode, VirtualMachineSet, VirtualMachineSetStatus};
 pub use self::snapshot::{VirtualMachineSnapshot, VirtualMachineSnapshotSpec};
 pub use self::snapshot_policy::VirtualMachineSnapshotPolicy;
 pub use self::template::VirtualMachineTemplate;
@@ -57,16 +57,22 @@ pub struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
+    pub last_transition_time: Option<k8s_openapi::jiff::Timestamp>,
     observed_generation: Option<i64>,
 }
 
 impl Conditions {
     /// The Ready condition, unless it describes an earlier generation.
     pub fn ready(&self, generation: Option<i64>) -> Option<&Condition> {
+        self.current("Ready", generation)
+    }
+
+    /// A condition, unless it describes an earlier generation.
+    pub fn current(&self, kind: &str, generation: Option<i64>) -> Option<&Condition> {
         let current = |condition: &&Condition| {
             condition.observed_generation.is_none() || condition.observed_generation == generation
         };
-        self.0.iter().find(|condition| condition.r#type == "Ready").filter(current)
+        self.0.iter().find(|condition| condition.r#type == kind).filter(current)
     }
 }
 

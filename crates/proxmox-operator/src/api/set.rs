@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::virtual_machine::Cloned;
 use super::{ConnectionRef, GuestOptions, PciDevice, yes};
 
-/// A number of identical VirtualMachines, named `<set>-0` and up. An edit reaches all of them at once.
+/// A number of identical VirtualMachines, named `<set>-0` and up. An edit reaches them one at a time.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
 #[kube(
     group = "proxmox.alperen.cloud",
@@ -24,6 +25,7 @@ use super::{ConnectionRef, GuestOptions, PciDevice, yes};
     ),
     printcolumn(name = "Replicas", type_ = "integer", json_path = ".spec.replicas"),
     printcolumn(name = "Up", type_ = "integer", json_path = ".status.readyReplicas"),
+    printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updatedReplicas"),
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
     printcolumn(
         name = "Ready",
@@ -44,13 +46,19 @@ pub struct VirtualMachineSetSpec {
     /// How many. Lowering it deletes the highest-numbered ones.
     #[schemars(range(min = 0))]
     pub replicas: i64,
+    /// How many members may be out of service while an edit is rolled out: a number, or a share such as `25%`.
+    /// Default: 1.
+    pub max_unavailable: Option<IntOrString>,
+    /// How long a member must have been ready before the next is changed. Default: 0 if its guest agent answers, else 30.
+    #[schemars(range(min = 0, max = 86400))]
+    pub min_ready_seconds: Option<i64>,
     /// The node to create the guests on.
     #[serde(default)]
     #[schemars(!default)]
     pub node_name: String,
     /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
     pub connection_ref: Option<ConnectionRef>,
-    /// Leaves a guest as it is when its VirtualMachine is deleted.
+    /// Leaves each guest as it is when its VirtualMachine is deleted. A member can also set this for itself.
     #[serde(default)]
     pub deletion_protection: bool,
     /// Starts a guest whenever it is found stopped. A new guest is started once either way.
@@ -88,6 +96,8 @@ pub struct VirtualMachineSetStatus {
     pub replicas: Option<i64>,
     /// How many of the wanted ones are ready.
     pub ready_replicas: Option<i64>,
+    /// How many of the wanted ones have the present spec.
+    pub updated_replicas: Option<i64>,
     /// The label selector of the VirtualMachines.
     pub selector: Option<String>,
 }

@@ -37,8 +37,9 @@ use super::ConnectionRef;
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineSnapshotPolicySpec {
     /// Five cron fields, `@daily` and its like, or `@every 1h`. Times are UTC, unless it starts with `CRON_TZ=<zone> `.
+    /// They must be a minute apart, unless the operator has another `--min-snapshot-interval`.
     pub snapshot_schedule: Option<String>,
-    /// The VirtualMachines. `{}` selects all; without it, none is selected.
+    /// The VirtualMachines. `{}` selects all that allow this namespace; without it, none is selected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<LabelSelector>")]
     pub label_selector: Option<LabelSelector>,

@@ -51,7 +51,9 @@ pub struct VirtualMachineSpec {
     /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
     pub connection_ref: Option<ConnectionRef>,
     /// Leaves the guest as it is when this object is deleted.
-    #[serde(default)]
+    // A set that sent `false` would own the field, and undo the protection of a single member.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(extend("default" = false))]
     pub deletion_protection: bool,
     /// Starts the guest whenever it is found stopped. A new guest is started once either way.
     #[serde(default = "yes")]

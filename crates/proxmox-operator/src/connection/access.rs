@@ -1,36 +1,37 @@
-//! Finds the endpoint and the credentials: in a ProxmoxConnection and its Secrets, or in the environment.
+//! Turns a ProxmoxConnection with its Secret, or the environment, into an endpoint and credentials.
 
-use anyhow::{Result, bail};
-use k8s_openapi::api::core::v1::Secret;
 use reconcile_core::http::Trust;
-use reconcile_core::{Object, Outcome, Pass};
+use reconcile_core::{Outcome, SecretData};
 use secrecy::SecretString;
 
 use crate::api::{ProxmoxConnectionSpec, SecretKey};
 use crate::pve::{Access, Credentials, Endpoint};
 
-pub async fn from_spec<K: Object>(pass: &mut Pass<K>, spec: &ProxmoxConnectionSpec) -> Result<Access> {
+/// `secret` is the one that the spec names.
+pub fn from_spec(spec: &ProxmoxConnectionSpec, secret: Option<&SecretData>) -> Result<Access, Outcome> {
     let endpoint =
         Endpoint::parse(&spec.endpoint).map_err(|problem| invalid(format!("spec.endpoint {problem}")))?;
     let trust = match (given(&spec.ca_bundle), spec.insecure_skip_verify) {
         (Some(_), true) => {
-            bail!(invalid("spec.caBundle has no effect beside spec.insecureSkipVerify; remove one"))
+            return Err(invalid("spec.caBundle has no effect beside spec.insecureSkipVerify; remove one"));
         }
-        (Some(bundle), false) => Trust::Bundle(bundle),
+        (Some(bundle), false) => Trust::Bundle(bundle.to_owned()),
         (None, true) => Trust::Anything,
         (None, false) => Trust::System,
     };
     let credentials = match (given(&spec.username), given(&spec.token_id)) {
-        (Some(user), None) => Credentials::Password {
-            user,
-            password: secret(pass, "password", &spec.password, &spec.password_from).await?,
-        },
-        (None, Some(id)) => {
-            Credentials::Token { id, secret: secret(pass, "secret", &spec.secret, &spec.secret_from).await? }
+        (Some(user), None) => {
+            let password = value("password", &spec.password, &spec.password_from, secret)?;
+            login("spec.username", user, password)
         }
-        _ => bail!(invalid("Set exactly one of spec.username and spec.tokenID")),
+        (None, Some(id)) => {
+            let field =
+                if spec.secret_from.is_some() { "The value of spec.secretFrom" } else { "spec.secret" };
+            token("spec.tokenID", id, field, value("secret", &spec.secret, &spec.secret_from, secret)?)
+        }
+        _ => Err("Set exactly one of spec.username and spec.tokenID".to_owned()),
     };
-    Ok(Access { endpoint, credentials, trust })
+    Ok(Access { endpoint, credentials: credentials.map_err(invalid)?, trust })
 }
 
 /// The one connection that kubemox had before v0.4.0.
@@ -42,17 +43,15 @@ pub fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Result<Acc
     };
     let endpoint =
         Endpoint::parse(&endpoint).map_err(|problem| unusable(format!("PROXMOX_ENDPOINT {problem}")))?;
-    let pair = |name, secret| Some((variable(name)?.trim().to_owned(), without_line_end(&variable(secret)?)));
-    let credentials =
-        match (pair("PROXMOX_USERNAME", "PROXMOX_PASSWORD"), pair("PROXMOX_TOKEN_ID", "PROXMOX_SECRET")) {
-            (Some((user, password)), _) => Credentials::Password { user, password },
-            (None, Some((id, secret))) => Credentials::Token { id, secret },
-            (None, None) => {
-                let cure =
-                    "Set PROXMOX_USERNAME with PROXMOX_PASSWORD, or PROXMOX_TOKEN_ID with PROXMOX_SECRET";
-                return Err(unusable(cure.into()));
-            }
-        };
+    let login_variables = variable("PROXMOX_USERNAME").zip(variable("PROXMOX_PASSWORD"));
+    let token_variables = variable("PROXMOX_TOKEN_ID").zip(variable("PROXMOX_SECRET"));
+    let credentials = match (login_variables, token_variables) {
+        (Some((user, password)), _) => login("PROXMOX_USERNAME", user.trim(), &password),
+        (None, Some((id, secret))) => token("PROXMOX_TOKEN_ID", id.trim(), "PROXMOX_SECRET", &secret),
+        (None, None) => {
+            Err("Set PROXMOX_USERNAME with PROXMOX_PASSWORD, or PROXMOX_TOKEN_ID with PROXMOX_SECRET".into())
+        }
+    };
     let trust = match variable("PROXMOX_CA_FILE") {
         Some(path) => Trust::Bundle(
             std::fs::read_to_string(&path)
@@ -61,58 +60,61 @@ pub fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Result<Acc
         None if variable("PROXMOX_INSECURE_SKIP_TLS_VERIFY").as_deref() == Some("true") => Trust::Anything,
         None => Trust::System,
     };
-    Ok(Access { endpoint, credentials, trust })
+    Ok(Access { endpoint, credentials: credentials.map_err(unusable)?, trust })
 }
 
-async fn secret<K: Object>(
-    pass: &mut Pass<K>,
+/// No error quotes a value, since the usual mistake is a secret in the wrong field.
+fn login(field: &str, user: &str, password: &str) -> Result<Credentials, String> {
+    if user.contains('!') {
+        return Err(format!("{field} holds a token's id; give it as a token, with its secret"));
+    }
+    if !has_realm(user) {
+        return Err(format!("{field} must end in its realm, as in root@pam or kubernetes@pve"));
+    }
+    // A value that came from a file or from `echo` ends in a line break, which no password does.
+    let password = SecretString::from(password.trim_end_matches(['\r', '\n']));
+    Ok(Credentials::Password { user: user.to_owned(), password })
+}
+
+fn token(id_field: &str, id: &str, secret_field: &str, secret: &str) -> Result<Credentials, String> {
+    if id.contains('=') {
+        return Err(format!("{id_field} holds '='; give only user@realm!name there, and the secret apart"));
+    }
+    if !id.rsplit_once('!').is_some_and(|(user, name)| has_realm(user) && !name.is_empty()) {
+        return Err(format!("{id_field} must be user@realm!name, as in kubernetes@pve!operator"));
+    }
+    if secret.contains('!') {
+        return Err(format!(
+            "{secret_field} holds the token's id; give only the secret, which follows the '='"
+        ));
+    }
+    Ok(Credentials::Token { id: id.to_owned(), secret: secret.trim().into() })
+}
+
+fn has_realm(user: &str) -> bool {
+    user.rsplit_once('@').is_some_and(|(name, realm)| !name.is_empty() && !realm.is_empty())
+}
+
+fn value<'a>(
     field: &str,
-    inline: &Option<String>,
+    inline: &'a Option<String>,
     from: &Option<SecretKey>,
-) -> Result<SecretString> {
-    let SecretKey { name, namespace, key } = match (inline.as_deref().filter(|text| !text.is_empty()), from) {
-        (Some(inline), None) => return Ok(without_line_end(inline)),
-        (None, Some(from)) => from,
-        _ => bail!(invalid(format!("Set exactly one of spec.{field} and spec.{field}From"))),
-    };
-    let namespace = given(namespace).unwrap_or_else(|| home_namespace(pass));
-    Ok(read_secret(pass, &namespace, name, key, &format!("spec.{field}From")).await??.0)
+    secret: Option<&'a SecretData>,
+) -> Result<&'a str, Outcome> {
+    match (inline.as_deref().filter(|text| !text.is_empty()), from.as_ref().zip(secret)) {
+        (Some(inline), None) => Ok(inline),
+        (None, Some((from, secret))) => secret.line(&from.key).map_err(|problem| match problem.reason() {
+            reason @ "SecretKeyMissing" => {
+                Outcome::waiting(reason, format!("{problem} or correct spec.{field}From.key"))
+            }
+            _ => problem,
+        }),
+        _ => Err(invalid(format!("Set exactly one of spec.{field} and spec.{field}From"))),
+    }
 }
 
-/// The operator's own namespace, where cluster-scoped objects keep their Secrets.
-pub fn home_namespace<K: Object>(pass: &Pass<K>) -> String {
-    given(&std::env::var("POD_NAMESPACE").ok())
-        .unwrap_or_else(|| pass.client().default_namespace().to_owned())
-}
-
-/// The value that `field` refers to and the Secret's version, or else what is missing.
-pub async fn read_secret<K: Object>(
-    pass: &mut Pass<K>,
-    namespace: &str,
-    name: &str,
-    key: &str,
-    field: &str,
-) -> Result<Result<(SecretString, String), Outcome>> {
-    let Some(secret) = pass.get_in::<Secret>(namespace, name).await? else {
-        let message = format!("Secret {namespace}/{name} does not exist; create it or correct {field}");
-        return Ok(Err(Outcome::waiting("SecretNotFound", message)));
-    };
-    let value = secret.data.as_ref().and_then(|data| str::from_utf8(&data.get(key)?.0).ok());
-    let Some(value) = value.filter(|value| !value.is_empty()) else {
-        let message =
-            format!("Secret {namespace}/{name} has no text under {key}; add it or correct {field}.key");
-        return Ok(Err(Outcome::waiting("SecretKeyMissing", message)));
-    };
-    Ok(Ok((without_line_end(value), secret.metadata.resource_version.unwrap_or_default())))
-}
-
-/// A value that came from a file or from `echo` ends in a line break, which no password or token does.
-fn without_line_end(text: &str) -> SecretString {
-    text.trim_end_matches(['\r', '\n']).into()
-}
-
-fn given(text: &Option<String>) -> Option<String> {
-    text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned)
+fn given(text: &Option<String>) -> Option<&str> {
+    text.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
 fn invalid(message: impl Into<String>) -> Outcome {
@@ -134,25 +136,35 @@ mod tests {
 
     #[test]
     fn a_password_is_preferred_to_a_token() {
-        let both = access("ENDPOINT=pve USERNAME=u PASSWORD=p\r\n TOKEN_ID=t SECRET=s").unwrap();
-        assert!(both.credentials == Credentials::Password { user: "u".into(), password: "p".into() });
-        let token = access("ENDPOINT=pve USERNAME=u PASSWORD= TOKEN_ID=t SECRET=s").unwrap();
-        assert!(token.credentials == Credentials::Token { id: "t".into(), secret: "s".into() });
+        let both = access("ENDPOINT=pve USERNAME=u@pve PASSWORD=p\r\n TOKEN_ID=u@pve!t SECRET=s").unwrap();
+        assert!(both.credentials == Credentials::Password { user: "u@pve".into(), password: "p".into() });
+        let token = access("ENDPOINT=pve USERNAME=u@pve PASSWORD= TOKEN_ID=u@pve!t SECRET=s\t\n").unwrap();
+        assert!(token.credentials == Credentials::Token { id: "u@pve!t".into(), secret: "s".into() });
     }
 
     #[test]
     fn only_true_turns_certificate_checks_off() {
         for (value, trust) in [("true", Trust::Anything), ("1", Trust::System), ("false", Trust::System)] {
-            let variables = format!("ENDPOINT=pve TOKEN_ID=t SECRET=s INSECURE_SKIP_TLS_VERIFY={value}");
+            let variables =
+                format!("ENDPOINT=pve TOKEN_ID=u@pve!t SECRET=s INSECURE_SKIP_TLS_VERIFY={value}");
             assert_eq!(access(&variables).unwrap().trust, trust);
         }
     }
 
     #[test]
-    fn what_is_missing_is_named() {
-        for (variables, named) in [("", "PROXMOX_ENDPOINT"), ("ENDPOINT=pve USERNAME=u", "PROXMOX_PASSWORD")]
-        {
-            assert!(access(variables).err().unwrap().to_string().contains(named));
+    fn what_is_missing_or_misplaced_is_named_and_never_quoted() {
+        for (variables, named) in [
+            ("", "PROXMOX_ENDPOINT"),
+            ("ENDPOINT=pve USERNAME=u@pve", "PROXMOX_PASSWORD"),
+            ("ENDPOINT=pve USERNAME=root PASSWORD=hunter2", "PROXMOX_USERNAME must end in its realm"),
+            ("ENDPOINT=pve USERNAME=u@pve!t PASSWORD=hunter2", "PROXMOX_USERNAME holds a token's id"),
+            ("ENDPOINT=pve TOKEN_ID=u@pve!t=hunter2 SECRET=s", "PROXMOX_TOKEN_ID holds '='"),
+            ("ENDPOINT=pve TOKEN_ID=hunter2 SECRET=u@pve!t", "PROXMOX_TOKEN_ID must be"),
+            ("ENDPOINT=pve TOKEN_ID=u!t SECRET=hunter2", "PROXMOX_TOKEN_ID must be"),
+            ("ENDPOINT=pve TOKEN_ID=u@pve!t SECRET=u@pve!t=hunter2", "PROXMOX_SECRET holds the token's id"),
+        ] {
+            let message = access(variables).err().unwrap().to_string();
+            assert!(message.contains(named) && !message.contains("hunter2"), "{message}");
         }
     }
 }

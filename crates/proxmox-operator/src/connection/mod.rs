@@ -1,8 +1,11 @@
 //! Connections to Proxmox. A ProxmoxConnection is reconciled by checking every minute that it works.
 
 mod access;
+mod clone_queue;
+mod lookup;
 mod sessions;
-mod turns;
+mod tenants;
+mod watched;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +16,10 @@ use kube::{Api, ResourceExt};
 use reconcile_core::{Controller, Mode, Object, Outcome, Pass, Reconciler, async_trait};
 use tokio::sync::OnceCell;
 
-pub use self::access::{from_environment, home_namespace, read_secret};
-pub use self::sessions::{Session, Sessions, Sighting};
+pub use self::access::from_environment;
+pub use self::lookup::{Presence, name_in, presence};
+pub use self::sessions::{Session, Sessions};
+pub use self::tenants::allows_all_guests;
 use crate::api::{ConnectionRef, ProxmoxConnection};
 use crate::policy::Policy;
 use crate::settings::Settings;
@@ -67,8 +72,8 @@ impl Reconciler for Connections {
     type Object = ProxmoxConnection;
 
     async fn reconcile(&self, pass: &mut Pass<ProxmoxConnection>) -> Result<Outcome> {
-        let (name, spec) = (pass.object().name_any(), pass.object().spec.clone());
-        let session = self.0.sessions.open(&name, access::from_spec(pass, &spec).await?)?;
+        let connection = pass.object().clone();
+        let session = self.0.sessions.open(pass, &connection).await?;
         Ok(match session.client.version().await {
             Ok(version) => {
                 let message = format!("Connected to Proxmox VE {version}");

@@ -1,16 +1,22 @@
 //! One client for each connection, shared by the objects that use it.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use kube::{Api, ResourceExt};
 use reconcile_core::{Object, Outcome, Pass};
 
-use super::access;
-use super::turns::Turns;
-use crate::api::{ConnectionRef, ProxmoxConnection};
-use crate::pve::{Access, Client, GuestKind, Listed, Location, Power, Vmid};
+use super::clone_queue::CloneQueue;
+use super::watched::WatchedGuests;
+use super::{access, lookup, tenants};
+use crate::api::{ConnectionRef, ProxmoxConnection, VirtualMachine};
+use crate::pve::{Access, Client, GuestKind, Location, Power, Vmid};
+
+/// A ProxmoxConnection is checked every minute, so a session that has been unused for this long has lost it.
+const IDLE_FOR: Duration = Duration::from_secs(600);
 
 /// By the connection's name. The environment's connection has the empty name.
 #[derive(Default)]
@@ -21,15 +27,13 @@ pub struct Session {
     /// Held from choosing a VMID or a file name until Proxmox has taken it, since it reserves neither. It lists the
     /// VMIDs that were asked for and may not show yet, each with the UID of the object that asked.
     pub allocation: tokio::sync::Mutex<HashMap<Vmid, (String, Instant)>>,
-    clones: Mutex<Turns>,
+    clones: Mutex<CloneQueue>,
     name: String,
-    sightings: Arc<Mutex<HashMap<Vmid, Sighting>>>,
-}
-
-/// What a pass last saw of a guest. The cluster's list is made from the same figures as a guest's status.
-pub struct Sighting {
-    pub at: Location,
-    pub power: Power,
+    connections: Api<ProxmoxConnection>,
+    watched: Arc<Mutex<WatchedGuests>>,
+    last_used: Mutex<Instant>,
+    /// Set while the connection does not give these credentials any more.
+    revoked: AtomicBool,
 }
 
 impl Sessions {
@@ -39,52 +43,114 @@ impl Sessions {
         pass: &mut Pass<K>,
         reference: Option<ConnectionRef>,
     ) -> Result<Arc<Session>> {
-        let name = reference.unwrap_or_default().name;
-        if name.is_empty() {
-            let access = access::from_environment(|variable| std::env::var(variable).ok());
-            return self
-                .open("", access.context("Without spec.connectionRef, the operator's environment counts")?);
+        let connection = self.find(pass, reference.as_ref()).await?;
+        tenants::check_connection(pass, connection.as_ref())?;
+        self.connect(pass, connection.as_ref()).await
+    }
+
+    /// The session of a VirtualMachine, for an object that acts on its guest.
+    pub async fn resolve_for<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        machine: &VirtualMachine,
+    ) -> Result<Arc<Session>> {
+        if let Some(refusal) = tenants::refusal_by(pass, machine).await? {
+            bail!(refusal);
         }
-        let Some(connection) = pass.get_cluster_scoped::<ProxmoxConnection>(&name).await? else {
+        let connection = self.find(pass, machine.spec.connection_ref.as_ref()).await?;
+        self.connect(pass, connection.as_ref()).await
+    }
+
+    /// The topics of the guests that are no longer as last seen. It costs one call for each connection that has any.
+    pub async fn poll(&self, kind: GuestKind) -> Vec<String> {
+        lock(&self.0).retain(|_, session| !session.is_idle());
+        let sessions: Vec<_> = lock(&self.0).values().cloned().collect();
+        futures::future::join_all(sessions.iter().map(|session| session.poll(kind))).await.concat()
+    }
+
+    /// Keeps a session, and with it its ticket, for as long as the connection is unchanged.
+    pub(super) async fn open<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        connection: &ProxmoxConnection,
+    ) -> Result<Arc<Session>> {
+        let name = connection.name_any();
+        let secret = lookup::secret(pass, connection).await?;
+        let access = secret.and_then(|secret| access::from_spec(&connection.spec, secret.as_ref()));
+        let session = access.and_then(|access| self.session(pass, &name, access));
+        Ok(session.inspect_err(|_| self.revoke(&name))?)
+    }
+
+    async fn find<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        reference: Option<&ConnectionRef>,
+    ) -> Result<Option<ProxmoxConnection>> {
+        let Some(name) = lookup::name_in(reference) else { return Ok(None) };
+        let Some(connection) = lookup::find(pass, name).await? else {
             let message =
                 format!("ProxmoxConnection {name} does not exist; create it or correct spec.connectionRef");
             bail!(Outcome::waiting("ConnectionNotFound", message));
         };
-        let access = access::from_spec(pass, &connection.spec).await;
-        access
-            .and_then(|access| self.open(&name, access))
-            .with_context(|| format!("ProxmoxConnection {name}"))
+        Ok(Some(connection))
     }
 
-    /// Keeps a session, and with it its ticket, for as long as the connection is unchanged.
-    pub(super) fn open(&self, name: &str, access: Access) -> Result<Arc<Session>> {
+    async fn connect<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        connection: Option<&ProxmoxConnection>,
+    ) -> Result<Arc<Session>> {
+        if let Some(connection) = connection {
+            let session = self.open(pass, connection).await;
+            return session.with_context(|| format!("ProxmoxConnection {}", connection.name_any()));
+        }
+        let access = access::from_environment(|variable| std::env::var(variable).ok());
+        let access = access.context("Without spec.connectionRef, the operator's environment counts")?;
+        Ok(self.session(pass, "", access)?)
+    }
+
+    fn session<K: Object>(
+        &self,
+        pass: &Pass<K>,
+        name: &str,
+        access: Access,
+    ) -> Result<Arc<Session>, Outcome> {
         let mut sessions = lock(&self.0);
         let previous = sessions.get(name);
         if let Some(session) = previous.filter(|session| *session.client.access() == access) {
+            *lock(&session.last_used) = Instant::now();
+            session.revoked.store(false, Ordering::Relaxed);
             return Ok(session.clone());
         }
         let client = Client::new(access).map_err(|error| {
             Outcome::stalled("InvalidSpec", format!("The CA bundle cannot be used: {error:#}"))
         })?;
-        let sightings = previous.map(|session| session.sightings.clone()).unwrap_or_default();
-        let (allocation, clones) = Default::default();
-        let session = Arc::new(Session { client, allocation, clones, name: name.to_owned(), sightings });
+        let session = Arc::new(Session {
+            client,
+            allocation: Default::default(),
+            clones: Mutex::default(),
+            name: name.to_owned(),
+            connections: Api::all(pass.client()),
+            watched: previous.map(|session| session.watched.clone()).unwrap_or_default(),
+            last_used: Mutex::new(Instant::now()),
+            revoked: AtomicBool::new(false),
+        });
         sessions.insert(name.to_owned(), session.clone());
         Ok(session)
     }
 
-    /// The topics of the guests that are no longer as last seen. It costs one call for each connection that has any.
-    pub async fn poll(&self, kind: GuestKind) -> Vec<String> {
-        let sessions: Vec<_> = lock(&self.0).values().cloned().collect();
-        futures::future::join_all(sessions.iter().map(|session| session.poll(kind))).await.concat()
+    fn revoke(&self, name: &str) {
+        if let Some(session) = lock(&self.0).get(name) {
+            session.revoked.store(true, Ordering::Relaxed);
+        }
     }
 }
 
 impl Session {
-    /// Asks for another pass once the guest differs from `sighting`.
-    pub fn watch<K: Object>(&self, pass: &mut Pass<K>, sighting: Sighting) {
-        pass.subscribe(&self.topic(sighting.at.vmid));
-        lock(&self.sightings).insert(sighting.at.vmid, sighting);
+    /// Asks for another pass once the guest is elsewhere or in another state.
+    pub fn watch<K: Object>(&self, pass: &mut Pass<K>, at: &Location, power: &Power) {
+        pass.subscribe(&self.topic(at.vmid));
+        lock(&self.watched).insert(at, power, Instant::now());
     }
 
     /// When to look again at a template that is locked.
@@ -93,30 +159,38 @@ impl Session {
     }
 
     async fn poll(&self, kind: GuestKind) -> Vec<String> {
-        if lock(&self.sightings).values().all(|seen| seen.at.kind != kind) {
+        if !lock(&self.watched).has_any(kind) {
             return Vec::new();
         }
-        // If the list fails, every guest counts as changed, and its own pass reports why.
-        let listed = self.client.guests().await.unwrap_or_default();
-        let listed: HashMap<_, _> = listed.iter().map(|row| (row.at.vmid, row)).collect();
-        let mut sightings = lock(&self.sightings);
-        let changed = sightings.extract_if(|vmid, seen| {
-            seen.at.kind == kind && !listed.get(vmid).is_some_and(|row| seen.agrees_with(row))
-        });
-        changed.map(|(vmid, _)| self.topic(vmid)).collect()
+        // Without a list, every guest counts as changed, and its own pass reports why.
+        let listed = match self.may_be_used().await {
+            true => self.client.guests().await.unwrap_or_default(),
+            false => Vec::new(),
+        };
+        let changed = lock(&self.watched).take_changed(kind, &listed, Instant::now());
+        changed.into_iter().map(|vmid| self.topic(vmid)).collect()
+    }
+
+    /// No pass runs for a connection that has been deleted, so the poll has to look for itself.
+    async fn may_be_used(&self) -> bool {
+        if self.revoked.load(Ordering::Relaxed) {
+            return false;
+        }
+        if self.name.is_empty() {
+            return true;
+        }
+        match self.connections.get_metadata(&self.name).await {
+            Err(kube::Error::Api(status)) => status.code != 404,
+            _ => true,
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        lock(&self.last_used).elapsed() > IDLE_FOR && lock(&self.watched).is_empty()
     }
 
     fn topic(&self, vmid: Vmid) -> String {
         format!("{}/{vmid}", self.name)
-    }
-}
-
-impl Sighting {
-    fn agrees_with(&self, row: &Listed) -> bool {
-        let (seen, now) = (&self.power, &row.power);
-        self.at == row.at
-            && (&seen.status, &seen.name, seen.cpus, seen.maxmem)
-                == (&now.status, &now.name, now.cpus, now.maxmem)
     }
 }
 

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use kube::api::ObjectMeta;
 use reconcile_core::{Controller, Gauges, Mode, Outcome, Pass, Reconciler, async_trait, digest};
 
 use crate::api::{Download, StorageDownloadURL};
 use crate::connection::Proxmox;
-use crate::metrics;
 use crate::policy::Policy;
 use crate::problems::{Problems, ensure_readable, given};
 use crate::pve::{self, Params, param};
 use crate::task::{Record, Tracker, Work, explain};
+use crate::{deletion, metrics};
 
 const URL: &str = "spec.url";
 
@@ -38,6 +39,10 @@ impl Reconciler for Downloads {
 
     fn mode(&self, object: &StorageDownloadURL) -> Result<Mode, String> {
         Policy::mode_without_guest(object)
+    }
+
+    fn parent_mode(&self, template: &ObjectMeta) -> Result<Mode, String> {
+        Policy::mode_of_parent(template)
     }
 
     fn measure(&self, objects: impl Iterator<Item = StorageDownloadURL>, gauges: &mut Gauges) {
@@ -96,6 +101,10 @@ impl Downloads {
             return Ok(Outcome::ready("Deleted", "This object downloaded no file, so none is removed"));
         };
         ensure_readable(pass, &["spec.connectionRef"])?;
+        let connection = pass.object().spec.connection_ref.clone();
+        if let Some(objection) = deletion::objection(pass, connection.as_ref(), "file").await? {
+            return Ok(objection);
+        }
         let mut tracker = self.tracker(pass).await?;
         let endpoint = tracker.client().access().endpoint.to_string();
         if tracker.record.endpoint.as_ref().is_some_and(|before| *before != endpoint) {

@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reconcile_core::{Object, Pass};
+use reconcile_core::{Object, Pass, SecretRef};
 use secrecy::SecretString;
 
 use super::wanted::short_digest;
 use super::{Setting, Wanted};
 use crate::api::{CloudInit, IpConfig};
-use crate::connection::{home_namespace, read_secret};
 use crate::problems::{Problems, given};
 
 /// `sshkeys` is encoded once more than other options, and only these characters may stay bare in it.
@@ -36,14 +35,16 @@ pub async fn read_password<K: Object>(
 ) -> Result<Option<Password>> {
     let Some(config) = config else { return Ok(None) };
     let Some(from) = &config.password_from else { return Ok(given(&config.password).map(Password::inline)) };
-    let namespace = home_namespace(pass);
-    match read_secret(pass, &namespace, &from.name, &from.key, &format!("{at}.passwordFrom")).await? {
-        Ok((value, version)) => Ok(Some(Password {
-            value,
-            version: short_digest(&format!("{}/{}/{version}", from.name, from.key)),
-        })),
-        Err(_) if from.optional == Some(true) => Ok(None),
-        Err(missing) => Err(missing.into()),
+    let field = format!("{at}.passwordFrom");
+    let secret = pass.secret(SecretRef { namespace: None, name: &from.name, field: &field }).await?;
+    let password = secret.and_then(|secret| {
+        let version = secret.metadata().resource_version.as_deref().unwrap_or_default();
+        let version = short_digest(&format!("{}/{}/{version}", from.name, from.key));
+        Ok(Password { value: secret.line(&from.key)?.into(), version })
+    });
+    match password {
+        Err(missing) if from.optional == Some(true) && missing.reason() != "InvalidSecret" => Ok(None),
+        password => Ok(Some(password?)),
     }
 }
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use kube::api::ObjectMeta;
 use reconcile_core::{Controller, Gauges, Mode, Outcome, Pass, Reconciler, async_trait};
 
 use super::{Found, GuestObject, Identity, Steward, converge, create, status};
 use crate::api::GuestStatus;
 use crate::connection::Proxmox;
+use crate::deletion;
 use crate::policy::Policy;
 use crate::problems::ensure_readable;
 use crate::task::{Record, explain};
@@ -49,6 +51,10 @@ impl<K: GuestObject> Reconciler for Guests<K> {
 
     fn mode(&self, object: &K) -> Result<Mode, String> {
         Policy::of(object).map(Policy::mode)
+    }
+
+    fn parent_mode(&self, parent: &ObjectMeta) -> Result<Mode, String> {
+        Policy::mode_of_parent(parent)
     }
 
     async fn poll(&self) -> Vec<String> {
@@ -94,6 +100,10 @@ impl<K: GuestObject> Guests<K> {
         // A VMID is recorded before any guest is made, so an object without one needs no working connection to go.
         if Record::of(object).vmid.or(object.basics().status.and_then(GuestStatus::vmid)).is_none() {
             return Ok(Outcome::ready("Deleted", "The object never had a guest"));
+        }
+        let connection = object.basics().connection.clone();
+        if let Some(objection) = deletion::objection(pass, connection.as_ref(), "guest").await? {
+            return Ok(objection);
         }
         self.steward(pass).await?.clean_up(pass).await
     }

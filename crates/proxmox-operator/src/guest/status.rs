@@ -5,7 +5,6 @@ use reconcile_core::Pass;
 
 use super::{Guest, GuestObject, Proof, Steward};
 use crate::api::GuestStatus;
-use crate::connection::Sighting;
 use crate::pve::{Client, GuestKind};
 
 const UPTIME_REFRESH_SECONDS: i64 = 600;
@@ -54,7 +53,7 @@ pub async fn report<K: GuestObject>(
 
 pub fn watch<K: GuestObject>(pass: &mut Pass<K>, steward: &Steward, guest: &Guest) {
     if !K::IS_TEMPLATE {
-        steward.tracker.session.watch(pass, Sighting { at: guest.at.clone(), power: guest.power.clone() });
+        steward.tracker.session.watch(pass, &guest.at, &guest.power);
     }
 }
 

@@ -123,6 +123,7 @@ impl Snapshots {
                 format!("VirtualMachine {name} does not exist; create it or correct spec.virtualMachineName");
             bail!(Outcome::waiting("VirtualMachineNotFound", message));
         };
+        let session = self.0.sessions.resolve_for(pass, &machine).await?;
         let connection = machine.spec.connection_ref.clone().unwrap_or_default().name;
         if pass
             .object()
@@ -143,7 +144,9 @@ impl Snapshots {
                 .map(|owner| OwnerReference { block_owner_deletion: None, ..owner });
             pass.object_mut().owner_references_mut().extend(owner);
         }
-        let mut tracker = self.0.tracker(pass, machine.spec.connection_ref.clone()).await?;
+        let record = crate::task::Record::of(pass.object());
+        let mut tracker =
+            crate::task::Tracker { session, record, copy_logs: self.0.settings.enable_task_logs };
         tracker.follow_task(pass).await?;
         let steward =
             Steward { tracker, identity: Identity::of(&machine, self.0.cluster_id(pass.client()).await?) };

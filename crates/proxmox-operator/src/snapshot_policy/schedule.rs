@@ -55,6 +55,13 @@ impl Schedule {
         }
     }
 
+    /// Whether two of its times are less than `interval` apart.
+    pub fn is_faster_than(&self, interval: Duration, now: i64) -> bool {
+        // Minutes repeat within an hour, so this many times show the shortest gap among them.
+        let times: Vec<_> = std::iter::successors(self.next(now), |time| self.next(*time)).take(62).collect();
+        times.windows(2).any(|pair| pair[1].abs_diff(pair[0]) < interval.as_secs())
+    }
+
     /// The first time after `now`. A date such as 30 February has none.
     pub fn next(&self, now: i64) -> Option<i64> {
         match self {

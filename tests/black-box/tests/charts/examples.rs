@@ -43,7 +43,17 @@ impl Examples {
             .replace("127.0.0.1:18006", &self.pve.address().to_string())
             .replace("http://127.0.0.1:18080/client/api", self.cloud.url())
             .replace("namespace: default", &format!("namespace: {}", self.ns.name()));
-        let objects = self.ns.apply(&yaml).await?;
+        let mut objects = Vec::new();
+        for object in harness::workspace::parse_yaml(&yaml)? {
+            // A ProxmoxConnection's Secret belongs in the namespace of the operator's release.
+            if object["metadata"]["namespace"] == operator {
+                let path =
+                    format!("/api/v1/namespaces/{operator}/secrets/{}?fieldManager=test", name(&object));
+                self.ns.cluster().send("PATCH", &path, "application/apply-patch+yaml", &object).await?;
+            } else {
+                objects.push(self.ns.apply_object(object).await?);
+            }
+        }
         for (kind, status, reason) in SETTLED {
             for object in crate::of_kind(&objects, kind) {
                 self.ns.wait_condition(kind, name(object), "Ready", status, reason).await?;

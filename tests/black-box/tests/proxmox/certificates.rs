@@ -79,6 +79,30 @@ async fn a_certificate_is_installed_renewed_and_removed_and_its_key_shown_nowher
 }
 
 #[tokio::test]
+async fn a_renewal_is_installed_after_a_replace_and_after_a_restore() -> Result<()> {
+    let world = World::new(Options::default()).await?.of(CERTIFICATE);
+    install_cert_manager(world.ns.cluster()).await?;
+    let mut operator = world.start_operator().await?;
+    let name = world.id("tls");
+    world.create("tls", json!({})).await?;
+    wait_installed(&world, "tls", &issue(&world, &name).await?.0).await?;
+
+    operator.kill();
+    world.ns.replace_object(world.manifest("tls", json!({}))).await?;
+    let (renewed, _) = issue(&world, &name).await?;
+    operator.restart().await?;
+    wait_installed(&world, "tls", &renewed).await?;
+
+    operator.kill();
+    let backup = [world.ns.get("Certificate", &name).await?, world.get("tls").await?];
+    world.ns.erase(&backup).await?;
+    world.ns.restore(&backup).await?;
+    let (renewed, _) = issue(&world, &name).await?;
+    operator.restart().await?;
+    wait_installed(&world, "tls", &renewed).await
+}
+
+#[tokio::test]
 async fn cert_manager_may_come_late_and_kubemoxs_certificate_is_taken_over() -> Result<()> {
     let world = World::on(&Cluster::private().await?, Options::default()).await?.of(CERTIFICATE);
     for plural in ["containers", "proxmoxconnections", "customcertificates"] {

@@ -1,12 +1,11 @@
 //! Logins, certificates, and a Proxmox that is out of service.
 
 use anyhow::Result;
+use harness::eventually;
 use proxmox_sim::{Options, Outage, PASSWORD, TOKEN_ID, TOKEN_SECRET, USER};
 use serde_json::{Value, json};
 
-use crate::world::{KIND, World, assert_says, message};
-
-const CONNECTION: &str = "ProxmoxConnection";
+use crate::world::{CONNECTION, KIND, World, assert_says, message};
 
 async fn trouble(world: &World, reason: &str, words: &str) -> Result<()> {
     let name = world.id("pve");
@@ -90,11 +89,22 @@ async fn a_bad_connection_says_what_is_wrong_and_recovers() -> Result<()> {
     world.pve.require_second_factor("careful@pve");
     let mut second_factor = login("password");
     second_factor["username"] = "careful@pve".into();
+    let mut without_realm = login(PASSWORD);
+    without_realm["username"] = "root".into();
+    let pasted = world.connect(json!({"tokenID": format!("{TOKEN_ID}={TOKEN_SECRET}")})).await;
+    assert_says(&format!("{:#}", pasted.unwrap_err()), "spec.tokenID takes only user@realm!name");
     for (patch, reason, words) in [
         (json!({"endpoint": "https://root:hunter2@127.0.0.1"}), "InvalidSpec", "spec.endpoint"),
         (json!({"caBundle": "not PEM"}), "InvalidSpec", "no PEM certificate"),
         (json!({"insecureSkipVerify": true}), "InvalidSpec", "remove one"),
         (json!({"caBundle": stranger.ca_pem()}), "ProxmoxConnectionError", "the CA that signed it"),
+        (json!({"tokenID": "operator"}), "InvalidSpec", "spec.tokenID must be user@realm!name"),
+        (
+            json!({"secret": format!("{TOKEN_ID}={TOKEN_SECRET}")}),
+            "InvalidSpec",
+            "spec.secret holds the token's id",
+        ),
+        (without_realm, "InvalidSpec", "spec.username must end in its realm"),
         (login("wrong"), "ProxmoxConnectionError", "refused the credentials"),
         (second_factor, "ProxmoxConnectionError", "second factor"),
         (json!({"secret": "a\nX-Injected: b"}), "ProxmoxConnectionError", "line break"),
@@ -134,16 +144,36 @@ async fn an_outage_is_shown_and_is_never_taken_for_absence() -> Result<()> {
 }
 
 #[tokio::test]
-async fn without_its_connection_only_a_protected_object_can_go() -> Result<()> {
+async fn polling_stops_with_the_connection_and_with_its_secret() -> Result<()> {
     let (world, _operator) = World::start().await?;
-    world.run("kept", json!({"deletionProtection": true})).await?;
-    world.run("web", json!({})).await?;
-    world.ns.delete(CONNECTION, &world.id("pve")).await?;
-    world.delete("kept").await?;
-    world.begin_delete("web").await?;
-    world.not_ready("web", "ConnectionNotFound").await?;
-    world.connect(json!({})).await?;
-    world.gone("web").await?;
-    assert!(world.pve.guests_named("kept")[0].running() && world.pve.guests_named("web").is_empty());
+    // Another connection's polls are the clock.
+    let clock = World::on(world.ns.cluster(), Options::default()).await?;
+    clock.connect(json!({})).await?;
+    world.create("clock", json!({"connectionRef": {"name": clock.id("pve")}})).await?;
+    world.ready("clock", "Running").await?;
+    let polls =
+        |world: &World| world.pve.requests().iter().filter(|it| it.path == "/cluster/resources").count();
+    let wait_polls = async |world: &World| {
+        let before = polls(world);
+        eventually("three polls", async || Ok(polls(world) >= before + 3)).await
+    };
+
+    for (kind, doomed) in [("Secret", "pve".to_owned()), (CONNECTION, world.id("pve"))] {
+        world.ns.apply_object(secret(TOKEN_SECRET)).await?;
+        world.connect(json!({"secret": null, "secretFrom": {"name": "pve", "key": "key"}})).await?;
+        let name = kind.to_lowercase();
+        world.run(&name, json!({"deletionProtection": true})).await?;
+        wait_polls(&world).await?;
+        world.delete(&name).await?;
+        world.ns.delete(kind, &doomed).await?;
+        if kind == "Secret" {
+            trouble(&world, "SecretNotFound", "does not exist").await?;
+        }
+
+        wait_polls(&clock).await?;
+        let before = world.pve.requests().len();
+        wait_polls(&clock).await?;
+        assert_eq!(world.pve.requests().len(), before, "{name}");
+    }
     Ok(())
 }

@@ -1,13 +1,17 @@
 //! VirtualMachineSnapshots and their policies.
 
 use anyhow::Result;
-use harness::eventually;
+use harness::{RunningOperator, eventually};
 use proxmox_sim::{TaskKind, Version};
 use serde_json::json;
 
 use crate::world::{BOTH_RELEASES, POLICY, SNAPSHOT, World, assert_says};
 
-fn names(world: &World, vmid: u32) -> Vec<String> {
+async fn start_without_floor(world: &World) -> Result<RunningOperator> {
+    world.operator().arg("--min-snapshot-interval=1s").start(&world.ns).await
+}
+
+pub fn names(world: &World, vmid: u32) -> Vec<String> {
     world.pve.snapshots(vmid).into_iter().map(|it| it.name).collect()
 }
 
@@ -53,7 +57,8 @@ async fn a_snapshot_is_taken_once_and_outlives_its_object() -> Result<()> {
 async fn retention_removes_only_what_the_policy_took() -> Result<()> {
     let run = async |version| {
         let machines = World::with_vms(version).await?;
-        let (world, pve, operator) = (machines.of(POLICY), &machines.pve, machines.start_operator().await?);
+        let (world, pve, operator) =
+            (machines.of(POLICY), &machines.pve, start_without_floor(&machines).await?);
         let (web, other) =
             (machines.run("web", json!({})).await?.vmid, machines.run("other", json!({})).await?.vmid);
         let labels = json!({"metadata": {"labels": {"backup": "often"}}});
@@ -102,7 +107,7 @@ async fn retention_removes_only_what_the_policy_took() -> Result<()> {
 #[tokio::test]
 async fn requests_do_not_pile_up_while_snapshots_cannot_be_taken() -> Result<()> {
     let machines = World::with_vms(Version::V9_1).await?;
-    let (world, _operator) = (machines.of(POLICY), machines.start_operator().await?);
+    let (world, _operator) = (machines.of(POLICY), start_without_floor(&machines).await?);
     world.create("often", json!({"snapshotSchedule": "at dawn"})).await?;
     assert_says(&world.not_ready("often", "InvalidSpec").await?, "spec.snapshotSchedule");
     world.edit("often", json!({"snapshotSchedule": "0 0 29 2 *"})).await?;

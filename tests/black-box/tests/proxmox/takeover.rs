@@ -97,8 +97,10 @@ fn early_crd() -> String {
 async fn the_early_namespaced_crd_works_and_can_be_upgraded() -> Result<()> {
     let world = World::on(&Cluster::private().await?, Options::default()).await?;
     world.ns.cluster().install_crds(&early_crd()).await?;
+    let neighbour = world.ns.cluster().namespace().await?;
     let operator = || {
         let operator = world.operator().all_namespaces().arg("--resync-period=400ms");
+        let operator = operator.env("PROXMOX_ALLOWED_NAMESPACES", format!("a, {}", neighbour.name()));
         let operator =
             operator.env("PROXMOX_ENDPOINT", world.pve.url()).env("PROXMOX_INSECURE_SKIP_TLS_VERIFY", "true");
         operator.env("PROXMOX_TOKEN_ID", TOKEN_ID).env("PROXMOX_SECRET", TOKEN_SECRET)
@@ -108,9 +110,11 @@ async fn the_early_namespaced_crd_works_and_can_be_upgraded() -> Result<()> {
     let guest = world.run("web", early.clone()).await?;
     world.wait_at_rest(&running).await?;
 
-    let neighbour = world.ns.cluster().namespace().await?;
     neighbour.apply_object(world.manifest("web", early.clone())).await?;
     neighbour.wait_condition(KIND, &world.id("web"), "Ready", "False", "GuestNotOwned").await?;
+    let outsider = world.ns.cluster().namespace().await?;
+    outsider.apply_object(world.manifest("other", early.clone())).await?;
+    outsider.wait_condition(KIND, &world.id("other"), "Ready", "False", "NotAllowed").await?;
     neighbour.delete(KIND, &world.id("web")).await?;
     neighbour.wait_gone(KIND, &world.id("web")).await?;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use harness::{Cluster, Namespace, Operator, RunningOperator, condition, eventually};
+use harness::{Cluster, Namespace, Operator, Rights, RunningOperator, condition, eventually};
 use proxmox_sim::{
     Guest, Options, Simulator, TEMPLATE_NAME, TOKEN_ID, TOKEN_SECRET, VM_TEMPLATE_NAME, Version,
 };
@@ -19,6 +19,7 @@ pub const DOWNLOAD: &str = "StorageDownloadURL";
 pub const SNAPSHOT: &str = "VirtualMachineSnapshot";
 pub const POLICY: &str = "VirtualMachineSnapshotPolicy";
 pub const CERTIFICATE: &str = "CustomCertificate";
+pub const CONNECTION: &str = "ProxmoxConnection";
 pub const API_VERSION: &str = "proxmox.alperen.cloud/v1alpha1";
 pub const FINALIZER: &str = "container.proxmox.alperen.cloud/finalizer";
 pub const ADOPT: &str = "proxmox.alperen.cloud/adopt";
@@ -53,6 +54,11 @@ impl World {
     /// The same world, speaking of another kind.
     pub fn of(&self, kind: &'static str) -> Self {
         Self { kind, ..self.clone() }
+    }
+
+    /// The same world, as a user who has only these rights.
+    pub async fn as_user(&self, rights: Rights) -> Result<Self> {
+        Ok(Self { ns: self.ns.as_user(rights).await?, ..self.clone() })
     }
 
     /// With a working connection.

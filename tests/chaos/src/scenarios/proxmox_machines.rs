@@ -76,6 +76,8 @@ pub fn all() -> Vec<Scenario> {
                 "VirtualMachineSet",
                 json!({"replicas": 1, "nodeName": "pve1", "template": {"name": "base"}}),
             ))
+            .change("protect", json!({"deletionProtection": true, "tags": ["a"]}))
+            .change("unprotect", json!({"deletionProtection": false}))
             .change("shrink", json!({"replicas": 0}))
             .change("grow", json!({"replicas": 1}))
             .reversible([json!({"replicas": 0})])

@@ -12,11 +12,11 @@ const LONGEST: Duration = Duration::from_secs(60);
 /// Only one clone can lock a template. If each of the others looked again every few seconds, the work would grow
 /// with the square of their number.
 #[derive(Default)]
-pub struct Turns {
+pub struct CloneQueue {
     last: HashMap<Vmid, Instant>,
 }
 
-impl Turns {
+impl CloneQueue {
     /// How long to wait from `now`, which is never less than `shortest`.
     pub fn take(&mut self, template: Vmid, now: Instant, shortest: Duration) -> Duration {
         let behind_others =
@@ -33,7 +33,7 @@ mod tests {
 
     #[test]
     fn each_templates_turns_are_apart_bounded_and_forgotten_once_they_have_passed() {
-        let (mut turns, now, shortest) = (Turns::default(), Instant::now(), Duration::from_secs(2));
+        let (mut turns, now, shortest) = (CloneQueue::default(), Instant::now(), Duration::from_secs(2));
         let pauses: Vec<_> = (0..1000).map(|_| turns.take(100, now, shortest)).collect();
         assert_eq!(pauses[..3], [shortest, shortest + APART, shortest + 2 * APART]);
         assert_eq!(pauses[999], LONGEST);
