@@ -1,18 +1,27 @@
 //! HTTP calls to an outside system, each with a deadline, a size limit, a span and metrics.
+//!
+//! A server that stops answering holds up only the passes that need it. After a second or so they no longer occupy a
+//! worker, and further passes are put off with their status unchanged. After ten seconds further calls fail at once.
+//! One call in three seconds is still sent, and any reply ends all this.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use reqwest::header::HeaderMap;
-use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Certificate, Method, Request, RequestBuilder, Response, StatusCode, Url};
+use tokio::time::sleep;
 use tracing::Instrument;
 
+use crate::backpressure::silence::{Admission, Responsiveness};
 use crate::metrics::METRICS;
 use crate::outcome::{describe, shorten};
-use crate::process::{fence, telemetry};
+use crate::{backpressure, fence, spans};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const REPLY_LIMIT_MIB: usize = 16;
+const NOT_ANSWERING: &str = "earlier calls have timed out or are still unanswered, so this one was not sent";
 
 /// Which server certificates a [`Client`] accepts.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -46,13 +55,26 @@ pub struct Reply {
 }
 
 /// A reply, of any status, whose body is still arriving.
-#[derive(Debug)]
-pub struct Download(Response);
+pub struct Download {
+    response: Response,
+    server: Arc<Responsiveness>,
+}
 
 /// No whole reply came. The request may have taken effect all the same.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoReply(String);
+#[error("{cause}")]
+pub struct NoReply {
+    cause: String,
+    progress: Progress,
+}
+
+/// How far a call got.
+#[derive(Debug, PartialEq)]
+enum Progress {
+    Unsent,
+    TimedOut,
+    Broken,
+}
 
 impl Client {
     /// A client whose calls are labelled `backend` in metrics and traces.
@@ -85,35 +107,62 @@ impl Client {
         self.inner.request(method, url)
     }
 
+    /// Does ahead of time what [`send`](Self::send) does first: it turns the call down if the server is not answering.
+    ///
+    /// A client that makes its calls queue behind a lock of its own calls this before it queues.
+    ///
+    /// # Errors
+    ///
+    /// The server is not answering.
+    pub async fn admit(&self, url: &Url) -> Result<(), NoReply> {
+        admit(url).await?;
+        backpressure::note_admission();
+        Ok(())
+    }
+
     /// Sends a request. `operation` labels it in metrics and traces, so it must hold no name or id.
     ///
     /// # Errors
     ///
-    /// The server cannot be reached, takes over 30 s, or sends over 16 MiB; or this process no longer leads.
-    /// The text holds neither the URL nor the request.
+    /// The server cannot be reached, is not answering, takes over 30 s, or sends over 16 MiB; or this process no
+    /// longer leads. The text holds neither the URL nor the request.
     pub async fn send(&self, operation: &str, request: RequestBuilder) -> Result<Reply, NoReply> {
-        self.call(operation, receive(request), |reply| reply.status).await
+        let exchange = async {
+            let (request, server) = self.prepare(request).await?;
+            await_reply(&server, receive(&self.inner, request)).await
+        };
+        self.observe(operation, exchange, |reply| reply.status).await
     }
 
     /// Like [`send`](Self::send), but returns before the body, whose size the caller must limit. The deadline
     /// covers the body too; [`RequestBuilder::timeout`] changes it.
     pub async fn download(&self, operation: &str, request: RequestBuilder) -> Result<Download, NoReply> {
-        let start = async { request.send().await.map(Download).map_err(no_reply) };
-        self.call(operation, start, Download::status).await
+        let exchange = async {
+            let (request, server) = self.prepare(request).await?;
+            let response = await_reply(&server, begin(&self.inner, request)).await?;
+            Ok(Download { response, server })
+        };
+        self.observe(operation, exchange, Download::status).await
     }
 
-    async fn call<T>(
+    async fn prepare(&self, request: RequestBuilder) -> Result<(Request, Arc<Responsiveness>), NoReply> {
+        let request = request.build().map_err(NoReply::from_error)?;
+        let server = admit(request.url()).await?;
+        fence::check().map_err(NoReply::unsent)?;
+        Ok((request, server))
+    }
+
+    async fn observe<T>(
         &self,
         operation: &str,
         exchange: impl Future<Output = Result<T, NoReply>>,
         status_of: fn(&T) -> StatusCode,
     ) -> Result<T, NoReply> {
-        fence::check().map_err(|error| NoReply(error.to_string()))?;
         let started = Instant::now();
-        let span = telemetry::call_span(self.backend, operation);
+        let span = spans::call_span(self.backend, operation);
         let reply = exchange.instrument(span.clone()).await;
         let status = reply.as_ref().ok().map(status_of);
-        telemetry::record_status(&span, status);
+        spans::record_status(&span, status);
         let result =
             status.map_or("no_reply", |status| if status.is_success() { "success" } else { "error" });
         METRICS.backend_requests.with_label_values(&[self.backend, operation, result]).inc();
@@ -142,34 +191,95 @@ impl Reply {
 impl Download {
     /// The status code.
     pub fn status(&self) -> StatusCode {
-        self.0.status()
+        self.response.status()
     }
 
     /// The headers.
     pub fn headers(&self) -> &HeaderMap {
-        self.0.headers()
+        self.response.headers()
     }
 
     /// The next piece of the body, or `None` at its end.
     pub async fn chunk(&mut self) -> Result<Option<Vec<u8>>, NoReply> {
-        Ok(self.0.chunk().await.map_err(no_reply)?.map(Vec::from))
+        let chunk = async { self.response.chunk().await.map_err(NoReply::from_error) };
+        Ok(await_reply(&self.server, chunk).await?.map(Vec::from))
     }
 }
 
-async fn receive(request: RequestBuilder) -> Result<Reply, NoReply> {
-    let mut response = request.send().await.map_err(no_reply)?;
+impl fmt::Debug for Download {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Download").field("status", &self.status()).finish_non_exhaustive()
+    }
+}
+
+impl NoReply {
+    /// Whether the request may have reached the server. If not, it has certainly had no effect.
+    pub fn was_sent(&self) -> bool {
+        self.progress != Progress::Unsent
+    }
+
+    fn unsent(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), progress: Progress::Unsent }
+    }
+
+    fn from_error(error: reqwest::Error) -> Self {
+        let progress = if error.is_timeout() { Progress::TimedOut } else { Progress::Broken };
+        Self { cause: describe(&error.without_url().into()), progress }
+    }
+}
+
+async fn admit(url: &Url) -> Result<Arc<Responsiveness>, NoReply> {
+    let server = Responsiveness::of(url.origin().ascii_serialization());
+    if backpressure::turn_to(&server) {
+        return Ok(server);
+    }
+    loop {
+        match server.admit(Instant::now()) {
+            Admission::Send => return Ok(server),
+            Admission::AwaitTrial => sleep(Duration::from_millis(50)).await,
+            Admission::Postpone => {
+                backpressure::request_wait(Duration::from_secs(1));
+                return Err(NoReply::unsent(NOT_ANSWERING));
+            }
+            Admission::Refuse => return Err(NoReply::unsent(NOT_ANSWERING)),
+        }
+    }
+}
+
+/// A refused or broken connection counts as an answer, since it holds up nothing.
+async fn await_reply<T>(
+    server: &Responsiveness,
+    reply: impl Future<Output = Result<T, NoReply>>,
+) -> Result<T, NoReply> {
+    let call = server.begin_call(Instant::now());
+    let reply = reply.await;
+    if !reply.as_ref().is_err_and(|error| error.progress == Progress::TimedOut) {
+        call.answered(Instant::now());
+    }
+    reply
+}
+
+async fn begin(client: &reqwest::Client, request: Request) -> Result<Response, NoReply> {
+    let response = client.execute(request).await.map_err(NoReply::from_error)?;
+    if response.status() == StatusCode::TOO_MANY_REQUESTS
+        && let Some(wait) = backpressure::retry_after(response.headers())
+    {
+        backpressure::request_wait(wait);
+    }
+    Ok(response)
+}
+
+async fn receive(client: &reqwest::Client, request: Request) -> Result<Reply, NoReply> {
+    let mut response = begin(client, request).await?;
     let reason = response.extensions().get::<hyper::ext::ReasonPhrase>();
     let reason = reason.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned());
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(no_reply)? {
+    while let Some(chunk) = response.chunk().await.map_err(NoReply::from_error)? {
         if body.len() + chunk.len() > REPLY_LIMIT_MIB << 20 {
-            return Err(NoReply(format!("the reply is larger than {REPLY_LIMIT_MIB} MiB")));
+            let cause = format!("the reply is larger than {REPLY_LIMIT_MIB} MiB");
+            return Err(NoReply { cause, progress: Progress::Broken });
         }
         body.extend_from_slice(&chunk);
     }
     Ok(Reply { status: response.status(), reason, body })
-}
-
-fn no_reply(error: reqwest::Error) -> NoReply {
-    NoReply(describe(&error.without_url().into()))
 }

@@ -23,6 +23,7 @@ pub struct Outcome {
     pub(crate) reason: &'static str,
     pub(crate) message: String,
     pub(crate) recheck: Option<Duration>,
+    pub(crate) ready_grace: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -82,6 +83,14 @@ impl Outcome {
         Self { recheck: Some(delay), ..self }
     }
 
+    /// For a failure that says nothing about the thing itself, such as an unanswered look at a running machine.
+    ///
+    /// An object that was ready keeps its conditions until its passes have failed for `grace`, or its spec changes.
+    /// The failure is still an event, and is retried like any other.
+    pub fn keep_ready_for(self, grace: Duration) -> Self {
+        Self { ready_grace: Some(grace), ..self }
+    }
+
     /// Whether this is a [`ready`](Self::ready) outcome.
     pub fn is_ready(&self) -> bool {
         self.state == State::Ready
@@ -93,7 +102,7 @@ impl Outcome {
     }
 
     pub(crate) fn new(state: State, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { state, reason, message: message.into(), recheck: None }
+        Self { state, reason, message: message.into(), recheck: None, ready_grace: None }
     }
 
     pub(crate) fn from_error(error: &anyhow::Error) -> Self {

@@ -3,25 +3,16 @@
 use anyhow::Result;
 use async_trait::async_trait;
 use kube::api::ObjectMeta;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::{Gauges, Mode, Outcome, Pass};
-
-/// A typed Kubernetes resource. Every k8s-openapi kind and every `#[derive(CustomResource)]` is one.
-pub trait Object:
-    kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + Sync + 'static
-{
-}
-
-impl<K> Object for K where
-    K: kube::Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + Sync + 'static
-{
-}
+use crate::gauges::Gauges;
+use crate::mode::Mode;
+use crate::object::Object;
+use crate::outcome::Outcome;
+use crate::pass::Pass;
 
 /// Brings objects of one kind about, and cleans up after them.
 ///
-/// A pass can be cut short at any `await`, by a crash or by its two-minute deadline, so it must not wait for
+/// A pass can be cut short at any `await`, by a crash or by its [deadline](crate::Controller::deadline), so it must not wait for
 /// slow work: record the work, and answer [`Outcome::waiting`]. An `Err` is retried with backoff, unless it
 /// is an [`Outcome`], which stands as it is. Error text reaches status and events, so keep secrets out of it.
 #[async_trait]

@@ -8,10 +8,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ObjectMeta;
 use kube::{CustomResource, ResourceExt};
 use reconcile_core::http::{Client, Trust};
-use reconcile_core::{Controller, Operator, Outcome, Pass, Reconciler, async_trait, crd};
+use reconcile_core::{Controller, Operator, Outcome, Pass, Reconciler, async_trait, crd, parse_duration};
 use reqwest::{Method, Url};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+const SECOND_FINALIZER: &str = "example.com/second";
 
 /// Does as the backend says.
 #[derive(CustomResource, Clone, Debug, Deserialize, JsonSchema, Serialize)]
@@ -25,6 +27,18 @@ struct PuppetSpec {
     intent: Option<String>,
     /// A ConfigMap to apply.
     child: Option<String>,
+    /// Another backend to ask.
+    backend: Option<String>,
+    /// The value of the label `team` on the Puppets to count in `status.teammates`.
+    team: Option<String>,
+    /// The same for ConfigMaps, and `status.notes`.
+    notes: Option<String>,
+    /// How many ConfigMaps to list and apply.
+    members: Option<u16>,
+    /// An Extra to read.
+    extra: Option<String>,
+    /// A ConfigMap to own with others.
+    shares: Option<String>,
     /// The CRD admits numbers that cannot be decoded.
     #[schemars(with = "Option<i64>")]
     size: Option<u8>,
@@ -34,6 +48,8 @@ struct PuppetSpec {
 struct PuppetStatus {
     intent: Option<String>,
     answer: Option<String>,
+    teammates: Option<String>,
+    notes: Option<i64>,
 }
 
 /// A kind that the operator can do without.
@@ -48,6 +64,15 @@ struct Settings {
     /// Print the CRD of Extra too.
     #[arg(long, global = true)]
     extra: bool,
+    /// The deadline of a pass.
+    #[arg(long, default_value = "2m", value_parser = parse_duration)]
+    deadline: Duration,
+    /// The concurrency of Puppets alone.
+    #[arg(long)]
+    puppet_concurrency: Option<usize>,
+    /// Add a second finalizer.
+    #[arg(long)]
+    two_finalizers: bool,
 }
 
 struct Puppets {
@@ -56,15 +81,18 @@ struct Puppets {
 }
 
 impl Puppets {
-    async fn ask(&self, operation: &str, name: &str) -> Result<String> {
-        let url = self.backend.join(&format!("{operation}/{name}?key=hunter2"))?;
+    async fn ask(&self, backend: &Url, operation: &str, name: &str) -> Result<String> {
+        let url = backend.join(&format!("{operation}/{name}?key=hunter2"))?;
         let reply = self.http.send(operation, self.http.request(Method::GET, url)).await?;
         Ok(if reply.status.is_success() { reply.excerpt() } else { reply.status.to_string() })
     }
 
     async fn obey(&self, operation: &str, pass: &mut Pass<Puppet>) -> Result<Outcome> {
         let name = pass.object().name_any();
-        let Some(answer) = pass.act(format!("{operation} {name}"), self.ask(operation, &name)).await? else {
+        let backend = pass.object().spec.backend.as_deref().map_or(Ok(self.backend.clone()), Url::parse)?;
+        let Some(answer) =
+            pass.act(format!("{operation} {name}"), self.ask(&backend, operation, &name)).await?
+        else {
             return Ok(Outcome::ready("Obeyed", "Nothing was asked"));
         };
         pass.object_mut().status.get_or_insert_default().answer = Some(answer.clone());
@@ -79,6 +107,16 @@ impl Puppets {
                 pass.warn("Warned", "Told to warn");
                 Outcome::ready("Obeyed", "All is well")
             }
+            "blip" => Outcome::failed("Blip", "One look failed").keep_ready_for(Duration::from_secs(5)),
+            "release" => {
+                pass.release_finalizer(SECOND_FINALIZER).await?;
+                Outcome::waiting("HalfDone", "One finalizer is left")
+            }
+            "hang" => std::future::pending().await,
+            "block" => {
+                std::thread::sleep(Duration::from_secs(15));
+                Outcome::ready("Obeyed", "All is well")
+            }
             "panic" => panic!("told to panic"),
             "annotate" => {
                 pass.object_mut().annotations_mut().insert("example.com/seen".into(), "yes".into());
@@ -87,6 +125,39 @@ impl Puppets {
             other => bail!("The backend said {other}"),
         })
     }
+}
+
+async fn read_others(pass: &mut Pass<Puppet>) -> Result<()> {
+    let PuppetSpec { team, notes, members, extra, shares, .. } = pass.object().spec.clone();
+    if let Some(team) = team {
+        let readable = pass.list::<Puppet>("team", &team).await?.len();
+        let counts = format!("{readable} and {} unreadable", pass.unreadable::<Puppet>().len());
+        pass.object_mut().status.get_or_insert_default().teammates = Some(counts);
+    }
+    if let Some(team) = notes {
+        let count = pass.list::<ConfigMap>("team", &team).await?.len();
+        pass.object_mut().status.get_or_insert_default().notes = Some(count.try_into()?);
+    }
+    if let Some(count) = members {
+        let set = pass.object().name_any();
+        pass.list::<ConfigMap>("set", &set).await?;
+        for index in 0..count {
+            let mut member = ConfigMap::default();
+            member.metadata.name = Some(format!("{set}-{index}"));
+            member.labels_mut().insert("set".into(), set.clone());
+            member.data = Some([("index".into(), index.to_string())].into());
+            pass.apply(member).await?;
+        }
+    }
+    if let Some(name) = extra {
+        pass.get_any_version("example.com", "Extra", &name).await?;
+    }
+    if let Some(name) = shares
+        && let Some(shared) = pass.get::<ConfigMap>(&name).await?
+    {
+        pass.add_owner(&shared).await?;
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -100,7 +171,9 @@ impl Reconciler for Puppets {
         }
         if let Some(name) = secret {
             pass.get::<Secret>(&name).await?.ok_or(Outcome::waiting("SecretNotFound", name))?;
+            pass.set_condition("SecretFound", true, "Found", "The Secret exists");
         }
+        read_others(pass).await?;
         if child.is_some() {
             let metadata = ObjectMeta { name: child, ..Default::default() };
             pass.apply(ConfigMap { metadata, ..Default::default() }).await?;
@@ -120,7 +193,7 @@ impl Reconciler for Puppets {
     }
 
     async fn poll(&self) -> Vec<String> {
-        self.ask("poll", "all").await.into_iter().collect()
+        self.ask(&self.backend, "poll", "all").await.into_iter().collect()
     }
 }
 
@@ -144,6 +217,13 @@ fn main() -> ExitCode {
             let backend = settings.backend.context("--backend is missing")?;
             let puppets = Controller::new(Puppets { backend, http: Client::new("stage", &Trust::Anything)? });
             let puppets = puppets.finalizer("example.com/puppet").poll_every(Duration::from_millis(200));
+            let mut puppets = puppets.conditions(&["SecretFound"]).deadline(settings.deadline);
+            if let Some(passes) = settings.puppet_concurrency {
+                puppets = puppets.concurrency(passes);
+            }
+            if settings.two_finalizers {
+                puppets = puppets.finalizer(SECOND_FINALIZER);
+            }
             Ok(vec![puppets, Controller::new(Extras).optional()])
         })
 }

@@ -52,6 +52,11 @@ impl Call {
         self.request.method() == Method::GET
     }
 
+    /// Whether the query asks for a watch.
+    pub fn is_watch(&self) -> bool {
+        self.request.uri().query().is_some_and(|query| query.contains("watch=true"))
+    }
+
     /// The path, without the query.
     pub fn path(&self) -> &str {
         self.request.uri().path()

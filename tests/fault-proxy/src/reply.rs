@@ -30,6 +30,15 @@ impl Reply {
         Self(Some(response))
     }
 
+    /// A 429 that asks the client to stay away for this long, as the API server's flow control sends it.
+    pub fn too_many_requests(seconds: u32) -> Self {
+        let mut reply = Self::new(429, "Too many requests, please try again later.\n");
+        if let Some(response) = &mut reply.0 {
+            response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+        }
+        reply
+    }
+
     /// The status, unless there is no reply.
     pub fn status(&self) -> Option<u16> {
         self.0.as_ref().map(|response| response.status().as_u16())

@@ -43,7 +43,7 @@ struct Servers {
 
 enum Origin {
     Named,
-    Nodeless { _control_plane: ControlPlane, _port: Port, bare: bool },
+    Nodeless { control_plane: ControlPlane, _port: Port, bare: bool },
     Sealed { _control_plane: ControlPlane, node: Box<Node> },
 }
 
@@ -189,6 +189,23 @@ impl Cluster {
         self.api.write(method.parse()?, path, content_type, body).await.map(drop)
     }
 
+    /// Saves a copy of a [private](Self::private) cluster's etcd. The API server restarts.
+    pub async fn snapshot_etcd(&self) -> Result<()> {
+        self.while_stopped("rm -rf etcd-snapshot; cp -R etcd etcd-snapshot").await
+    }
+
+    /// Puts that copy back, so that resource versions go back too. The API server restarts.
+    pub async fn restore_etcd(&self) -> Result<()> {
+        self.while_stopped("rm -rf etcd; mv etcd-snapshot etcd").await
+    }
+
+    async fn while_stopped(&self, script: &str) -> Result<()> {
+        let Origin::Nodeless { control_plane, .. } = &self.servers.origin else {
+            anyhow::bail!("only a cluster without a node can be stopped");
+        };
+        control_plane.while_stopped(self.sandbox(), &self.api, script).await
+    }
+
     /// The administrator's kubeconfig, for `kubectl` and `helm`.
     pub fn kubeconfig(&self) -> &Path {
         &self.servers.kubeconfig
@@ -256,7 +273,7 @@ impl Servers {
         };
         let control_plane = ControlPlane::start(&site, crd_files).await?;
         let kubeconfig = control_plane.kubeconfig.clone();
-        let origin = Origin::Nodeless { _control_plane: control_plane, _port: port, bare };
+        let origin = Origin::Nodeless { control_plane, _port: port, bare };
         Ok(Self::new(kubeconfig, origin, sandbox))
     }
 

@@ -7,15 +7,16 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use nix::sys::signal::Signal;
 
 use crate::{
     api::Api,
     audit,
     credentials::Credentials,
     port::Port,
-    programs::Program,
+    programs::{Program, run},
     sandbox::{Process, Sandbox, log_tail},
-    wait::{Patience, TIMEOUT},
+    wait::{Patience, TIMEOUT, eventually},
     workspace,
 };
 
@@ -56,7 +57,7 @@ impl Site<'_> {
         let mut command = (self.command)(&program.path().await?);
         // These servers otherwise spend much of their time collecting garbage.
         command.args(args).env("GOGC", "250");
-        self.sandbox.spawn(program.name(), &mut command)
+        Ok(self.sandbox.spawn(program.name(), &mut command)?.revivable(command))
     }
 }
 
@@ -92,6 +93,20 @@ impl ControlPlane {
         this.processes.push(start_controller_manager(site).await?);
         this.wait_for(&api, "/api/v1/namespaces/default/serviceaccounts/default", |_| true).await?;
         Ok(this)
+    }
+
+    /// Stops the API server and etcd, runs a shell script in the state folder, and starts them again.
+    pub async fn while_stopped(&self, sandbox: &Sandbox, api: &Api, script: &str) -> Result<()> {
+        let [etcd, api_server, ..] = self.processes.as_slice() else {
+            bail!("the control plane is incomplete")
+        };
+        api_server.kill();
+        etcd.signal(Signal::SIGTERM)?;
+        eventually("etcd to stop", async || Ok(etcd.exit_status().is_some())).await?;
+        run(sandbox.command("/bin/sh").args(["-ec", script]))?;
+        etcd.revive()?;
+        api_server.revive()?;
+        self.wait_for(api, "/readyz", |_| true).await
     }
 
     /// Waits until `path` gives an answer that is `ready`, and fails early if a component ends.

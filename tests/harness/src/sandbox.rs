@@ -89,7 +89,7 @@ impl Sandbox {
         let output = OpenOptions::new().create(true).append(true).open(&log)?;
         let child = command.stdout(output.try_clone()?).stderr(output).spawn();
         let child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        Ok(Process { name: name.to_owned(), log, child: Mutex::new(child) })
+        Ok(Process { name: name.to_owned(), log, child: Mutex::new(child), command: None })
     }
 }
 
@@ -132,9 +132,23 @@ pub(crate) struct Process {
     name: String,
     pub log: PathBuf,
     child: Mutex<Child>,
+    command: Option<Mutex<Command>>,
 }
 
 impl Process {
+    /// Keeps the command that started it, for [`revive`](Self::revive).
+    pub fn revivable(mut self, command: Command) -> Self {
+        self.command = Some(Mutex::new(command));
+        self
+    }
+
+    /// Starts it again after it has ended.
+    pub fn revive(&self) -> Result<()> {
+        let command = self.command.as_ref().with_context(|| format!("{} cannot be revived", self.name))?;
+        *lock(&self.child) = lock(command).spawn()?;
+        Ok(())
+    }
+
     pub fn id(&self) -> u32 {
         lock(&self.child).id()
     }

@@ -1,14 +1,14 @@
 //! One kind's loop: a watch fills the cache, changes fill the queue, and workers run passes.
 
 mod cache;
-pub(crate) mod discovery;
-mod memo;
+mod context;
+mod counts;
+mod drive;
+mod events;
+mod history;
 mod packed;
-mod queue;
 mod report;
 mod run;
-mod step;
-pub(crate) mod triggers;
 mod watch;
 
 use std::sync::Arc;
@@ -16,77 +16,25 @@ use std::time::Duration;
 
 use kube::api::ApiResource;
 
-use self::step::Driver;
-use crate::conditions::Layout;
-use crate::kubernetes::Server;
-use crate::kubernetes::writer::Writer;
-use crate::{Mode, Reconciler};
-
+use self::context::{ControllerContext, Options};
+use self::drive::AnyReconciler;
 pub(crate) use self::run::Running;
-
-/// `namespace/name`, or the name alone for a cluster-scoped object.
-pub(crate) type Key = Arc<str>;
+use crate::conditions::Layout;
+use crate::kubernetes::ApiServer;
+use crate::metrics::METRICS;
+use crate::pass::{PassContext, PassOptions};
+use crate::queue::Queue;
+use crate::reconciler::Reconciler;
+use crate::settings::Settings;
+use crate::triggers::{Dispatcher, Readers, WatchId, Watches};
 
 /// A [`Reconciler`] and the choices that its kind makes.
 #[must_use]
 pub struct Controller {
-    driver: Box<dyn Driver>,
+    reconciler: Box<dyn AnyReconciler>,
     resource: ApiResource,
     options: Options,
-}
-
-pub(crate) struct Options {
-    pub finalizer: Option<&'static str>,
-    former_finalizer: Option<&'static str>,
-    /// `None` for a kind that has no conditions.
-    layout: Option<Layout>,
-    optional: bool,
-    resync: Duration,
-    poll: Option<Duration>,
-}
-
-impl Options {
-    /// The names of the controller's finalizer that the object has.
-    fn held_finalizers(&self, writer: &Writer) -> Vec<&'static str> {
-        self.finalizer
-            .into_iter()
-            .chain(self.former_finalizer)
-            .filter(|name| writer.has_finalizer(name))
-            .collect()
-    }
-}
-
-/// The flags that concern every controller.
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub namespace: Option<String>,
-    pub selector: Option<String>,
-    pub concurrency: usize,
-    pub resync: Option<Duration>,
-    pub mode: Mode,
-}
-
-/// What a controller's tasks share.
-pub(crate) struct Context {
-    pub server: Server,
-    pub options: Options,
-    pub triggers: triggers::Triggers,
-    pub discovery: discovery::Discovery,
-    pub settings: Settings,
-    driver: Box<dyn Driver>,
-    resource: ApiResource,
-    /// The lower-case kind, which names the controller in logs and metrics.
-    name: String,
-    cache: cache::Cache,
-    memos: memo::Memos,
-    queue: queue::Queue,
-}
-
-impl Context {
-    /// The reconciled kind.
-    pub fn resource(&self) -> &ApiResource {
-        &self.resource
-    }
+    pass_options: PassOptions,
 }
 
 impl Controller {
@@ -94,28 +42,49 @@ impl Controller {
     ///
     /// Whether the kind is namespaced is asked of the server, so one type can serve CRDs of either scope.
     pub fn new<R: Reconciler>(reconciler: R) -> Self {
-        let resync = Duration::from_secs(600);
-        let options = Options {
-            finalizer: None,
-            former_finalizer: None,
-            layout: Some(Layout::default()),
-            optional: false,
-            resync,
-            poll: None,
-        };
-        Self { driver: Box::new(reconciler), resource: ApiResource::erase::<R::Object>(&()), options }
+        Self {
+            reconciler: Box::new(reconciler),
+            resource: ApiResource::erase::<R::Object>(&()),
+            options: Options {
+                layout: Some(Layout::default()),
+                optional: false,
+                resync: Duration::from_secs(600),
+                poll: None,
+                concurrency: None,
+            },
+            pass_options: PassOptions {
+                finalizers: Vec::new(),
+                former_finalizers: Vec::new(),
+                deadline: drive::DEADLINE,
+                waking_fields: Vec::new(),
+            },
+        }
     }
 
-    /// Holds a deleted object with this finalizer until [`Reconciler::cleanup`] is done.
+    /// Holds a deleted object with this finalizer until [`Reconciler::cleanup`] is done. A kind may have several, and
+    /// [release](crate::Pass::release_finalizer) them one by one.
     pub fn finalizer(mut self, name: &'static str) -> Self {
-        self.options.finalizer = Some(name);
+        self.pass_options.finalizers.push(name);
         self
     }
 
-    /// Another name that the [`finalizer`](Self::finalizer) has had. It is never added, and is removed with that one.
+    /// Another name that a [`finalizer`](Self::finalizer) has had. It is never added, and is removed with the last.
     pub fn former_finalizer(mut self, name: &'static str) -> Self {
-        self.options.former_finalizer = Some(name);
+        self.pass_options.former_finalizers.push(name);
         self
+    }
+
+    /// Names the types that the reconciler [sets](crate::Pass::set_condition). A pass that does not come to set one
+    /// leaves it `Unknown`, or removes it if the pass is ready. A type that is not named belongs to another controller,
+    /// and is kept.
+    pub fn conditions(self, kinds: &[&'static str]) -> Self {
+        self.layout(|layout| layout.lasting.extend(kinds))
+    }
+
+    /// Like [`conditions`](Self::conditions), for types that every pass removes unless it sets them: those that are
+    /// present only while they apply, and those that only the program being replaced wrote.
+    pub fn transient_conditions(self, kinds: &[&'static str]) -> Self {
+        self.layout(|layout| layout.transient.extend(kinds))
     }
 
     /// Adds a condition that always says what `Ready` says.
@@ -123,7 +92,8 @@ impl Controller {
         self.layout(|layout| layout.mirrors.push(kind))
     }
 
-    /// Lists these conditions first, in this order. Otherwise `Ready` is first.
+    /// Lists these conditions first, in this order. Otherwise `Ready` is first. They count as
+    /// [transient](Self::transient_conditions), unless they are named otherwise.
     pub fn condition_order(self, first: &'static [&'static str]) -> Self {
         self.layout(|layout| layout.first = first)
     }
@@ -158,31 +128,70 @@ impl Controller {
         self
     }
 
+    /// The most passes at once for this kind, in place of `--concurrency`. It is at least one.
+    pub fn concurrency(mut self, passes: usize) -> Self {
+        self.options.concurrency = Some(passes.max(1));
+        self
+    }
+
+    /// The time after which a pass is cut short and counts as failed, in place of two minutes.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.pass_options.deadline = deadline;
+        self
+    }
+
+    /// Says that of other objects of `kind` the reconciler uses only these fields, given as JSON pointers such as
+    /// `/spec/paused`. A change elsewhere then wakes nobody. Deletion, owners, and this operator's own labels and
+    /// annotations always count, and so does every change of a child.
+    pub fn wake_on(mut self, kind: &'static str, fields: &'static [&'static str]) -> Self {
+        self.pass_options.waking_fields.push((kind, fields));
+        self
+    }
+
+    fn name(&self) -> String {
+        self.resource.kind.to_lowercase()
+    }
+
     fn layout(mut self, edit: impl FnOnce(&mut Layout)) -> Self {
         self.options.layout.as_mut().map(edit);
         self
     }
 }
 
-/// The pause after `failures` failures in a row: it doubles from `first` up to `most`, less up to a fifth.
-fn backoff(failures: u32, first: Duration, most: Duration) -> Duration {
-    jittered(first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(most))
-}
+/// Starts filling the caches of all controllers, which share their watches.
+pub(crate) fn start(controllers: Vec<Controller>, server: &ApiServer, settings: &Settings) -> Vec<Running> {
+    let new_readers = |it: &Controller| Arc::new(Readers::new(Queue::new(&it.name())));
+    let readers: Vec<_> = controllers.iter().map(new_readers).collect();
+    let dispatcher =
+        Dispatcher::new(readers.clone(), controllers.iter().map(|it| it.resource.group.as_str()));
+    let seen_whole = controllers.iter().filter(|_| settings.selector.is_none());
+    let seen_whole = seen_whole.map(|it| WatchId::new(&it.resource, None)).collect();
+    let watches = Arc::new(Watches::new(dispatcher, server.clone(), settings.namespace.clone(), seen_whole));
 
-/// Spreads out objects that would otherwise all fall due together. It never lengthens the period.
-fn jittered(period: Duration) -> Duration {
-    period.mul_f64(1.0 - 0.2 * fastrand::f64())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn backoff_doubles_up_to_its_limit() {
-        for (failures, seconds) in [(1, 1.0), (2, 2.0), (5, 16.0), (7, 60.0), (u32::MAX, 60.0)] {
-            let pause = backoff(failures, Duration::from_secs(1), Duration::from_secs(60)).as_secs_f64();
-            assert!((seconds * 0.8..=seconds).contains(&pause), "{failures}: {pause}");
-        }
-    }
+    let start = |(controller, readers): (Controller, Arc<Readers>)| {
+        let context = Arc::new(ControllerContext {
+            name: controller.name(),
+            reconciler: controller.reconciler,
+            options: controller.options,
+            passes: Arc::new(PassContext {
+                server: server.clone(),
+                settings: settings.clone(),
+                resource: controller.resource,
+                options: controller.pass_options,
+                readers,
+                watches: watches.clone(),
+                discovery: Default::default(),
+            }),
+            cache: Default::default(),
+            histories: Default::default(),
+            has_started: Default::default(),
+            is_current: Default::default(),
+            health: Default::default(),
+        });
+        METRICS.max_workers.with_label_values(&[&context.name]).set(context.concurrency() as i64);
+        counts::publish_zeros(&context);
+        tokio::spawn(watch::fill_cache(context.clone()));
+        Running(context)
+    };
+    controllers.into_iter().zip(readers).map(start).collect()
 }

@@ -1,90 +1,172 @@
 //! The one exit of every pass: turns the answer into writes, events, metrics and the next run.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::memo::{Memo, fingerprint};
-use super::{Context, backoff, jittered};
-use crate::conditions::{self, Condition};
+use super::context::ControllerContext;
+use super::history::History;
+use super::{counts, events};
+use crate::backoff::{backoff, jittered};
+use crate::backpressure::Backpressure;
+use crate::conditions::{self, Condition, Findings};
+use crate::kubernetes::diff::append;
 use crate::kubernetes::events::Event;
-use crate::kubernetes::now;
 use crate::kubernetes::writer::Superseded;
+use crate::kubernetes::{now, refusal_code};
 use crate::metrics::METRICS;
 use crate::outcome::{Outcome, State, describe, shorten};
-use crate::pass::{Record, append};
-use crate::process::telemetry;
+use crate::pass::PassState;
+use crate::queue::{Priority, Sequel};
 
 const OBSTACLE: &str = "reconcile-core/deletion-blocked";
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
+/// A server that has put off every pass for this long is reported like any other failure.
+const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(300);
 
-/// Returns the time until the next pass.
-pub(super) async fn conclude(record: &mut Record, answer: Result<Outcome>, memo: &mut Memo) -> Duration {
-    let context = record.context.clone();
-    let status_before = record.writer.status();
-    let outcome = match store(record, answer).await {
-        Ok(outcome) => Some(outcome),
-        Err(error) if error.is::<Superseded>() => None,
-        Err(error) => Some(Outcome::from_error(&error)),
+pub(super) async fn conclude(
+    context: &ControllerContext,
+    state: &mut PassState,
+    answer: Result<Outcome>,
+    history: &mut History,
+    backpressure: &Backpressure,
+) -> Sequel {
+    let status_before = state.writer.status();
+    let may_postpone = !history.has_failed_for(LONGEST_POSTPONEMENT);
+    let postponement = |outcome: &Outcome| {
+        backpressure.requested_wait().filter(|_| may_postpone && outcome.state == State::Failed)
     };
-    publish_events(record, outcome.as_ref(), &status_before, memo).await;
+
+    let mut outcome = outcome_of(answer).map(|outcome| with_contest(outcome, state.contest.take()));
+    let keeps_ready = outcome.as_ref().is_some_and(|outcome| keeps_ready(outcome, state, history));
+    outcome = match outcome {
+        None => None,
+        // What a pass noted before it was put off is incomplete, and matters only if it records an action.
+        Some(outcome) if postponement(&outcome).is_some() && !state.has_acted => Some(outcome),
+        Some(outcome) if postponement(&outcome).is_some() || keeps_ready => {
+            outcome_of(store_edits(state).await.map(|()| outcome))
+        }
+        Some(outcome) => outcome_of(store(context, state, outcome).await),
+    };
+    let wait = outcome.as_ref().and_then(postponement);
+    let outcome = outcome.filter(|_| wait.is_none());
+    events::publish(context, state, outcome.as_ref(), &status_before, history).await;
 
     let Some(outcome) = outcome else {
         METRICS.passes.with_label_values(&[&context.name, "requeue"]).inc();
-        // The watch normally brings the newer object sooner. Backing off matters only if it is far behind.
-        memo.restarts = memo.restarts.saturating_add(1);
-        return backoff(memo.restarts, Duration::from_millis(10), LONGEST_RETRY);
+        return match wait {
+            Some(wait) => postpone(history, wait),
+            None => restart(history),
+        };
     };
     tracing::debug!(state = ?outcome.state, reason = outcome.reason, "The pass ended: {outcome}");
-    count(&context, &outcome, memo);
-    let resync = context.settings.resync.unwrap_or(context.options.resync);
-    let failed = outcome.state == State::Failed;
-    memo.failures = if failed { memo.failures.saturating_add(1) } else { 0 };
-    memo.restarts = 0;
-    if record.writer.is_superseded() {
+    counts::count(context, &outcome, history, keeps_ready);
+    let mut sequel = schedule(context, &outcome, history);
+    if let Some(grace) = outcome.ready_grace.filter(|_| keeps_ready) {
+        sequel.delay = sequel.delay.min(grace);
+    }
+    if state.writer.is_superseded() {
         // Our write absorbed someone else's change, so the watch will not bring it as news.
-        Duration::ZERO
-    } else if failed {
-        backoff(memo.failures, FIRST_RETRY, LONGEST_RETRY).max(outcome.recheck.unwrap_or_default())
-    } else {
-        jittered(outcome.recheck.unwrap_or(resync).min(resync))
+        sequel = Sequel::after(Duration::ZERO, Priority::Urgent);
+    }
+    sequel.hold = backpressure.requested_wait().unwrap_or_default();
+    sequel
+}
+
+/// `None` if the pass was given up because the object had changed.
+fn outcome_of(answer: Result<Outcome>) -> Option<Outcome> {
+    match answer {
+        Ok(outcome) => Some(outcome),
+        Err(error) if error.is::<Superseded>() => None,
+        Err(error) => Some(Outcome::from_error(&error)),
     }
 }
 
-/// Writes the pass's edits, its conditions and the end of its finalizer. Returns the outcome that was reported.
-async fn store(record: &mut Record, answer: Result<Outcome>) -> Result<Outcome> {
-    let mut outcome = match answer {
-        Ok(outcome) => outcome,
-        Err(error) if error.is::<Superseded>() => return Err(error),
-        Err(error) => Outcome::from_error(&error),
-    };
-    if record.deleting && record.context.options.layout.is_none() {
-        annotate_obstacle(record, &outcome);
+/// A contested child is reported unless the pass has met a problem of its own. It is looked at again in any case.
+fn with_contest(outcome: Outcome, contest: Option<Outcome>) -> Outcome {
+    let Some(contest) = contest else { return outcome };
+    let recheck = outcome.recheck.into_iter().chain(contest.recheck).min();
+    match outcome.state {
+        State::Ready | State::Waiting => Outcome { recheck, ..contest },
+        State::Stalled => Outcome { recheck, ..outcome },
+        State::Failed | State::Suspended | State::Ignored => outcome,
     }
-    let mut saved = record.save_object().await;
-    if record.deleting && outcome.is_ready() && saved.is_ok() {
-        saved = release(record).await;
-        if saved.is_ok() && !record.dry_run {
-            report_other_finalizers(record).await;
+}
+
+fn keeps_ready(outcome: &Outcome, state: &PassState, history: &History) -> bool {
+    let Some(grace) = outcome.ready_grace.filter(|_| outcome.state == State::Failed) else { return false };
+    let status = state.writer.status();
+    let was_ready = conditions::find(&status["conditions"], "Ready").is_some_and(|it| it["status"] == "True");
+    was_ready && status["observedGeneration"] == state.writer.generation() && !history.has_failed_for(grace)
+}
+
+/// The watch normally brings the newer object sooner. Backing off matters only if it is far behind.
+fn restart(history: &mut History) -> Sequel {
+    history.restarts = history.restarts.saturating_add(1);
+    Sequel::after(backoff(history.restarts, Duration::from_millis(10), LONGEST_RETRY), Priority::Urgent)
+}
+
+fn postpone(history: &mut History, wait: Duration) -> Sequel {
+    tracing::debug!("The pass is put off, since a server is busy or silent");
+    history.failing_since.get_or_insert_with(Instant::now);
+    history.postponements = history.postponements.saturating_add(1);
+    let delay = backoff(history.postponements, Duration::from_secs(1), Duration::from_secs(8));
+    Sequel { hold: wait, ..Sequel::after(delay, Priority::Routine) }
+}
+
+fn schedule(context: &ControllerContext, outcome: &Outcome, history: &mut History) -> Sequel {
+    history.restarts = 0;
+    history.postponements = 0;
+    if outcome.state == State::Failed {
+        history.failures = history.failures.saturating_add(1);
+        history.failing_since.get_or_insert_with(Instant::now);
+        let pause = backoff(history.failures, FIRST_RETRY, LONGEST_RETRY);
+        return Sequel::after(pause.max(outcome.recheck.unwrap_or_default()), Priority::Routine);
+    }
+    history.failures = 0;
+    history.failing_since = None;
+    let resync = context.passes.settings.resync.unwrap_or(context.options.resync);
+    match outcome.recheck.filter(|recheck| *recheck < resync) {
+        Some(recheck) => Sequel::after(jittered(recheck), Priority::Urgent),
+        None => Sequel::after(jittered(resync), Priority::Routine),
+    }
+}
+
+/// Writes the pass's edits, and leaves the conditions as they are.
+async fn store_edits(state: &mut PassState) -> Result<()> {
+    state.save_object().await?;
+    state.save_status().await
+}
+
+/// Writes the pass's edits, its conditions and the end of its finalizer. Returns the outcome that was reported.
+async fn store(context: &ControllerContext, state: &mut PassState, mut outcome: Outcome) -> Result<Outcome> {
+    if state.deleting && context.options.layout.is_none() {
+        annotate_obstacle(state, &outcome);
+    }
+    let mut saved = state.save_object().await;
+    if state.deleting && outcome.is_ready() && saved.is_ok() {
+        saved = release(state).await;
+        if saved.is_ok() && !state.dry_run {
+            report_other_finalizers(context, state).await;
             return Ok(outcome);
         }
     }
     match saved {
-        Err(error) if error.is::<Superseded>() => return Err(error),
+        Err(error) if error.is::<Superseded>() || refusal_code(&error) == Some(429) => return Err(error),
         Err(error) if outcome.state != State::Failed => outcome = Outcome::from_error(&error),
         _ => {}
     }
-    if record.dry_run {
-        outcome = preview(record, outcome);
+    if state.dry_run {
+        outcome = preview(state, outcome);
     }
-    write_status(record, &outcome).await?;
+    write_status(context, state, &outcome).await?;
     Ok(outcome)
 }
 
 /// A kind without conditions reports through events, which a namespace that is being deleted refuses.
-fn annotate_obstacle(record: &mut Record, outcome: &Outcome) {
+fn annotate_obstacle(state: &mut PassState, outcome: &Outcome) {
     let obstacle = match outcome.state {
         State::Stalled | State::Failed => json!(shorten(&format!("{}: {outcome}", outcome.reason), 1024)),
         State::Ready | State::Waiting => Value::Null,
@@ -92,151 +174,68 @@ fn annotate_obstacle(record: &mut Record, outcome: &Outcome) {
     };
     // An unknown mode changes nothing.
     if outcome.reason != "UnknownMode"
-        && record.writer.stored()["metadata"]["annotations"][OBSTACLE] != obstacle
+        && state.writer.stored()["metadata"]["annotations"][OBSTACLE] != obstacle
     {
-        append(&mut record.object_changes, Some(json!({"metadata": {"annotations": {OBSTACLE: obstacle}}})));
+        append(&mut state.object_changes, Some(json!({"metadata": {"annotations": {OBSTACLE: obstacle}}})));
     }
 }
 
-async fn write_status(record: &mut Record, outcome: &Outcome) -> Result<()> {
-    let context = record.context.clone();
+async fn write_status(context: &ControllerContext, state: &mut PassState, outcome: &Outcome) -> Result<()> {
     if let Some(layout) = context.options.layout.as_ref().filter(|_| outcome.state != State::Ignored) {
-        let (generation, stored) = (record.writer.generation(), record.writer.status());
-        let conditions =
-            layout.render(outcome, &record.conditions, &stored["conditions"], generation, &now());
+        let generation = state.writer.generation();
+        let findings = Findings {
+            outcome,
+            set: &state.conditions,
+            cleared: &state.cleared_conditions,
+            generation,
+            now: &now(),
+        };
+        let conditions = layout.render(&findings, &state.writer.status()["conditions"]);
         append(
-            &mut record.status_changes,
+            &mut state.status_changes,
             Some(json!({"conditions": conditions, "observedGeneration": generation})),
         );
     }
-    if let Some(changes) = record.status_changes.take() {
-        record.writer.write_status(&changes).await?;
-    }
-    Ok(())
+    state.save_status().await
 }
 
 /// No later pass reports on a released object, so its conditions must not go on describing the time before.
-async fn report_other_finalizers(record: &mut Record) {
-    if record.writer.stored()["metadata"]["finalizers"].get(0).is_none() {
+async fn report_other_finalizers(context: &ControllerContext, state: &mut PassState) {
+    if state.writer.stored()["metadata"]["finalizers"].get(0).is_none() {
         return;
     }
     let held = Outcome::waiting("CleanedUp", "Clean-up is done; other finalizers still hold this object");
-    if let Err(error) = write_status(record, &held).await {
+    if let Err(error) = write_status(context, state, &held).await {
         tracing::debug!("Could not report the end of the clean-up: {}", describe(&error));
     }
 }
 
-async fn release(record: &mut Record) -> Result<()> {
-    for finalizer in record.context.options.held_finalizers(&record.writer) {
-        if record.begin(format!("remove the finalizer {finalizer}"))? {
-            // Another finalizer may keep the object for long, and its status must not go stale meanwhile.
-            if let Some(changes) = record.status_changes.take() {
-                record.writer.write_status(&changes).await?;
-            }
-            record.writer.remove_finalizer(finalizer).await?;
-        }
+async fn release(state: &mut PassState) -> Result<()> {
+    for finalizer in state.held_finalizers() {
+        state.release_finalizer(finalizer).await?;
     }
     Ok(())
 }
 
 /// Says what a dry run left out. A problem that it met stays the outcome.
-fn preview(record: &mut Record, outcome: Outcome) -> Outcome {
-    let actions = match record.planned.as_slice() {
+fn preview(state: &mut PassState, outcome: Outcome) -> Outcome {
+    let actions = match state.planned.as_slice() {
         [] => "Would change nothing".to_owned(),
         actions => format!("Would {}", actions.join("; ")),
     };
-    let plan = [&[actions], record.notes.as_slice()].concat().join(". ");
-    record.conditions.push(Condition {
+    let plan = [&[actions], state.notes.as_slice()].concat().join(". ");
+    state.conditions.push(Condition {
         kind: "DryRun",
         status: Some(true),
         reason: "DryRun",
         message: plan.clone(),
     });
-    if record.planned.is_empty() {
+    if state.planned.is_empty() {
         return outcome;
     }
-    record.events.push(Event { warning: false, reason: "DryRun", message: plan.clone() });
+    state.events.push(Event { warning: false, reason: "DryRun", message: plan.clone() });
     match outcome.state {
         State::Stalled | State::Failed => outcome,
         _ => Outcome::waiting("DryRun", plan),
-    }
-}
-
-async fn publish_events(
-    record: &mut Record,
-    outcome: Option<&Outcome>,
-    status_before: &Value,
-    memo: &mut Memo,
-) {
-    let mut events = std::mem::take(&mut record.events);
-    // After a restart, status tells what was announced before it.
-    let repeats_status = memo.outcome.is_none()
-        && record.context.options.layout.is_some()
-        && record.writer.status() == *status_before;
-    let is_in_status = |event: &Event| repeats_status && (event.warning || event.reason == "DryRun");
-    // A pass that was given up has written no status, so the next one has to judge those events anew.
-    let said = events.iter().filter(|event| outcome.is_some() || !is_in_status(event));
-    let said_before = memo.note_events(said.map(fingerprint).collect(), outcome.is_some());
-    let announcement = outcome.and_then(|outcome| announcement(outcome, status_before, memo));
-    let announcement = announcement.filter(|new| events.iter().all(|event| event.reason != new.reason));
-    events.retain(|event| !is_in_status(event) && !said_before.contains(&fingerprint(event)));
-    for event in events.into_iter().chain(announcement) {
-        event.publish(&record.context.server, record.writer.stored()).await;
-    }
-}
-
-/// The event for an outcome that differs from the one before. Only a warning is news for its message alone.
-fn announcement(outcome: &Outcome, status_before: &Value, memo: &mut Memo) -> Option<Event> {
-    let warning = matches!(outcome.state, State::Stalled | State::Failed);
-    let gist = |reason: &str, message: &str| fingerprint((reason, warning.then_some(message)));
-    let stored = conditions::find(&status_before["conditions"], "Ready").map(|ready| {
-        gist(ready["reason"].as_str().unwrap_or_default(), ready["message"].as_str().unwrap_or_default())
-    });
-    let current = gist(outcome.reason, &outcome.message);
-    let news = match memo.outcome.replace(current).or(stored) {
-        Some(previous) => previous != current,
-        // Nothing is known. An object that is ready at first sight has probably been so all along.
-        None => !outcome.is_ready(),
-    };
-    let event = Event { warning, reason: outcome.reason, message: outcome.message.clone() };
-    (news && outcome.state != State::Ignored).then_some(event)
-}
-
-fn count(context: &Context, outcome: &Outcome, memo: &mut Memo) {
-    let name = context.name.as_str();
-    let (result, ready) = match outcome.state {
-        State::Ready => ("success", Some("true")),
-        State::Waiting => ("requeue_after", Some("false")),
-        State::Stalled | State::Failed => ("error", Some("false")),
-        State::Suspended => ("success", Some("unknown")),
-        State::Ignored => ("success", None),
-    };
-    memo.count_in(ready.map(|ready| METRICS.objects.with_label_values(&[&context.resource.kind, ready])));
-    METRICS.passes.with_label_values(&[name, result]).inc();
-    if result == "error" {
-        METRICS.errors.with_label_values(&[name]).inc();
-        telemetry::record_failure(outcome.reason);
-    }
-    match outcome.state {
-        State::Stalled => METRICS.stalls.with_label_values(&[name]).inc(),
-        State::Failed => METRICS.queue_retries.with_label_values(&[name, name]).inc(),
-        _ => {}
-    }
-}
-
-/// Makes a controller's series exist from the start, so that a first failure shows as a rate.
-pub(super) fn publish_zeros(context: &Context) {
-    let name = context.name.as_str();
-    for result in ["success", "error", "requeue", "requeue_after"] {
-        METRICS.passes.with_label_values(&[name, result]);
-    }
-    for counter in [&METRICS.errors, &METRICS.stalls, &METRICS.panics, &METRICS.timeouts] {
-        counter.with_label_values(&[name]);
-    }
-    for counter in [&METRICS.queue_adds, &METRICS.queue_retries] {
-        counter.with_label_values(&[name, name]);
-    }
-    for ready in ["true", "false", "unknown"] {
-        METRICS.objects.with_label_values(&[&context.resource.kind, ready]);
     }
 }

@@ -1,114 +1,162 @@
-//! Starts a controller's tasks and hands objects to workers.
+//! Hands objects to workers.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
-use super::triggers::Topic;
-use super::{Context, Controller, Key, Settings, queue, report, step, watch};
-use crate::Gauges;
-use crate::kubernetes::Server;
+use super::context::ControllerContext;
+use super::{drive, report};
+use crate::backpressure::Backpressure;
+use crate::gauges::Gauges;
+use crate::kubernetes::writer::Writer;
+use crate::kubernetes::{Address, meta};
 use crate::metrics::METRICS;
+use crate::pass::PassState;
+use crate::queue::{Key, Priority, Sequel};
+use crate::spans;
+use crate::triggers::Topic;
+
+/// How many passes may wait for a silent server beside those that have a worker.
+const MOST_SET_ASIDE: usize = 64;
+/// How often full workers are checked for such passes.
+const SILENCE_CHECK: Duration = Duration::from_millis(100);
+/// Changes of what a pass read get their own pass no sooner than this, so that a burst of them gets one.
+const GATHER: Duration = Duration::from_millis(250);
+/// A new child's own controller changes it several times in quick succession.
+const GATHER_AFTER_CREATION: Duration = Duration::from_secs(1);
 
 /// A controller that is filling its cache. It changes nothing until it is told to [`work`](Self::work).
 #[derive(Clone)]
-pub(crate) struct Running {
-    context: Arc<Context>,
-    ready: Arc<AtomicBool>,
-}
-
-impl Controller {
-    pub(crate) fn start(self, server: Server, settings: Settings) -> Running {
-        let name = self.resource.kind.to_lowercase();
-        METRICS.max_workers.with_label_values(&[&name]).set(settings.concurrency as i64);
-        let context = Arc::new(Context {
-            server,
-            settings,
-            options: self.options,
-            driver: self.driver,
-            resource: self.resource,
-            queue: queue::Queue::new(&name),
-            name,
-            triggers: Default::default(),
-            discovery: Default::default(),
-            cache: Default::default(),
-            memos: Default::default(),
-        });
-        report::publish_zeros(&context);
-        let ready = Arc::<AtomicBool>::default();
-        tokio::spawn(watch::fill_cache(context.clone(), ready.clone()));
-        Running { context, ready }
-    }
-}
+pub(crate) struct Running(pub(super) Arc<ControllerContext>);
 
 impl Running {
-    /// The kind, while its cache is not filled.
-    pub fn awaited_kind(&self) -> Option<&str> {
-        (!self.ready.load(Ordering::Relaxed)).then_some(&self.context.resource.kind)
+    /// Why the process is not ready, as far as this controller goes.
+    pub fn problems(&self) -> Vec<String> {
+        let context = &self.0;
+        let kind = &context.passes.resource.kind;
+        let mut silent = context.passes.watches.deaf_kinds();
+        if context.health.is_deaf() || context.health.is_dead() {
+            silent.push(kind.clone());
+        }
+        let mut problems: Vec<_> =
+            silent.iter().map(|kind| format!("the watch of {kind} does not work")).collect();
+        if !context.has_started.load(Ordering::Relaxed) {
+            problems.push(format!("not yet listed: {kind}"));
+        }
+        problems
     }
 
     pub fn measure(&self, gauges: &mut Gauges) {
-        self.context.queue.measure();
-        self.context.driver.measure(&mut self.context.cache.objects(), gauges);
+        self.0.queue().measure();
+        self.0.reconciler.measure(&mut self.0.cache.objects(), gauges);
     }
 
     /// Runs passes until `stop`, and then lets those under way finish.
     pub async fn work(&self, stop: impl Future<Output = ()>) {
-        let context = &self.context;
-        let (mut stop, mut polling) = (pin!(stop), pin!(poll(context)));
-        let mut workers = JoinSet::new();
+        let context = &self.0;
+        let mut stop = pin!(stop);
+        let mut polling = pin!(poll(context));
+        let mut is_current = context.is_current.subscribe();
+        let mut tasks = JoinSet::new();
+        let mut under_way: Vec<Weak<Backpressure>> = Vec::new();
         loop {
+            under_way.retain(|pass| pass.strong_count() > 0);
+            let set_aside = under_way.iter().filter_map(Weak::upgrade).filter(|it| it.awaits_silent_server());
+            let has_room = under_way.len() < context.concurrency() + set_aside.take(MOST_SET_ASIDE).count();
+            let may_begin = has_room && *is_current.borrow_and_update();
             tokio::select! {
                 biased;
                 () = &mut stop => break,
                 () = &mut polling => {}
-                Some(_) = workers.join_next() => {}
-                key = context.queue.next(), if workers.len() < context.settings.concurrency => {
-                    workers.spawn(take_turn(context.clone(), key));
+                Some(_) = tasks.join_next() => {}
+                _ = is_current.changed() => {}
+                key = context.queue().next(), if may_begin => {
+                    let backpressure = Arc::<Backpressure>::default();
+                    under_way.push(Arc::downgrade(&backpressure));
+                    tasks.spawn(handle(context.clone(), key, backpressure));
                 }
+                () = sleep(SILENCE_CHECK), if !has_room => {}
             }
         }
-        while workers.join_next().await.is_some() {}
+        while tasks.join_next().await.is_some() {}
     }
 }
 
-async fn take_turn(context: Arc<Context>, key: Key) {
+async fn handle(context: Arc<ControllerContext>, key: Key, backpressure: Arc<Backpressure>) {
+    let queue = context.queue();
     let Some(object) = context.cache.get(&key) else {
-        context.memos.forget(&key);
-        context.triggers.keep_only(&key, &[]);
-        context.queue.finish(&key, None);
-        // It may have been created anew just now.
-        if context.cache.get(&key).is_some() {
-            context.queue.wake(&key);
-        }
-        return;
+        context.histories.forget(&key);
+        context.passes.readers.retain(&key, |_| false);
+        return queue.finish(&key, None);
     };
+    let first_version = meta(&object, "resourceVersion").to_owned();
+    let pass =
+        run_pass(&context, &key, object, &backpressure).instrument(spans::pass_span(&context.name, &key));
     // Reconcilers' panics are caught closer by. This keeps any other from losing the object for good.
-    let Ok((last_seen, delay)) = AssertUnwindSafe(step::run(&context, &key, object)).catch_unwind().await
-    else {
+    let Ok((last_seen, sequel)) = AssertUnwindSafe(backpressure.collect(pass)).catch_unwind().await else {
         METRICS.panics.with_label_values(&[&context.name]).inc();
-        return context.queue.finish(&key, Some(Duration::from_secs(60)));
+        return queue.finish(&key, Some(Sequel::after(Duration::from_secs(60), Priority::Routine)));
     };
-    context.cache.write_through(&key, &last_seen);
-    context.queue.finish(&key, Some(delay));
+    context.cache.write_through(&key, &first_version, &last_seen);
+    queue.finish(&key, Some(sequel));
     if !context.cache.holds(&key, &last_seen) {
-        context.queue.wake(&key);
+        queue.wake(&key);
     }
+}
+
+/// Runs a pass and reports it. Returns the object as last seen, and what is to follow.
+async fn run_pass(
+    context: &ControllerContext,
+    key: &Key,
+    stored: Value,
+    backpressure: &Backpressure,
+) -> (Value, Sequel) {
+    let started = Instant::now();
+    let passes = &context.passes;
+    let mut history = context.histories.take(key, &stored);
+    let address =
+        Address::new(&passes.resource, stored["metadata"]["namespace"].as_str(), meta(&stored, "name"));
+    let pruned = history.recall_pruned(&stored);
+    let writer = Writer::new(passes.server.clone(), address, stored, pruned);
+    let mut state = PassState::new(passes.clone(), key.clone(), writer, std::mem::take(&mut history.repairs));
+    state.existed_at_start = context.cache.existed_at_start(key);
+
+    let (mut state, answer) = context.reconciler.drive(state).await;
+    let mut sequel = report::conclude(context, &mut state, answer, &mut history, backpressure).await;
+    METRICS.pass_seconds.with_label_values(&[&context.name]).observe(started.elapsed().as_secs_f64());
+
+    // A failed pass may have stopped before its reads. Its old triggers end the backoff when an outage is over.
+    if history.failing_since.is_none() {
+        state.reads.drop_other_triggers(&passes.readers, key);
+    }
+    sequel.seen = state.reads.finish(&passes.readers, key);
+    sequel.gather = if state.has_created_a_child { GATHER_AFTER_CREATION } else { GATHER };
+    if state.has_missed_a_change {
+        sequel.delay = sequel.delay.min(sequel.gather);
+    }
+    history.repairs = state.repairs;
+    history.keep_pruned(&state.writer);
+    context.histories.put(key, history);
+    (state.writer.stored().clone(), sequel)
 }
 
 /// Never returns.
-async fn poll(context: &Context) {
+async fn poll(context: &ControllerContext) {
     let Some(pause) = context.options.poll else { return std::future::pending().await };
     loop {
         sleep(pause).await;
-        match timeout(step::DEADLINE, AssertUnwindSafe(context.driver.poll()).catch_unwind()).await {
-            Ok(Ok(topics)) => topics.iter().for_each(|topic| context.announce(Topic::outside(topic))),
+        match timeout(drive::DEADLINE, AssertUnwindSafe(context.reconciler.poll()).catch_unwind()).await {
+            Ok(Ok(topics)) => {
+                topics.iter().for_each(|it| context.passes.readers.wake_followers(Topic::polled(it)))
+            }
             _ => tracing::error!(controller = context.name, "A poll panicked or did not finish"),
         }
     }

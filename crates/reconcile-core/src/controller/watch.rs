@@ -1,135 +1,151 @@
 //! Keeps the cache of the reconciled kind filled.
 
 use std::collections::HashSet;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use futures::StreamExt;
-use kube::Api;
-use kube::api::DynamicObject;
-use kube::runtime::watcher::{self, Event, watcher};
+use anyhow::{Result, bail};
+use kube::api::ListParams;
+use kube::core::Request;
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::cache::key_of;
-use super::{Context, backoff, discovery};
+use super::context::ControllerContext;
+use crate::backoff::backoff;
+use crate::backpressure::Backpressure;
+use crate::kubernetes::watch::{Change, Watch, Watched};
+use crate::kubernetes::{collection, discovery, is_deleting, meta};
 use crate::outcome::describe;
+use crate::queue::Priority;
+use crate::triggers::{Metadata, WatchId};
 
-/// A page is decoded whole, so its size bounds the memory that a list needs.
+/// Small, since the text of a page is most of the memory that a start needs.
 const PAGE_SIZE: u32 = 50;
-/// kube puts no limit on a list that stops half-way.
-const LONGEST_PAGE: Duration = Duration::from_secs(120);
 
-/// Runs for ever. `ready` turns true when the cache is filled, or when an optional kind turns out to be missing.
-pub(super) async fn fill_cache(context: Arc<Context>, ready: Arc<AtomicBool>) {
-    let mut failures = 0;
+impl Watched for Value {
+    const IS_METADATA: bool = false;
+
+    fn version(&self) -> &str {
+        meta(self, "resourceVersion")
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the CRD {0} is not installed")]
+struct NotInstalled(String);
+
+/// Runs for ever.
+pub(super) async fn fill_cache(context: Arc<ControllerContext>) {
+    let resource = &context.passes.resource;
+    let mut misses = 0u32;
     loop {
-        let error = match served_api(&context).await {
-            Ok(Some(api)) => follow(&context, api, &ready, &mut failures).await,
-            Ok(None) => {
-                ready.store(context.options.optional, Ordering::Relaxed);
-                anyhow!("the CRD {}.{} is not installed", context.resource.plural, context.resource.group)
-            }
-            Err(error) => error,
-        };
-        failures += 1;
+        let backpressure = Arc::<Backpressure>::default();
+        let result = backpressure.collect(list_and_follow(&context)).await;
+        context.passes.server.freshness.forget(resource);
+        let failures = context.health.note_failure();
+        // Passes wait for the next list, since the store may have been restored meanwhile. If only the watch keeps
+        // failing, they go on from each list.
+        if result.is_err() && failures == 1 {
+            context.is_current.send_replace(false);
+        }
+        let is_missing = result.as_ref().is_err_and(anyhow::Error::is::<NotInstalled>);
+        misses = if is_missing { misses.saturating_add(1) } else { 0 };
         // A kind that is missing for good is mentioned less and less often.
-        if failures < 4 || failures.is_power_of_two() {
-            tracing::warn!("Waiting to watch {}: {}", context.resource.plural, describe(&error));
+        if let Err(error) = result
+            && (misses < 4 || misses.is_power_of_two())
+        {
+            tracing::warn!("Watching {} failed and will be retried: {}", resource.plural, describe(&error));
         }
-        sleep(backoff(failures, Duration::from_millis(500), Duration::from_secs(15))).await;
+        let pause = backoff(failures, Duration::from_millis(500), Duration::from_secs(15));
+        sleep(pause.max(backpressure.requested_wait().unwrap_or_default())).await;
     }
 }
 
-async fn served_api(context: &Context) -> Result<Option<Api<DynamicObject>>> {
-    let (client, resource) = (context.server.client.clone(), &context.resource);
-    let served = discovery::find(&client, &resource.api_version, &resource.kind).await?;
-    Ok(served.map(|served| match context.settings.namespace.as_ref().filter(|_| served.namespaced) {
-        Some(namespace) => Api::namespaced_with(client, namespace, resource),
-        None => Api::all_with(client, resource),
-    }))
+async fn list_and_follow(context: &ControllerContext) -> Result<()> {
+    let listed = list(context).await;
+    context.is_current.send_replace(listed.is_ok());
+    let (objects, version) = listed?;
+    context.has_started.store(true, Ordering::Relaxed);
+
+    let passes = &context.passes;
+    let watch = Watch {
+        server: &passes.server,
+        resource: &passes.resource,
+        collection: &objects,
+        selector: passes.settings.selector.clone(),
+        health: &context.health,
+    };
+    watch.follow(version, &mut |change| apply_change(context, change)).await
 }
 
-/// Follows the kind until its CRD goes away or a list hangs. kube itself recovers from other errors.
-async fn follow(
-    context: &Context,
-    api: Api<DynamicObject>,
-    ready: &AtomicBool,
-    failures: &mut u32,
-) -> anyhow::Error {
-    let config = watcher::Config { label_selector: context.settings.selector.clone(), ..Default::default() };
-    let mut events = pin!(watcher(api, config.page_size(PAGE_SIZE)));
-    // The keys of a list that is under way.
-    let mut listing: Option<HashSet<_>> = None;
-    loop {
-        let patience = if listing.is_some() { LONGEST_PAGE } else { Duration::MAX };
-        let Ok(Some(event)) = timeout(patience, events.next()).await else {
-            return anyhow!("the list did not finish");
-        };
-        match event {
-            Ok(Event::Init) => listing = Some(HashSet::new()),
-            Ok(Event::InitApply(object)) => {
-                let object = to_json(context, object);
-                let key = key_of(&object);
-                if context.cache.replace(&key, object) {
-                    context.queue.wake_if_idle(&key);
-                }
-                listing.get_or_insert_default().insert(key);
+/// Replaces the cache's contents. Returns the collection and the version to watch from.
+async fn list(context: &ControllerContext) -> Result<(Request, String)> {
+    let passes = &context.passes;
+    let resource = &passes.resource;
+    let Some(served) = discovery::find(&passes.server.client, &resource.api_version, &resource.kind).await?
+    else {
+        context.has_started.store(context.options.optional, Ordering::Relaxed);
+        context.health.note_absence();
+        context.cache.retain(&HashSet::new()).iter().for_each(|key| context.queue().wake(key));
+        bail!(NotInstalled(format!("{}.{}", resource.plural, resource.group)));
+    };
+    let objects = collection(resource, passes.settings.namespace.as_deref().filter(|_| served.namespaced));
+    let mut params = ListParams::default().limit(PAGE_SIZE);
+    params.label_selector = passes.settings.selector.clone();
+
+    let mut listed = HashSet::new();
+    let mut store = |mut object: Value| {
+        // The items of a built-in kind's list lack these.
+        object["apiVersion"] = resource.api_version.as_str().into();
+        object["kind"] = resource.kind.as_str().into();
+        let key = key_of(&object);
+        let priority = if awaits_a_pass(&object) { Priority::Urgent } else { Priority::Routine };
+        if context.cache.replace(&key, object) {
+            context.queue().wake_if_idle(&key, priority);
+        }
+        listed.insert(key);
+    };
+    let baseline = passes.server.freshness.begin_plain_list(resource);
+    let version = passes.server.list(&objects, params, &mut store).await?;
+    baseline.finish(&version);
+    context.cache.retain(&listed).iter().for_each(|key| context.queue().wake(key));
+    context.cache.finish_list();
+    if let Some(watch) = shared_id(context) {
+        passes.watches.dispatcher.missed_changes(watch);
+    }
+    Ok((objects, version))
+}
+
+fn apply_change(context: &ControllerContext, change: Change<Value>) {
+    let dispatcher = &context.passes.watches.dispatcher;
+    match change {
+        Change::Stored(object) => {
+            if let Some(watch) = shared_id(context) {
+                dispatcher.stored(watch, &object);
             }
-            Ok(Event::InitDone) => {
-                let gone = context.cache.retain(&listing.take().unwrap_or_default());
-                gone.iter().for_each(|key| context.queue.wake(key));
-                ready.store(true, Ordering::Relaxed);
-                *failures = 0;
+            let key = key_of(&object);
+            if context.cache.observe(&key, object) {
+                context.queue().wake_if_idle(&key, Priority::Urgent);
             }
-            Ok(Event::Apply(object)) => {
-                let object = to_json(context, object);
-                let key = key_of(&object);
-                if context.cache.observe(&key, object) {
-                    context.queue.wake_if_idle(&key);
-                }
-                *failures = 0;
+        }
+        Change::Deleted(object) => {
+            if let Some(watch) = shared_id(context) {
+                dispatcher.deleted(watch, Metadata::of(&object));
             }
-            Ok(Event::Delete(object)) => {
-                let key = key_of(&to_json(context, object));
-                context.cache.remove(&key);
-                context.queue.wake(&key);
-            }
-            Err(
-                watcher::Error::InitialListFailed(kube::Error::Api(status))
-                | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
-            ) if status.code == 404 => return anyhow!("the kind is no longer served"),
-            Err(error) => {
-                *failures += 1;
-                tracing::warn!(
-                    "Watching {} failed and will be retried: {}",
-                    context.resource.plural,
-                    cause(error)
-                );
-                sleep(backoff(*failures, Duration::from_millis(500), Duration::from_secs(15))).await;
-            }
+            let key = key_of(&object);
+            context.cache.remove(&key);
+            context.queue().wake(&key);
         }
     }
 }
 
-fn cause(error: watcher::Error) -> String {
-    match error {
-        watcher::Error::InitialListFailed(error)
-        | watcher::Error::WatchStartFailed(error)
-        | watcher::Error::WatchFailed(error) => describe(&error.into()),
-        watcher::Error::WatchError(status) => status.message,
-        other => other.to_string(),
-    }
+/// This watch also serves the readers of its kind, unless a selector hides objects from it.
+fn shared_id(context: &ControllerContext) -> Option<WatchId> {
+    context.passes.settings.selector.is_none().then(|| WatchId::new(&context.passes.resource, None))
 }
 
-fn to_json(context: &Context, mut object: DynamicObject) -> Value {
-    object.metadata.managed_fields = None;
-    let mut json = object.data;
-    json["apiVersion"] = context.resource.api_version.as_str().into();
-    json["kind"] = context.resource.kind.as_str().into();
-    json["metadata"] = serde_json::to_value(object.metadata).unwrap_or_default();
-    json
+fn awaits_a_pass(object: &Value) -> bool {
+    is_deleting(object) || object["status"]["observedGeneration"] != object["metadata"]["generation"]
 }

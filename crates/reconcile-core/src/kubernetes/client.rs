@@ -1,22 +1,26 @@
 //! The API client: every request gets a deadline, a span and a count, and a deposed leader cannot write.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use futures::future::BoxFuture;
-use http::{Method, Request, Response};
-use http_body_util::{BodyExt, Collected, Either};
+use http::{Method, Request, Response, StatusCode, Uri};
+use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Bytes;
+use kube::Config;
 use kube::client::{Body, ClientBuilder};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use tokio::time::timeout;
 use tower::{BoxError, Service};
 use tracing::Instrument;
 
+use super::freshness::Freshness;
+use super::server::ApiServer;
 use crate::metrics::METRICS;
-use crate::process::{fence, telemetry};
+use crate::{backpressure, fence, spans};
 
 pub(crate) async fn configure(kubeconfig: Option<&Path>, user_agent: &str) -> Result<Config> {
     let mut config = match kubeconfig {
@@ -34,29 +38,45 @@ pub(crate) async fn configure(kubeconfig: Option<&Path>, user_agent: &str) -> Re
     Ok(config)
 }
 
-/// The client for passes.
-pub(crate) fn for_work(config: Config) -> Result<Client> {
-    build(config, Duration::from_secs(30), fence::check)
+/// The connection for passes.
+pub(crate) fn for_work(config: Config, manager: &'static str) -> Result<ApiServer> {
+    connect(config, manager, Duration::from_secs(30), fence::check)
 }
 
-/// A client for the Lease or the webhooks, which standbys need too. It has connections of its own, so that a
-/// burst of work cannot delay it.
-pub(crate) fn unfenced(config: Config, deadline: Duration) -> Result<Client> {
-    build(config, deadline, || Ok(()))
+/// A connection for the Lease or the webhooks, which standbys need too. It has sockets of its own, so that a burst of
+/// work cannot delay it.
+pub(crate) fn unfenced(config: Config, manager: &'static str, deadline: Duration) -> Result<ApiServer> {
+    connect(config, manager, deadline, || Ok(()))
 }
 
-fn build(config: Config, deadline: Duration, may_write: fn() -> Result<()>) -> Result<Client> {
+fn connect(
+    config: Config,
+    manager: &'static str,
+    deadline: Duration,
+    may_write: fn() -> Result<()>,
+) -> Result<ApiServer> {
     let host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
-    let layer = tower::layer::layer_fn(|inner| Observed { inner, host: host.clone(), deadline, may_write });
-    Ok(ClientBuilder::try_from(config)?.with_layer(&layer).build())
+    let freshness = Arc::<Freshness>::default();
+    let rules = Arc::new(Rules { host, deadline, may_write, freshness: freshness.clone() });
+    let layer = tower::layer::layer_fn(|inner| Observed { inner, rules: rules.clone() });
+    let client = ClientBuilder::try_from(config)?.with_layer(&layer).build();
+    Ok(ApiServer { client, manager, freshness })
 }
 
 struct Observed<S> {
     inner: S,
+    rules: Arc<Rules>,
+}
+
+struct Rules {
     host: String,
     deadline: Duration,
     may_write: fn() -> Result<()>,
+    freshness: Arc<Freshness>,
 }
+
+/// A watch's body as it arrives, or any other whole.
+type Reply<B> = Response<Either<B, Full<Bytes>>>;
 
 impl<S, B> Service<Request<Body>> for Observed<S>
 where
@@ -64,7 +84,7 @@ where
     S::Future: Send + 'static,
     B: hyper::body::Body<Data = Bytes, Error = BoxError> + Send + 'static,
 {
-    type Response = Response<Either<B, Collected<Bytes>>>;
+    type Response = Reply<B>;
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
 
@@ -73,30 +93,51 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let (method, uri) = (request.method().clone(), request.uri().clone());
-        let (host, deadline, may_write) = (self.host.clone(), self.deadline, self.may_write);
+        let method = request.method().clone();
+        let uri = request.uri().clone();
+        let rules = self.rules.clone();
         // Nothing is sent until this future is polled.
         let response = self.inner.call(request);
-        let is_watch = uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-        // The deadline covers the body too, or a reply that stops half-way would hold its pass for ever.
-        let response = async move {
-            let (head, body) = response.await?.into_parts();
-            let body = if is_watch { Either::Left(body) } else { Either::Right(body.collect().await?) };
-            Ok::<_, BoxError>(Response::from_parts(head, body))
-        };
         Box::pin(async move {
             if method != Method::GET {
-                may_write()?;
+                (rules.may_write)()?;
             }
-            let span = telemetry::call_span("kubernetes", format_args!("{method} {}", uri.path()));
-            let result = tokio::time::timeout(deadline, response).instrument(span.clone()).await;
-            let result = result
-                .unwrap_or_else(|_| Err(format!("the API server did not answer in {deadline:?}").into()));
+            let span = spans::call_span("kubernetes", format_args!("{method} {}", uri.path()));
+            let exchange = timeout(rules.deadline, receive(&method, &uri, response, &rules.freshness));
+            let overdue = |_| Err(format!("the API server did not answer in {:?}", rules.deadline).into());
+            let result = exchange.instrument(span.clone()).await.unwrap_or_else(overdue);
             let status = result.as_ref().ok().map(Response::status);
-            telemetry::record_status(&span, status);
-            let code = status.as_ref().map_or("<error>", http::StatusCode::as_str);
-            METRICS.api_requests.with_label_values(&[code, method.as_str(), &host]).inc();
+            spans::record_status(&span, status);
+            let code = status.as_ref().map_or("<error>", StatusCode::as_str);
+            METRICS.api_requests.with_label_values(&[code, method.as_str(), &rules.host]).inc();
             result
         })
     }
+}
+
+/// Reads the body too, so that the deadline covers it. A reply that stops half-way would hold its pass for ever.
+async fn receive<B: hyper::body::Body<Data = Bytes, Error = BoxError>>(
+    method: &Method,
+    uri: &Uri,
+    response: impl Future<Output = Result<Response<B>, BoxError>>,
+    freshness: &Freshness,
+) -> Result<Reply<B>, BoxError> {
+    let write = (method != Method::GET).then(|| freshness.begin_write(uri.path()));
+    let (head, body) = response.await?.into_parts();
+    if head.status == StatusCode::TOO_MANY_REQUESTS {
+        backpressure::request_wait(
+            backpressure::retry_after(&head.headers).unwrap_or(Duration::from_secs(1)),
+        );
+    }
+    if uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true")) {
+        return Ok(Response::from_parts(head, Either::Left(body)));
+    }
+    let body = body.collect().await?.to_bytes();
+    match write {
+        Some(write) if head.status.is_client_error() => write.refused(),
+        // The reply to a deletion does not hold the version that the deletion made.
+        Some(write) if head.status.is_success() && method != Method::DELETE => write.stored(&body),
+        _ => {}
+    }
+    Ok(Response::from_parts(head, Either::Right(Full::new(body))))
 }

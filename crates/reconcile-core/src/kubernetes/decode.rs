@@ -8,7 +8,7 @@ const MOST_FIELDS_LEFT_OUT: usize = 32;
 
 /// A field that does not fit its type.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Unreadable {
+pub(crate) struct UnreadableField {
     pub path: String,
     /// Never quotes the value, which may be a password.
     pub problem: String,
@@ -16,7 +16,7 @@ pub(crate) struct Unreadable {
 
 /// The object without the fields that do not fit, and those fields. The object is `None` if nothing usable
 /// remains. Unreadable status is dropped without a word, since the pass writes it anew.
-pub(crate) fn decode<K: DeserializeOwned>(stored: &Value) -> (Option<K>, Vec<Unreadable>) {
+pub(crate) fn decode<K: DeserializeOwned>(stored: &Value) -> (Option<K>, Vec<UnreadableField>) {
     if let Ok(object) = K::deserialize(stored) {
         return (Some(object), Vec::new());
     }
@@ -33,7 +33,7 @@ pub(crate) fn decode<K: DeserializeOwned>(stored: &Value) -> (Option<K>, Vec<Unr
         let path = error.path().to_string();
         let removed = path != "spec" && remove(&mut rest, error.path()).is_some();
         if !removed || !path.starts_with("status") {
-            unreadable.push(Unreadable { path, problem: without_value(&error.inner().to_string()) });
+            unreadable.push(UnreadableField { path, problem: without_value(&error.inner().to_string()) });
         }
         if !removed {
             break;
@@ -115,7 +115,10 @@ mod tests {
     fn a_spec_that_lacks_a_required_field_is_not_invented() {
         let (thing, unreadable) = decode::<Thing<Thing>>(&json!({"spec": {}}));
         assert_eq!(thing, None);
-        assert_eq!(unreadable, [Unreadable { path: "spec".into(), problem: "missing field `spec`".into() }]);
+        assert_eq!(
+            unreadable,
+            [UnreadableField { path: "spec".into(), problem: "missing field `spec`".into() }]
+        );
     }
 
     proptest::proptest! {

@@ -29,6 +29,23 @@ pub(crate) fn collides(patch: &Value, base: &Value, live: &Value) -> bool {
     }
 }
 
+/// Adds a later merge patch to an earlier one. Unlike applying it, this keeps its nulls.
+pub(crate) fn append(earlier: &mut Option<Value>, later: Option<Value>) {
+    fn overlay(earlier: &mut Value, later: Value) {
+        match (earlier, later) {
+            (Value::Object(earlier), Value::Object(later)) => {
+                later
+                    .into_iter()
+                    .for_each(|(key, value)| overlay(earlier.entry(key).or_insert(Value::Null), value));
+            }
+            (earlier, later) => *earlier = later,
+        }
+    }
+    if let Some(later) = later {
+        overlay(earlier.get_or_insert_default(), later);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -4,7 +4,8 @@ use k8s_openapi::api::core::v1::Event as CoreEvent;
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 
-use super::{Server, collection, meta, now};
+use super::json::{meta, now};
+use super::server::{ApiServer, collection};
 use crate::outcome::{describe, shorten};
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -16,7 +17,7 @@ pub(crate) struct Event {
 
 impl Event {
     /// Logs the event and sends it. Events are best effort, so a refusal is only logged.
-    pub async fn publish(&self, server: &Server, about: &Value) {
+    pub async fn publish(&self, server: &ApiServer, about: &Value) {
         if self.warning {
             tracing::warn!(reason = self.reason, "{}", self.message);
         } else {

@@ -1,6 +1,8 @@
 //! Reads and rewrites the API server's record of who set which field.
 
-use serde_json::Value;
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
 
 /// Whether `manager` still owns every field of `desired`.
 ///
@@ -16,6 +18,26 @@ pub(crate) fn is_intact(live: &Value, manager: &str, desired: &Value) -> bool {
             .all(|key| owns(&fields["f:metadata"][format!("f:{key}")], &value[key])),
         _ => owns(&fields[format!("f:{key}")], value),
     })
+}
+
+/// The other manager that is most likely to have changed what `desired` sets: one that now owns such a field, or else
+/// the last to write, since removing a field leaves no trace.
+pub(crate) fn rival<'a>(live: &'a Value, manager: &str, desired: &Value) -> Option<&'a str> {
+    let others =
+        entries(live).filter(|entry| entry["manager"] != manager && entry["subresource"] != "status");
+    let likeliest =
+        others.max_by_key(|entry| (overlaps(&entry["fieldsV1"], desired), entry["time"].as_str()));
+    likeliest?["manager"].as_str()
+}
+
+fn overlaps(fields: &Value, desired: &Value) -> bool {
+    match desired {
+        _ if fields.is_null() => false,
+        Value::Object(map) if fields.as_object().is_some_and(|fields| !fields.is_empty()) => {
+            map.iter().any(|(key, value)| overlaps(&fields[format!("f:{key}")], value))
+        }
+        _ => true,
+    }
 }
 
 /// The record with the object's creator replaced by `manager`, or `None` if there is nothing to take over.
@@ -60,32 +82,51 @@ fn is_apply_by(entry: &Value, manager: &str) -> bool {
 
 fn owns(fields: &Value, desired: &Value) -> bool {
     // A node without children stands for the whole value below it.
-    if fields.as_object().is_some_and(serde_json::Map::is_empty) {
+    if fields.as_object().is_some_and(Map::is_empty) {
         return true;
     }
     match desired {
         Value::Null => true,
         Value::Object(map) => map.iter().all(|(key, value)| owns(&fields[format!("f:{key}")], value)),
-        Value::Array(items) => items.iter().all(|item| {
-            fields
-                .as_object()
-                .into_iter()
-                .flatten()
-                .any(|(key, fields)| names(key, item) && owns(fields, item))
-        }),
+        Value::Array(items) => {
+            let recorded = RecordedItems::new(fields);
+            items.iter().all(|item| recorded.candidates(item).any(|fields| owns(fields, item)))
+        }
         _ => false,
     }
 }
 
-/// Whether a key of the record, such as `k:{"name":"web"}`, stands for this list item.
-fn names(key: &str, item: &Value) -> bool {
-    match key.split_once(':').and_then(|(form, json)| Some((form, serde_json::from_str(json).ok()?))) {
-        // The server fills in defaults for keys that the item leaves out, such as a port's protocol.
-        Some(("k", Value::Object(keys))) => {
-            keys.iter().all(|(key, value)| item[key].is_null() || item[key] == *value)
+/// The record's entries for the items of one list, whose keys look like `k:{"name":"web"}` or `v:"text"`.
+struct RecordedItems<'a> {
+    by_value: HashMap<Value, &'a Value>,
+    by_keys: HashMap<Map<String, Value>, &'a Value>,
+}
+
+impl<'a> RecordedItems<'a> {
+    fn new(fields: &'a Value) -> Self {
+        let mut recorded = Self { by_value: HashMap::new(), by_keys: HashMap::new() };
+        for (key, fields) in fields.as_object().into_iter().flatten() {
+            let Some((form, json)) = key.split_once(':') else { continue };
+            match (form, serde_json::from_str(json)) {
+                ("k", Ok(Value::Object(keys))) => recorded.by_keys.insert(keys, fields),
+                ("v", Ok(value)) => recorded.by_value.insert(value, fields),
+                _ => None,
+            };
         }
-        Some(("v", value)) => value == *item,
-        _ => false,
+        recorded
+    }
+
+    /// The entries that can stand for `item`. One look-up finds it, unless the item leaves out a key that the server
+    /// fills in, such as a port's protocol.
+    fn candidates(&self, item: &Value) -> impl Iterator<Item = &'a Value> {
+        let key_names = self.by_keys.keys().next().into_iter().flat_map(Map::keys);
+        let item_keys: Map<_, _> = key_names.map(|name| (name.clone(), item[name].clone())).collect();
+        let exact = self.by_keys.get(&item_keys).or_else(|| self.by_value.get(item));
+        let fits = |keys: &Map<String, Value>| {
+            keys.iter().all(|(name, value)| item[name].is_null() || item[name] == *value)
+        };
+        let defaulted = self.by_keys.iter().filter(move |(keys, _)| fits(keys)).map(|(_, fields)| fields);
+        exact.into_iter().chain(defaulted).copied()
     }
 }
 
@@ -124,6 +165,27 @@ mod tests {
             json_patch::merge(&mut fields, &loss);
             assert!(!is_intact(&live("us", "Apply", &fields), "us", &desired), "{loss}");
         }
+    }
+
+    #[test]
+    fn a_long_list_is_checked_in_linear_time() {
+        let names = (0..20_000).map(|number| format!("V{number}"));
+        let desired = json!({"env": Vec::from_iter(names.clone().map(|name| json!({"name": name})))});
+        let entry = |name| (format!(r#"k:{{"name":"{name}"}}"#), json!({"f:name": {}}));
+        let live = live("us", "Apply", &json!({"f:env": Map::from_iter(names.map(entry))}));
+        let started = std::time::Instant::now();
+        assert!(is_intact(&live, "us", &desired));
+        // Comparing each item with each entry takes minutes.
+        assert!(started.elapsed().as_secs() < 20, "{:?}", started.elapsed());
+    }
+
+    #[test]
+    fn the_rival_is_whoever_owns_our_field_or_else_wrote_last() {
+        let entry = |manager, time, key: &str| json!({"manager": manager, "time": time, "fieldsV1": {"f:data": {key: {}}}});
+        let entries = [entry("us", "3", "f:c"), entry("scaler", "1", "f:a"), entry("labeller", "2", "f:b")];
+        let live = json!({"metadata": {"managedFields": entries}});
+        assert_eq!(rival(&live, "us", &json!({"data": {"a": "1"}})), Some("scaler"));
+        assert_eq!(rival(&live, "us", &json!({"data": {"gone": "1"}})), Some("labeller"));
     }
 
     #[test]

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::diff::{collides, diff};
-use super::{Address, Server, meta};
+use super::json::{is_deleting, meta};
+use super::server::{Address, ApiServer};
 
 const ATTEMPTS: usize = 4;
 
@@ -18,7 +19,7 @@ const ATTEMPTS: usize = 4;
 pub(crate) struct Superseded;
 
 pub(crate) struct Writer {
-    server: Server,
+    server: ApiServer,
     address: Address,
     /// The object as the server last showed it.
     stored: Value,
@@ -30,7 +31,7 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn new(server: Server, address: Address, stored: Value, pruned: Option<Value>) -> Self {
+    pub fn new(server: ApiServer, address: Address, stored: Value, pruned: Option<Value>) -> Self {
         let generation = generation(&stored);
         Self { server, address, stored, pruned, generation, superseded: false }
     }
@@ -91,7 +92,8 @@ impl Writer {
 
     /// Writes a merge patch of metadata and spec.
     pub async fn write_object(&mut self, patch: &Value) -> Result<()> {
-        let (base, seen) = (self.stored.clone(), self.generation);
+        let base = self.stored.clone();
+        let seen = self.generation;
         let edits_spec = !patch["spec"].is_null();
         self.write(None, |live| {
             if collides(patch, &base, live) || (edits_spec && generation(live) != seen) {
@@ -113,7 +115,8 @@ impl Writer {
         let mut intended = before.clone();
         json_patch::merge(&mut intended, patch);
         let Some(changes) = diff(&before, &intended) else { return Ok(()) };
-        let (patch, base) = (json!({"status": changes}), self.stored.clone());
+        let patch = json!({"status": changes});
+        let base = self.stored.clone();
         self.write(Some("status"), |live| {
             if collides(&patch, &base, live) {
                 bail!(Superseded);
@@ -126,16 +129,17 @@ impl Writer {
         Ok(())
     }
 
-    pub async fn add_finalizer(&mut self, name: &str) -> Result<()> {
+    pub async fn add_finalizers(&mut self, names: &[&str]) -> Result<()> {
         self.write(None, |live| {
-            if super::is_deleting(live) {
+            if is_deleting(live) {
                 bail!(Superseded);
             }
-            let absent = finalizers(live).all(|other| other != name);
-            Ok(absent.then(|| finalizer_patch(finalizers(live).chain([name]))))
+            let is_missing = |name: &&str| finalizers(live).all(|other| other != *name);
+            let missing: Vec<_> = names.iter().copied().filter(is_missing).collect();
+            Ok((!missing.is_empty()).then(|| finalizer_patch(finalizers(live).chain(missing))))
         })
         .await
-        .with_context(|| format!("Adding the finalizer {name}"))
+        .with_context(|| format!("Adding the finalizer {}", names.join(", ")))
     }
 
     pub async fn remove_finalizer(&mut self, name: &str) -> Result<()> {
@@ -147,7 +151,7 @@ impl Writer {
         .with_context(|| format!("Removing the finalizer {name}"))
     }
 
-    /// `managedFields` is half of an object, which a pass copies several times.
+    /// Drops `managedFields`, which is half of an object and would be copied several times in a pass.
     fn keep(&mut self, object: Value) {
         self.stored = object;
         self.stored["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));

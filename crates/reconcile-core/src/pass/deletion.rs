@@ -4,19 +4,19 @@ use anyhow::{Context, Result};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Api;
-use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
+use kube::api::{ApiResource, ObjectMeta};
 use serde::Deserialize;
 
-use super::Record;
-use crate::controller::discovery::{self, Discovery};
+use super::state::PassState;
+use crate::kubernetes::discovery::{self, Discovery};
 use crate::kubernetes::meta;
 
-impl Record {
+impl PassState {
     /// The kind whose CRD was deleted and took this object along: its own kind, or an owner's.
     ///
     /// Whoever deletes a CRD is uninstalling an operator, and has not asked for what it made to be destroyed.
     pub async fn removed_kind(&self) -> Result<Option<String>> {
-        let own = self.context.resource();
+        let own = &self.context.resource;
         if self.is_being_removed(own).await? {
             return Ok(Some(own.kind.clone()));
         }
@@ -42,7 +42,7 @@ impl Record {
     /// The kind and metadata of the object's controller, if that is in the same API group and still exists.
     pub async fn parent(&mut self) -> Result<Option<(String, ObjectMeta)>> {
         let context = self.context.clone();
-        let group = &context.resource().group;
+        let group = &context.resource.group;
         let mut owners = self.metadata()?.owner_references.unwrap_or_default().into_iter();
         let Some(owner) = owners.find(|owner| owner.controller == Some(true) && group_of(owner) == group)
         else {
@@ -52,11 +52,7 @@ impl Record {
         else {
             return Ok(None);
         };
-        let version = owner.api_version.rsplit('/').next().unwrap_or_default();
-        let resource = ApiResource::from_gvk_with_plural(
-            &GroupVersionKind::gvk(group, version, &owner.kind),
-            &served.plural,
-        );
+        let resource = served.resource;
         let namespace = self.home(served.namespaced)?;
         let parent = self.read(&resource, namespace.as_deref(), &owner.name).await?;
         let Some(parent) = parent.filter(|parent| meta(parent, "uid") == owner.uid) else { return Ok(None) };

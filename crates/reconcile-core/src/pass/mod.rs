@@ -1,31 +1,36 @@
 //! What a reconciler can do during one pass.
 
 mod amend;
+mod child_writes;
 mod children;
+mod context;
 mod deletion;
+mod lists;
 mod ownership;
+mod read_log;
 mod reads;
+mod repairs;
 mod secrets;
+mod state;
 
-use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail, ensure};
-use k8s_openapi::ClusterResourceScope;
+use anyhow::{Result, ensure};
 use kube::{Client, ResourceExt};
 use serde_json::{Map, Value};
 
+pub(crate) use self::context::{PassContext, PassOptions};
+pub(crate) use self::repairs::Repairs;
 pub use self::secrets::{SecretData, SecretRef};
+pub(crate) use self::state::PassState;
+pub use self::state::Unreadable;
 use crate::conditions::Condition;
-use crate::controller::triggers::Topic;
-use crate::controller::{Context, Key};
-use crate::kubernetes::diff::diff;
+use crate::kubernetes::diff::{append, diff};
 use crate::kubernetes::events::Event;
-use crate::kubernetes::writer::{Superseded, Writer};
-use crate::process::fence;
-use crate::{Mode, Object, mode};
+use crate::mode::{self, Mode};
+use crate::object::Object;
+use crate::triggers::Topic;
 
 /// One look at one object.
 ///
@@ -38,37 +43,17 @@ pub struct Pass<K> {
     /// The object at the last save, as its type sees it.
     saved: Value,
     unreadable: Vec<String>,
-    record: Record,
-}
-
-/// All of a pass that does not depend on the kind.
-pub(crate) struct Record {
-    pub context: Arc<Context>,
-    pub key: Key,
-    pub writer: Writer,
-    /// Whether the object was being deleted when the pass began.
-    pub deleting: bool,
-    pub dry_run: bool,
-    /// What a dry run left out.
-    pub planned: Vec<String>,
-    /// What a dry run says besides.
-    pub notes: Vec<String>,
-    pub conditions: Vec<Condition>,
-    pub events: Vec<Event>,
-    pub topics: Vec<Topic>,
-    /// Merge patches that are still to be written.
-    pub object_changes: Option<Value>,
-    pub status_changes: Option<Value>,
+    state: PassState,
 }
 
 impl<K: Object> Pass<K> {
-    pub(crate) fn new(object: K, unreadable: Vec<String>, record: Record) -> Self {
-        Self { saved: serde_json::to_value(&object).unwrap_or_default(), object, unreadable, record }
+    pub(crate) fn new(object: K, unreadable: Vec<String>, state: PassState) -> Self {
+        Self { saved: serde_json::to_value(&object).unwrap_or_default(), object, unreadable, state }
     }
 
-    pub(crate) fn finish(mut self) -> Record {
+    pub(crate) fn finish(mut self) -> PassState {
         self.collect_changes();
-        self.record
+        self.state
     }
 
     /// The object, with this pass's edits.
@@ -89,25 +74,31 @@ impl<K: Object> Pass<K> {
 
     /// Whether effects are being left out.
     pub fn is_dry_run(&self) -> bool {
-        self.record.dry_run
+        self.state.dry_run
+    }
+
+    /// Whether this very object was there when the process first listed its kind, and so may have been served by
+    /// another program before.
+    pub fn existed_at_start(&self) -> bool {
+        self.state.existed_at_start
     }
 
     /// The mode of another of this operator's objects, by its annotation or by `--mode`. An unknown one disables it.
     pub fn mode_of(&self, other: &impl ResourceExt) -> Mode {
         let annotation = other.annotations().get(mode::ANNOTATION).map(String::as_str);
-        Mode::select(annotation, self.record.context.settings.mode).unwrap_or(Mode::Disable)
+        Mode::select(annotation, self.state.context.settings.mode).unwrap_or(Mode::Disable)
     }
 
     /// The API client, for what the methods here do not cover. Its reads set no trigger, and its writes belong
     /// inside [`act`](Self::act).
     pub fn client(&self) -> Client {
-        self.record.context.server.client.clone()
+        self.state.context.server.client.clone()
     }
 
     /// This object's labels that `--watch-label-selector` looks at. An object that this operator makes and must
     /// then reconcile needs them too. A child of the same API group gets them by itself.
     pub fn selected_labels(&self) -> BTreeMap<String, String> {
-        self.record.selected_labels()
+        self.state.selected_labels()
     }
 
     /// Returns the actions of a plan that are to be taken: all of them, or in a dry run none, which lists them
@@ -120,12 +111,12 @@ impl<K: Object> Pass<K> {
     /// Like [`approve`](Self::approve) for one action. Returns whether to take it.
     #[must_use]
     pub fn approve_one(&mut self, action: impl Display) -> bool {
-        self.record.approve(action.to_string())
+        self.state.approve(action.to_string())
     }
 
     /// Adds a sentence to the preview of a dry run, about something that is not an action. Otherwise it does nothing.
     pub fn note(&mut self, sentence: impl Into<String>) {
-        self.record.notes.push(sentence.into());
+        self.state.notes.push(sentence.into());
     }
 
     /// Runs one effect. A dry run reports `action` instead, and gets `None`.
@@ -140,7 +131,7 @@ impl<K: Object> Pass<K> {
         action: impl Into<String>,
         effect: impl Future<Output = Result<T>>,
     ) -> Result<Option<T>> {
-        if self.record.begin(action.into())? { effect.await.map(Some) } else { Ok(None) }
+        if self.state.begin(action.into())? { effect.await.map(Some) } else { Ok(None) }
     }
 
     /// Stores the edits so far, so that an intent is on record before it is acted on.
@@ -151,12 +142,9 @@ impl<K: Object> Pass<K> {
     /// reports nothing and starts again from the new object.
     pub async fn checkpoint(&mut self) -> Result<()> {
         self.collect_changes();
-        self.record.save_object().await?;
-        if let Some(changes) = &self.record.status_changes {
-            self.record.writer.write_status(changes).await?;
-            self.record.status_changes = None;
-        }
-        self.record.ensure_current()
+        self.state.save_object().await?;
+        self.state.save_status().await?;
+        self.state.ensure_current()
     }
 
     /// Checks that the pass is working from the live object. Call it just before anything irreversible.
@@ -165,27 +153,54 @@ impl<K: Object> Pass<K> {
     ///
     /// As for [`checkpoint`](Self::checkpoint).
     pub async fn confirm(&mut self) -> Result<()> {
-        self.record.writer.refresh().await?;
-        self.record.ensure_current()
+        self.state.needs_exact_lists = true;
+        self.state.writer.refresh().await?;
+        self.state.ensure_current()
     }
 
-    /// Stores the controller's finalizer if it is missing.
+    /// Stores the controller's finalizers that are missing.
     ///
     /// # Errors
     ///
     /// As for [`checkpoint`](Self::checkpoint), or the controller has no finalizer.
     pub async fn add_finalizer(&mut self) -> Result<()> {
-        let name = self.record.context.options.finalizer.context("The controller has no finalizer")?;
-        if !self.record.writer.has_finalizer(name)
-            && self.record.begin(format!("add the finalizer {name}"))?
-        {
-            self.record.writer.add_finalizer(name).await?;
+        let context = self.state.context.clone();
+        ensure!(!context.options.finalizers.is_empty(), "The controller has no finalizer");
+        let mut missing = Vec::new();
+        for &name in &context.options.finalizers {
+            if !self.state.writer.has_finalizer(name)
+                && self.state.begin(format!("add the finalizer {name}"))?
+            {
+                missing.push(name);
+            }
         }
-        self.record.ensure_current()
+        self.state.writer.add_finalizers(&missing).await?;
+        self.state.ensure_current()
     }
 
-    /// Reports a condition beside those of the outcome; a `status` of `None` is `Unknown`. It lasts for this
-    /// pass only, so it can never be stale.
+    /// Removes one of several finalizers, once the part of the clean-up that it guards is done. A clean-up that
+    /// answers [`ready`](crate::Outcome::ready) releases all that are left.
+    ///
+    /// # Errors
+    ///
+    /// As for [`checkpoint`](Self::checkpoint), or this is no clean-up, or the finalizer is not the controller's.
+    pub async fn release_finalizer(&mut self, name: &'static str) -> Result<()> {
+        ensure!(self.state.deleting, "Only a clean-up can release the finalizer {name}");
+        ensure!(
+            self.state.context.options.finalizers.contains(&name),
+            "The controller has no finalizer {name}"
+        );
+        self.checkpoint().await?;
+        self.state.release_finalizer(name).await
+    }
+
+    /// Removes a condition that no longer applies, which would otherwise turn `Unknown` unless the pass is ready.
+    pub fn clear_condition(&mut self, kind: &'static str) {
+        self.state.cleared_conditions.push(kind);
+    }
+
+    /// Reports a condition beside those of the outcome; a `status` of `None` is `Unknown`. It holds for this pass
+    /// only, so it can never be stale. Name its type in [`Controller::conditions`](crate::Controller::conditions).
     pub fn set_condition(
         &mut self,
         kind: &'static str,
@@ -193,7 +208,7 @@ impl<K: Object> Pass<K> {
         reason: &'static str,
         message: impl Into<String>,
     ) {
-        self.record.conditions.push(Condition {
+        self.state.conditions.push(Condition {
             kind,
             status: status.into(),
             reason,
@@ -204,19 +219,19 @@ impl<K: Object> Pass<K> {
     /// Records a Normal event about something that happened. It is dropped if the previous pass said the same,
     /// and in a dry run.
     pub fn event(&mut self, reason: &'static str, message: impl Into<String>) {
-        if !self.record.dry_run {
-            self.record.events.push(Event { warning: false, reason, message: message.into() });
+        if !self.state.dry_run {
+            self.state.events.push(Event { warning: false, reason, message: message.into() });
         }
     }
 
     /// Records a Warning event. It is dropped if the previous pass said the same.
     pub fn warn(&mut self, reason: &'static str, message: impl Into<String>) {
-        self.record.events.push(Event { warning: true, reason, message: message.into() });
+        self.state.events.push(Event { warning: true, reason, message: message.into() });
     }
 
     /// Asks for another pass when [`Reconciler::poll`](crate::Reconciler::poll) reports `topic`.
     pub fn subscribe(&mut self, topic: &str) {
-        self.record.follow(Topic::outside(topic));
+        self.state.follow(Topic::polled(topic));
     }
 
     fn collect_changes(&mut self) {
@@ -235,111 +250,10 @@ impl<K: Object> Pass<K> {
         let metadata = ["annotations", "labels", "ownerReferences"];
         let metadata = fields(metadata.map(|key| (key, changed(&format!("/metadata/{key}")))).into());
         append(
-            &mut self.record.object_changes,
+            &mut self.state.object_changes,
             fields(vec![("metadata", metadata), ("spec", changed("/spec"))]),
         );
-        append(&mut self.record.status_changes, changed("/status"));
+        append(&mut self.state.status_changes, changed("/status"));
         self.saved = current;
-    }
-}
-
-impl Record {
-    pub fn new(context: Arc<Context>, key: Key, writer: Writer) -> Self {
-        Self {
-            context,
-            key,
-            deleting: crate::kubernetes::is_deleting(writer.stored()),
-            writer,
-            dry_run: false,
-            planned: Vec::new(),
-            notes: Vec::new(),
-            conditions: Vec::new(),
-            events: Vec::new(),
-            topics: Vec::new(),
-            object_changes: None,
-            status_changes: None,
-        }
-    }
-
-    /// Whether to go ahead with an effect. A dry run notes it instead.
-    pub fn begin(&mut self, action: String) -> Result<bool> {
-        if !self.dry_run {
-            fence::check()?;
-        }
-        Ok(self.approve(action))
-    }
-
-    /// The clients of Kubernetes and of backends check the Lease themselves, at each request.
-    fn approve(&mut self, action: String) -> bool {
-        if self.dry_run {
-            self.planned.push(action);
-            return false;
-        }
-        tracing::info!("About to {action}");
-        true
-    }
-
-    /// Writes the changes to metadata and spec.
-    pub async fn save_object(&mut self) -> Result<()> {
-        let Some(changes) = &self.object_changes else { return Ok(()) };
-        if !self.dry_run {
-            self.writer.write_object(changes).await?;
-        } else if let Some(spec) = changes["spec"].as_object() {
-            self.planned.extend(spec.keys().map(|field| format!("set spec.{field}")));
-        }
-        self.object_changes = None;
-        Ok(())
-    }
-
-    fn selected_labels(&self) -> BTreeMap<String, String> {
-        let selector = self.context.settings.selector.as_deref().unwrap_or_default();
-        let words = selector.split(|c: char| c.is_whitespace() || ",=!()".contains(c));
-        let labels = &self.writer.stored()["metadata"]["labels"];
-        words.filter_map(|word| Some((word.to_owned(), labels[word].as_str()?.to_owned()))).collect()
-    }
-
-    fn ensure_current(&self) -> Result<()> {
-        if self.writer.is_superseded() {
-            bail!(Superseded);
-        }
-        Ok(())
-    }
-
-    /// The object's own namespace, where its children and most of its references live.
-    fn namespace(&self) -> Result<String> {
-        let namespace = crate::kubernetes::meta(self.writer.stored(), "namespace");
-        ensure!(!namespace.is_empty(), "A cluster-scoped object has no namespace of its own to look in");
-        Ok(namespace.to_owned())
-    }
-
-    /// The namespace in which to look for objects of a kind.
-    fn home(&self, namespaced: bool) -> Result<Option<String>> {
-        namespaced.then(|| self.namespace()).transpose()
-    }
-
-    fn follow(&mut self, topic: Topic) {
-        self.context.triggers.add(&self.key, topic);
-        self.topics.push(topic);
-    }
-}
-
-fn is_namespaced<T: Object<Scope: 'static>>() -> bool {
-    TypeId::of::<T::Scope>() != TypeId::of::<ClusterResourceScope>()
-}
-
-/// Adds a later merge patch to an earlier one. Unlike applying it, this keeps its nulls.
-pub(crate) fn append(earlier: &mut Option<Value>, later: Option<Value>) {
-    fn overlay(earlier: &mut Value, later: Value) {
-        match (earlier, later) {
-            (Value::Object(earlier), Value::Object(later)) => {
-                later
-                    .into_iter()
-                    .for_each(|(key, value)| overlay(earlier.entry(key).or_insert(Value::Null), value));
-            }
-            (earlier, later) => *earlier = later,
-        }
-    }
-    if let Some(later) = later {
-        overlay(earlier.get_or_insert_default(), later);
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::Outcome;
 use crate::kubernetes::{is_deleting, meta};
+use crate::outcome::Outcome;
 
 /// Holds a digest of what was last applied, which shows whether we now want something else.
 pub(super) const APPLIED: &str = "reconcile-core/applied";

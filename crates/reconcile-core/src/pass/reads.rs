@@ -2,26 +2,32 @@
 
 use anyhow::{Context, Result};
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::api::{ApiResource, DynamicObject};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Pass, Record, is_namespaced};
-use crate::Object;
-use crate::controller::discovery;
-use crate::controller::triggers::Source;
-use crate::kubernetes::{Address, collection, is_plain};
+use super::Pass;
+use super::context::PassContext;
+use super::ownership::APPLIED;
+use super::read_log::Read;
+use super::state::PassState;
+use crate::kubernetes::{Address, decode, discovery, is_plain, meta, refusal_code};
+use crate::object::Object;
+use crate::queue::Revision;
+use crate::triggers::{Target, Topic, View};
 
 impl<K: Object> Pass<K> {
     /// Reads an object in this object's namespace. This object wakes when that one appears, changes or goes.
     ///
     /// The trigger is a watch on the kind's metadata, which needs the verbs `list` and `watch` and stores nothing.
+    /// Unless the object is a child, its labels and annotations wake this one only if they are under `reconcile-core/`
+    /// or the domain of this operator's API group. [`Controller::wake_on`](crate::Controller::wake_on) narrows that.
     ///
     /// # Errors
     ///
     /// The server refused, or does not serve the kind. `None` always means that it said "no such object".
     pub async fn get<T: Object<Scope = NamespaceResourceScope>>(&mut self, name: &str) -> Result<Option<T>> {
-        let namespace = self.record.namespace()?;
+        let namespace = self.state.namespace()?;
         self.get_in(&namespace, name).await
     }
 
@@ -33,7 +39,7 @@ impl<K: Object> Pass<K> {
         name: &str,
     ) -> Result<Option<T>> {
         let resource = ApiResource::erase::<T>(&());
-        let found = self.record.read(&resource, Some(namespace), name).await?;
+        let found = self.state.read(&resource, Some(namespace), name).await?;
         found.map(|value| typed(&resource, value)).transpose()
     }
 
@@ -43,7 +49,7 @@ impl<K: Object> Pass<K> {
         name: &str,
     ) -> Result<Option<T>> {
         let resource = ApiResource::erase::<T>(&());
-        let found = self.record.read(&resource, None, name).await?;
+        let found = self.state.read(&resource, None, name).await?;
         found.map(|value| typed(&resource, value)).transpose()
     }
 
@@ -55,12 +61,20 @@ impl<K: Object> Pass<K> {
         kind: &str,
         name: &str,
     ) -> Result<Option<DynamicObject>> {
-        let context = self.record.context.clone();
+        let context = self.state.context.clone();
         let Some(resource) = context.discovery.preferred(&context.server.client, group, kind).await? else {
             return Ok(None);
         };
-        let namespace = self.record.namespace()?;
-        let found = self.record.read(&resource, Some(&namespace), name).await?;
+        let namespace = self.state.namespace()?;
+        let found = match self.state.read(&resource, Some(&namespace), name).await {
+            Err(error) if self.state.is_not_served(&resource, &error).await? => {
+                context.discovery.forget(&resource);
+                // Another version may have taken this one's place.
+                let successor = context.discovery.preferred(&context.server.client, group, kind).await?;
+                return successor.map_or(Ok(None), |_| Err(error));
+            }
+            found => found?,
+        };
         found.map(|value| typed(&resource, value)).transpose()
     }
 
@@ -75,94 +89,112 @@ impl<K: Object> Pass<K> {
             return Ok(None);
         }
         let Some(served) = discovery::find(&self.client(), api_version, kind).await? else { return Ok(None) };
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let resource =
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &served.plural);
-        let namespace = self.record.home(served.namespaced)?;
-        let found = self.record.read(&resource, namespace.as_deref(), name).await?;
+        let resource = served.resource;
+        let namespace = self.state.home(served.namespaced)?;
+        let found = self.state.read(&resource, namespace.as_deref(), name).await?;
         found.map(|value| typed(&resource, value)).transpose()
-    }
-
-    /// Lists all objects of a kind in this object's namespace. This object wakes when any of them changes.
-    pub async fn list_all<T: Object<Scope = NamespaceResourceScope>>(&mut self) -> Result<Vec<T>> {
-        let (resource, namespace) = (ApiResource::erase::<T>(&()), self.record.namespace()?);
-        let source = Source { resource: resource.clone(), namespaced: true, label: None, only_in: None };
-        self.record.watch(source, &namespace, Source::EVERY_ITEM).await;
-        let items = self.record.items(&resource, Some(&namespace), &ListParams::default()).await?;
-        items.into_iter().map(|item| typed(&resource, item)).collect()
-    }
-
-    /// Lists the objects whose `label` is `value`, in this object's namespace if their kind has namespaces. This
-    /// object wakes when the list changes.
-    pub async fn list<T: Object<Scope: 'static>>(
-        &mut self,
-        label: &'static str,
-        value: &str,
-    ) -> Result<Vec<T>> {
-        let resource = ApiResource::erase::<T>(&());
-        let items = self.record.read_labelled(&resource, is_namespaced::<T>(), label, value).await?;
-        items.into_iter().map(|item| typed(&resource, item)).collect()
     }
 }
 
-impl Record {
+impl PassState {
     pub(super) async fn read(
         &mut self,
         resource: &ApiResource,
         namespace: Option<&str>,
         name: &str,
     ) -> Result<Option<Value>> {
+        let context = self.context.clone();
+        let target = Target { resource, namespace: self.watched_namespace(&context, namespace) };
+        self.read_watching(&target, namespace, name).await
+    }
+
+    pub(super) async fn read_watching(
+        &mut self,
+        target: &Target<'_>,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<Value>> {
         if !is_plain(name) || !namespace.is_none_or(is_plain) {
             return Ok(None);
         }
-        let is_cluster_scoped = self.namespace().is_err();
-        let only_in = namespace.filter(|_| is_cluster_scoped).map(str::to_owned);
-        let source =
-            Source { resource: resource.clone(), namespaced: namespace.is_some(), label: None, only_in };
-        self.watch(source, namespace.unwrap_or_default(), name).await;
+        let resource = target.resource;
+        let topic = self.context.watches.id(target).object(namespace.unwrap_or_default(), name);
+        self.follow(topic);
+        self.context.watches.ensure_running(target).await;
         let found = self.context.server.get(&Address::new(resource, namespace, name)).await;
-        found.with_context(|| format!("Reading {} {name}", resource.kind))
+        let found = found.with_context(|| format!("Reading {} {name}", resource.kind))?;
+        let read = match &found {
+            Some(object) => {
+                self.describe(object, View { fields: self.waking_fields(resource), listed: false })
+            }
+            None => Read { revision: None, usage: None, child: None },
+        };
+        self.reads.note_read(topic, read);
+        Ok(found)
     }
 
-    async fn read_labelled(
+    /// Makes this object wake when another changes.
+    pub(super) async fn watch(
         &mut self,
         resource: &ApiResource,
-        namespaced: bool,
-        label: &'static str,
-        value: &str,
-    ) -> Result<Vec<Value>> {
-        if !is_plain(value) || value.len() > 63 || value.contains(':') {
-            return Ok(Vec::new());
-        }
-        let namespace = self.home(namespaced)?;
-        let source = Source { resource: resource.clone(), namespaced, label: Some(label), only_in: None };
-        self.watch(source, namespace.as_deref().unwrap_or_default(), value).await;
-        let selector = ListParams::default().labels(&format!("{label}={value}"));
-        self.items(resource, namespace.as_deref(), &selector).await
-    }
-
-    async fn items(
-        &self,
-        resource: &ApiResource,
         namespace: Option<&str>,
-        params: &ListParams,
-    ) -> Result<Vec<Value>> {
-        let list = self.context.server.send(collection(resource, namespace).list(params)).await;
-        match list.with_context(|| format!("Listing {}", resource.plural))?["items"].take() {
-            Value::Array(items) => Ok(items),
-            _ => Ok(Vec::new()),
-        }
+        name: &str,
+    ) -> Topic {
+        let context = self.context.clone();
+        let topic = self.topic(resource, namespace, name);
+        self.follow(topic);
+        let target = Target { resource, namespace: self.watched_namespace(&context, namespace) };
+        context.watches.ensure_running(&target).await;
+        topic
     }
 
-    /// The trigger is set before the read, so that no change can fall between the two.
-    async fn watch(&mut self, source: Source, namespace: &str, item: &str) {
-        self.follow(source.topic(namespace, item));
-        source.ensure_watched(&self.context).await;
+    pub(super) fn topic(&self, resource: &ApiResource, namespace: Option<&str>, name: &str) -> Topic {
+        let target = Target { resource, namespace: self.watched_namespace(&self.context, namespace) };
+        self.context.watches.id(&target).object(namespace.unwrap_or_default(), name)
+    }
+
+    /// Where to watch for what is read in `namespace`. For a cluster-scoped reader it is that namespace alone, so that
+    /// a chart need not grant a kind such as Secret everywhere.
+    pub(super) fn watched_namespace<'a>(
+        &self,
+        context: &'a PassContext,
+        namespace: Option<&'a str>,
+    ) -> Option<&'a str> {
+        let is_cluster_scoped = meta(self.writer.stored(), "namespace").is_empty();
+        if is_cluster_scoped { namespace } else { namespace.and(context.settings.namespace.as_deref()) }
+    }
+
+    /// Whether a read failed because its kind is not installed. A 404 alone could have come from a proxy.
+    pub(super) async fn is_not_served(&self, resource: &ApiResource, error: &anyhow::Error) -> Result<bool> {
+        if refusal_code(error) != Some(404) {
+            return Ok(false);
+        }
+        Ok(discovery::find(&self.context.server.client, &resource.api_version, &resource.kind)
+            .await?
+            .is_none())
+    }
+
+    pub(super) fn describe_listed(&self, resource: &ApiResource, object: &Value) -> Read {
+        self.describe(object, View { fields: self.waking_fields(resource), listed: true })
+    }
+
+    fn describe(&self, object: &Value, view: View) -> Read {
+        let revision = Some(Revision::new(meta(object, "uid"), meta(object, "resourceVersion")));
+        let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        if owners.any(|owner| owner["uid"] == meta(self.writer.stored(), "uid")) {
+            let was_applied = object["metadata"]["annotations"][APPLIED].is_string();
+            return Read { revision, usage: None, child: was_applied.then(|| object.to_string().into()) };
+        }
+        Read { revision, usage: Some(self.context.watches.dispatcher.usage(object, view)), child: None }
+    }
+
+    fn waking_fields(&self, resource: &ApiResource) -> Option<&'static [&'static str]> {
+        let mut kinds = self.context.options.waking_fields.iter();
+        kinds.find(|(kind, _)| *kind == resource.kind).map(|(_, fields)| *fields)
     }
 }
 
 pub(super) fn typed<T: DeserializeOwned>(resource: &ApiResource, value: Value) -> Result<T> {
-    crate::kubernetes::decode::strictly(&value).with_context(|| {
-        format!("{} {} cannot be read", resource.kind, crate::kubernetes::meta(&value, "name"))
-    })
+    decode::strictly(&value)
+        .with_context(|| format!("{} {} cannot be read", resource.kind, meta(&value, "name")))
 }

@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::ObjectMeta;
+use kube::api::{ApiResource, ObjectMeta};
 use kube::{Resource, ResourceExt};
 
 use super::Pass;
-use crate::{Object, Outcome, allow};
+use super::reads::typed;
+use crate::allow;
+use crate::object::Object;
+use crate::outcome::Outcome;
+use crate::triggers::Target;
 
 /// An object's reference to a Secret.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +70,7 @@ impl<K: Object> Pass<K> {
 
     fn holder(&self, object: &impl Resource<DynamicType = ()>) -> Holder {
         let home = object.namespace().unwrap_or_else(|| self.operator_namespace());
-        Holder { home, tenant: allow::tenant_of(object) }
+        Holder { home, tenant: allow::tenant_of(object), is_cluster_scoped: object.namespace().is_none() }
     }
 
     async fn read_secret(
@@ -74,7 +78,16 @@ impl<K: Object> Pass<K> {
         holder: Holder,
         reference: SecretRef<'_>,
     ) -> Result<Result<SecretData, Outcome>> {
-        let secret = self.get_in::<Secret>(holder.namespace_of(reference), reference.name).await?;
+        let namespace = holder.namespace_of(reference);
+        let secret = if holder.is_cluster_scoped {
+            // A chart grants the Secrets of such a holder in single namespaces, whoever reads them.
+            let resource = ApiResource::erase::<Secret>(&());
+            let target = Target { resource: &resource, namespace: Some(namespace) };
+            let found = self.state.read_watching(&target, Some(namespace), reference.name).await?;
+            found.map(|secret| typed(&resource, secret)).transpose()?
+        } else {
+            self.get_in::<Secret>(namespace, reference.name).await?
+        };
         Ok(holder.open(reference, secret))
     }
 }
@@ -85,6 +98,7 @@ struct Holder {
     home: String,
     /// The name by which other Secrets allow it.
     tenant: String,
+    is_cluster_scoped: bool,
 }
 
 impl Holder {
@@ -122,7 +136,7 @@ impl Holder {
 }
 
 impl SecretData {
-    /// The Secret's metadata. Its resource version changes with every edit.
+    /// The Secret's metadata. Its resource version changes with every edit, even one that wakes nobody.
     pub fn metadata(&self) -> &ObjectMeta {
         &self.metadata
     }
@@ -173,7 +187,7 @@ mod tests {
     use super::*;
 
     fn open(namespace: Option<&str>, secret: Option<Secret>) -> Result<SecretData, Outcome> {
-        let holder = Holder { home: "team".into(), tenant: "team".into() };
+        let holder = Holder { home: "team".into(), tenant: "team".into(), is_cluster_scoped: false };
         holder.open(SecretRef { namespace, name: "db", field: "spec.secretRef" }, secret)
     }
 

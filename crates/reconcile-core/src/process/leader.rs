@@ -11,10 +11,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Config};
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::fence;
 use super::flags::ElectionFlags;
+use crate::fence;
 use crate::kubernetes::client;
 use crate::metrics::METRICS;
 use crate::outcome::describe;
@@ -37,15 +38,15 @@ impl Election {
         if !flags.leader_elect {
             return Ok(None);
         }
-        let (lease_duration, renew_deadline) =
-            (flags.leader_elect_lease_duration, flags.leader_elect_renew_deadline);
+        let lease_duration = flags.leader_elect_lease_duration;
+        let renew_deadline = flags.leader_elect_renew_deadline;
         ensure!(
             flags.leader_elect_retry_period < renew_deadline && renew_deadline < lease_duration,
             "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline, and that shorter than \
              --leader-elect-lease-duration"
         );
         let namespace = flags.leader_election_namespace.as_ref().filter(|namespace| !namespace.is_empty());
-        let client = client::unfenced(config.clone(), renew_deadline / 2)?;
+        let client = client::unfenced(config.clone(), name, renew_deadline / 2)?.client;
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "operator".to_owned());
         let mut election = Self {
             api: Api::namespaced(client, namespace.unwrap_or(&config.default_namespace)),
@@ -61,8 +62,21 @@ impl Election {
         Ok(Some(election))
     }
 
+    /// Waits for the Lease, says so, and holds it until the passes have `drained`. Fails if it is lost before.
+    pub async fn run(mut self, leads: oneshot::Sender<()>, drained: oneshot::Receiver<()>) -> Result<()> {
+        self.acquire().await;
+        let _ = leads.send(());
+        tokio::select! {
+            biased;
+            lost = self.hold() => return Err(lost),
+            Ok(()) = drained => {}
+        }
+        self.release().await;
+        Ok(())
+    }
+
     /// Returns once this process leads.
-    pub async fn acquire(&mut self) {
+    async fn acquire(&mut self) {
         tracing::info!(lease = self.name, "Waiting for the Lease");
         while timeout(self.renew_deadline, self.attempt()).await != Ok(Some(true)) {
             sleep(self.retry_period.mul_f64(1.0 + 0.2 * fastrand::f64())).await;
@@ -72,7 +86,7 @@ impl Election {
     }
 
     /// Renews the Lease, and returns only when it is lost.
-    pub async fn hold(&mut self) -> anyhow::Error {
+    async fn hold(&mut self) -> anyhow::Error {
         loop {
             let deadline = self.leading_until;
             let renewal = async {
@@ -88,7 +102,7 @@ impl Election {
     }
 
     /// Lets a standby take over at once.
-    pub async fn release(&mut self) {
+    async fn release(&mut self) {
         self.step_down();
         let release = async {
             let mut lease = self.api.get(self.name).await?;
@@ -132,7 +146,8 @@ impl Election {
         let Some(spec) = claim(record, since.elapsed(), &self.identity, self.lease_duration) else {
             return Ok(false);
         };
-        let (params, spec) = (PostParams::default(), Some(spec));
+        let params = PostParams::default();
+        let spec = Some(spec);
         match stored {
             Some(lease) => self.api.replace(self.name, &params, &Lease { spec, ..lease }).await?,
             None => {

@@ -1,11 +1,10 @@
 //! The process around the controllers: command line, probes, leadership and shutdown.
 
-pub(crate) mod fence;
 mod flags;
 mod leader;
-pub(crate) mod server;
+mod probes;
 mod subcommand;
-pub(crate) mod telemetry;
+mod telemetry;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -15,15 +14,16 @@ use anyhow::{Context, Result};
 use futures::FutureExt;
 use futures::future::join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 
-pub use self::flags::parse_duration;
 use self::flags::{Extras, Flags, Invocation};
 use self::leader::Election;
+use self::probes::Probes;
 use self::subcommand::Subcommand;
-use crate::Controller;
-use crate::controller::{Running, Settings};
-use crate::kubernetes::{Server, client};
+use crate::controller::{self, Controller, Running};
+use crate::kubernetes::client;
 use crate::outcome::describe;
 use crate::webhook::Webhook;
 use crate::webhook::server::{Routes, Webhooks};
@@ -140,7 +140,7 @@ impl Process {
     fn run(self, routes: Routes, controllers: impl FnOnce() -> Result<Vec<Controller>>) -> Result<()> {
         let _telemetry = telemetry::start(self.name, self.version, &self.flags)?;
         self.flags.check()?;
-        // An operator waits far more than it computes, and each further thread costs memory.
+        // Passes share one thread: they wait far more than they compute, and each further thread costs memory.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(async { self.serve(routes, controllers()?).await });
         runtime.shutdown_background();
@@ -151,46 +151,73 @@ impl Process {
         let stop = termination()?.shared();
         let user_agent = format!("{}/{}", self.name, self.version);
         let config = client::configure(self.flags.kubeconfig.as_deref(), &user_agent).await?;
-        let election = Election::configure(&self.flags.election, self.lease, &config)?;
-        let webhooks = match &self.flags.webhooks {
-            Some(flags) => {
-                Webhooks::start(flags, routes, config.clone(), self.name, self.flags.settings()).await?
-            }
-            None => None,
-        };
-        let server = Server { client: client::for_work(config)?, manager: self.name };
-        let running: Vec<_> = controllers
-            .into_iter()
-            .map(|controller| controller.start(server.clone(), self.flags.settings()))
-            .collect();
-        server::start(&self.flags, &running, webhooks.clone()).await?;
-        let Settings { namespace, selector, mode, .. } = self.flags.settings();
-        tracing::info!(version = self.version, ?mode, namespace, selector, "Started {}", self.name);
+        let settings = self.flags.settings();
+        let server = client::for_work(config.clone(), self.name)?;
+        let running = controller::start(controllers, &server, &settings);
 
-        let linger = if webhooks.is_some() { LINGER } else { Duration::ZERO };
+        let work = Handle::current();
+        let vital = start_vital_thread()?;
+        let (election, linger) = {
+            let _on_that_thread = vital.enter();
+            let election = Election::configure(&self.flags.election, self.lease, &config)?;
+            let webhooks = match &self.flags.webhooks {
+                Some(flags) => Webhooks::start(flags, routes, config, self.name, settings.clone())?,
+                None => None,
+            };
+            let linger = if webhooks.is_some() { LINGER } else { Duration::ZERO };
+            Probes::start(&self.flags, running.clone(), webhooks, work)?;
+            (election, linger)
+        };
+        tracing::info!(
+            version = self.version,
+            mode = ?settings.mode,
+            namespace = settings.namespace,
+            selector = settings.selector,
+            "Started {}",
+            self.name
+        );
+
         let lingered = stop.clone().then(|()| tokio::time::sleep(linger)).map(Ok);
-        tokio::try_join!(lead(election, &running, stop), lingered).map(drop)
+        tokio::try_join!(lead(election, &vital, &running, stop), lingered).map(drop)
     }
+}
+
+/// The thread of the Lease, the probes and the webhooks, which a pass that computes for long must not hold up.
+fn start_vital_thread() -> Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("vital".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 /// Works until `stop`, while it holds the Lease if there is one.
 async fn lead(
     election: Option<Election>,
+    vital: &Handle,
     running: &[Running],
     stop: impl Future<Output = ()> + Clone,
 ) -> Result<()> {
-    let Some(mut election) = election else { return work(running, stop).await };
+    let Some(election) = election else { return work(running, stop).await };
+    let (announce_lead, leads) = oneshot::channel();
+    let (announce_drain, drained) = oneshot::channel();
+    let mut term = vital.spawn(election.run(announce_lead, drained));
     tokio::select! {
-        () = election.acquire() => {}
-        () = stop.clone() => return Ok(()),
+        biased;
+        leads = leads => leads.context("The election failed")?,
+        () = stop.clone() => {
+            term.abort();
+            return Ok(());
+        }
     }
     tokio::select! {
         biased;
-        lost = election.hold() => return Err(lost),
-        drained = work(running, stop) => drained?,
+        lost = &mut term => return lost?,
+        result = work(running, stop) => result?,
     }
-    election.release().await;
-    Ok(())
+    let _ = announce_drain.send(());
+    term.await?
 }
 
 /// Runs passes until `stop`, and waits for those under way.
@@ -205,7 +232,8 @@ async fn work(controllers: &[Running], stop: impl Future<Output = ()> + Clone) -
 
 fn termination() -> Result<impl Future<Output = ()>> {
     let listen = |kind| signal(kind).context("Listening for signals");
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -1,27 +1,21 @@
-//! Logs, and one trace per pass.
+//! Sets up logs and the export of traces.
 
-use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::StatusCode;
 use opentelemetry::KeyValue;
-use opentelemetry::trace::{Status, TraceContextExt, TracerProvider};
+use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData};
-use tracing::field::{Empty, display};
-use tracing::{Level, Span};
-use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::flags::{Flags, LogFormat};
-
-/// The target of spans that only traces need.
-const CALL: &str = "call";
+use crate::spans::CALL;
 
 /// Sends the last spans when dropped, without waiting long for a dead collector.
 pub(super) struct Telemetry(Option<SdkTracerProvider>);
@@ -112,37 +106,5 @@ impl opentelemetry_sdk::trace::SpanExporter for Reporting {
 
     fn set_resource(&mut self, resource: &Resource) {
         self.exporter.set_resource(resource);
-    }
-}
-
-/// The root of a pass's trace. Its level is the highest, so that every log line names the object.
-pub(crate) fn pass_span(controller: &str, object: &str) -> Span {
-    let span = tracing::error_span!(parent: None, "reconcile", controller, object, trace_id = Empty);
-    let trace = span.context().span().span_context().clone();
-    if trace.is_valid() {
-        span.record("trace_id", display(trace.trace_id()));
-    }
-    span
-}
-
-/// Marks the current pass as failed.
-pub(crate) fn record_failure(reason: &'static str) {
-    Span::current().set_status(Status::error(reason));
-}
-
-/// A span for one request. Requests outside a pass, such as watches and renewals, get none.
-pub(crate) fn call_span(peer: &'static str, operation: impl Display) -> Span {
-    if Span::current().is_none() {
-        return Span::none();
-    }
-    tracing::info_span!(target: CALL, "call", otel.name = %operation, otel.kind = "client", peer.service = peer)
-}
-
-pub(crate) fn record_status(span: &Span, status: Option<StatusCode>) {
-    if let Some(status) = status {
-        span.set_attribute("http.response.status_code", i64::from(status.as_u16()));
-    }
-    if status.is_none_or(|status| status.is_server_error()) {
-        span.set_status(Status::error("the call failed"));
     }
 }

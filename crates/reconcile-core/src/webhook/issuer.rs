@@ -16,12 +16,12 @@ use rustls::ServerConfig;
 use serde_json::json;
 
 use super::certificate::{self, Certificate};
-use crate::kubernetes::Server;
+use crate::kubernetes::ApiServer;
 
 const KEY: &str = "certificates.json";
 
 pub(super) struct Issuer {
-    pub server: Server,
+    pub server: ApiServer,
     /// The name of the configuration, and of the Secret.
     pub name: String,
     pub namespace: String,

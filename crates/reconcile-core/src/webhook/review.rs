@@ -3,26 +3,27 @@
 use std::panic::AssertUnwindSafe;
 
 use anyhow::{Result, anyhow};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::FutureExt;
-use serde_json::{Value, json};
+use kube::api::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 
-use super::{Admission, Request, Webhook};
-use crate::Mode;
-use crate::controller::Settings;
-use crate::kubernetes::Server;
+use super::admission::{Admission, Request, Webhook};
+use crate::kubernetes::ApiServer;
+use crate::mode::Mode;
 use crate::outcome::describe;
+use crate::settings::Settings;
 
 /// `None` if the body is not a review.
 pub(super) async fn answer(
     webhook: &dyn Webhook,
-    server: &Server,
+    server: &ApiServer,
     settings: &Settings,
     body: &[u8],
-) -> Option<Value> {
-    let fields = serde_json::from_slice::<Value>(body).ok()?.get_mut("request")?.take();
-    let uid = fields["uid"].as_str()?.to_owned();
-    let request = Request { fields, server: server.clone() };
+) -> Option<String> {
+    let review: AdmissionReview<DynamicObject> = serde_json::from_slice(body).ok()?;
+    let fields: AdmissionRequest<DynamicObject> = review.try_into().ok()?;
+    let allowed = AdmissionResponse::from(&fields);
+    let request = Request::new(fields, server.clone());
     let is_ours = settings.namespace.as_deref().is_none_or(|ours| ours == request.namespace());
     let verdict = if is_ours {
         let verdict = AssertUnwindSafe(webhook.admit(&request)).catch_unwind().await;
@@ -30,9 +31,7 @@ pub(super) async fn answer(
     } else {
         Ok(Admission::default())
     };
-    let mut response = response(within(settings.mode, verdict));
-    response["uid"] = uid.into();
-    Some(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    serde_json::to_string(&response(allowed, within(settings.mode, verdict)).into_review()).ok()
 }
 
 /// Turns what the mode forbids into a warning.
@@ -47,21 +46,26 @@ fn within(mode: Mode, verdict: Result<Admission>) -> Result<Admission> {
     Ok(Admission { patch: Vec::new(), warnings: vec![warning] })
 }
 
-fn response(verdict: Result<Admission>) -> Value {
-    match verdict {
-        Ok(Admission { patch, warnings }) if patch.is_empty() => {
-            json!({"allowed": true, "warnings": warnings})
+fn response(allowed: AdmissionResponse, verdict: Result<Admission>) -> AdmissionResponse {
+    let admit = |Admission { patch, warnings }: Admission| {
+        let mut response = allowed.clone();
+        response.warnings = Some(warnings);
+        if patch.is_empty() {
+            return Ok(response);
         }
-        Ok(Admission { patch, warnings }) => {
-            let patch = BASE64_STANDARD.encode(Value::from(patch).to_string());
-            json!({"allowed": true, "warnings": warnings, "patchType": "JSONPatch", "patch": patch})
-        }
-        Err(error) => json!({"allowed": false, "status": {"code": 403, "message": describe(&error)}}),
-    }
+        anyhow::Ok(response.with_patch(serde_json::from_value(patch.into())?)?)
+    };
+    verdict.and_then(admit).unwrap_or_else(|error| {
+        let mut denied = allowed.deny(describe(&error));
+        denied.result.code = 403;
+        denied
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     fn change() -> Result<Admission> {
@@ -70,10 +74,15 @@ mod tests {
         Ok(admission)
     }
 
+    fn answer(mode: Mode, verdict: Result<Admission>) -> AdmissionResponse {
+        let mut allowed = AdmissionResponse::invalid("");
+        allowed.allowed = true;
+        response(allowed, within(mode, verdict))
+    }
+
     #[test]
     fn a_patch_holds_only_what_was_added() {
-        let response = response(within(Mode::Reconcile, change()));
-        let patch = BASE64_STANDARD.decode(response["patch"].as_str().unwrap()).unwrap();
+        let patch = answer(Mode::Reconcile, change()).patch.unwrap();
         let expected = json!([{"op": "add", "path": "/spec/a", "value": 1}]);
         assert_eq!(serde_json::from_slice::<Value>(&patch).unwrap(), expected);
     }
@@ -82,9 +91,9 @@ mod tests {
     fn other_modes_neither_change_nor_deny() {
         for mode in [Mode::DryRun, Mode::Disable] {
             for (verdict, said) in [(change(), "changed"), (Err(anyhow!("no Secret")), "no Secret")] {
-                let response = response(within(mode, verdict));
-                assert!(response["allowed"] == true && response["patch"].is_null(), "{response}");
-                assert!(response["warnings"][0].as_str().unwrap().contains(said), "{response}");
+                let response = answer(mode, verdict);
+                assert!(response.allowed && response.patch.is_none(), "{response:?}");
+                assert!(response.warnings.unwrap()[0].contains(said));
             }
         }
     }

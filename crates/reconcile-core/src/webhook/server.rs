@@ -1,35 +1,33 @@
 //! The HTTPS port of the webhooks, and where its certificate comes from.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::FutureExt;
-use http::{Response, StatusCode, header};
-use http_body_util::{BodyExt, Limited};
+use http::{Response, StatusCode};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use kube::Config;
 use rustls::ServerConfig;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::admission::Webhook;
 use super::issuer::Issuer;
-use super::{Webhook, certificate, review};
-use crate::controller::Settings;
-use crate::kubernetes::{Server, client, is_plain};
+use super::limits::{Limits, Refusal};
+use super::{certificate, review};
+use crate::duration::parse_duration;
+use crate::kubernetes::{ApiServer, client, is_plain, refusal_code};
+use crate::listener::{self, Activity, plain_reply, reply};
+use crate::lock;
 use crate::metrics::METRICS;
 use crate::outcome::describe;
-use crate::process::server::bind;
-use crate::{lock, parse_duration};
+use crate::settings::Settings;
 
-/// An update brings two objects, each of up to 3 MiB.
-const LARGEST_REVIEW: usize = 7 << 20;
+const MOST_CONNECTIONS: usize = 256;
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// The longest that an API server waits for a webhook.
 const DEADLINE: Duration = Duration::from_secs(30);
 /// Longer than an API server keeps an idle connection, so that it never sends on one that we are closing.
@@ -56,14 +54,15 @@ pub(crate) struct WebhookFlags {
 
 pub(crate) struct Webhooks {
     routes: Routes,
-    server: Server,
+    server: ApiServer,
+    limits: Limits,
     settings: Settings,
     tls: Mutex<Option<Arc<ServerConfig>>>,
 }
 
 impl Webhooks {
     /// Starts serving, if the flags ask for it.
-    pub async fn start(
+    pub fn start(
         flags: &WebhookFlags,
         routes: Routes,
         config: Config,
@@ -79,15 +78,18 @@ impl Webhooks {
             return Ok(None);
         }
         let namespace = config.default_namespace.clone();
-        let server = Server { client: client::unfenced(config, Duration::from_secs(5))?, manager };
-        let source = Source::choose(flags, &server, namespace).await?;
-        let listener = bind(address).await.with_context(|| {
+        let server = client::unfenced(config, manager, Duration::from_secs(5))?;
+        let source = CertificateSource::choose(flags, &server, namespace)?;
+        let listener = listener::bind(address).with_context(|| {
             format!("Cannot listen on {address:?}; set --webhook-bind-address to a free host:port, or 0")
         })?;
-        let webhooks = Arc::new(Self { routes, server, settings, tls: Mutex::default() });
+        let webhooks =
+            Arc::new(Self { routes, server, limits: Limits::new(), settings, tls: Mutex::default() });
         let period = (flags.webhook_cert_validity / 24).min(Duration::from_secs(10));
         tokio::spawn(webhooks.clone().follow(source, period));
-        tokio::spawn(webhooks.clone().accept(listener));
+        let shared = webhooks.clone();
+        let converse = move |stream, activity| shared.clone().converse(stream, activity);
+        tokio::spawn(listener::accept(listener, MOST_CONNECTIONS, converse));
         Ok(Some(webhooks))
     }
 
@@ -96,11 +98,11 @@ impl Webhooks {
     }
 
     /// A failure leaves the last certificate in use.
-    async fn follow(self: Arc<Self>, source: Source, period: Duration) {
+    async fn follow(self: Arc<Self>, source: CertificateSource, period: Duration) {
         let mut last_complaint = None;
         loop {
             let loaded = source.load().await.map(|tls| *lock(&self.tls) = Some(tls));
-            let is_lost_race = |error: &anyhow::Error| matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409);
+            let is_lost_race = |error: &anyhow::Error| refusal_code(error) == Some(409);
             let pause = if loaded.is_ok() { period } else { RETRY.min(period) };
             let complaint = loaded.err().filter(|error| !is_lost_race(error)).map(|error| describe(&error));
             if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
@@ -111,56 +113,32 @@ impl Webhooks {
         }
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener) {
-        loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(RETRY).await;
-                continue;
-            };
-            let webhooks = self.clone();
-            tokio::spawn(async move {
-                if let Err(error) = webhooks.converse(stream).await {
-                    tracing::debug!("A webhook connection ended: {}", describe(&error));
-                }
-            });
-        }
-    }
-
-    async fn converse(&self, stream: TcpStream) -> Result<()> {
+    async fn converse(self: Arc<Self>, stream: TcpStream, activity: Activity) -> Result<()> {
         let tls = lock(&self.tls).clone().context("there is no certificate yet")?;
         stream.set_nodelay(true)?;
-        let stream = timeout(DEADLINE, TlsAcceptor::from(tls).accept(stream)).await??;
-        let service = hyper::service::service_fn(|request| self.respond(request).map(Ok::<_, Infallible>));
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE);
-        Ok(http.serve_connection(TokioIo::new(stream), service).await?)
+        let stream = timeout(HANDSHAKE_DEADLINE, TlsAcceptor::from(tls).accept(stream)).await??;
+        listener::serve_http(stream, activity, IDLE, move |request| self.clone().respond(request)).await
     }
 
-    async fn respond(&self, request: http::Request<Incoming>) -> Response<String> {
+    async fn respond(self: Arc<Self>, request: http::Request<Incoming>) -> Response<String> {
         let Some((&path, webhook)) = self.routes.get_key_value(request.uri().path()) else {
-            return reply(StatusCode::NOT_FOUND, "text/plain", "no webhook has this path".into());
+            return plain_reply(StatusCode::NOT_FOUND, "no webhook has this path");
         };
         let _in_flight = InFlight::new(path);
         let _timer = METRICS.webhook_seconds.with_label_values(&[path]).start_timer();
         let answer = async {
-            let body = Limited::new(request.into_body(), LARGEST_REVIEW).collect().await.ok()?.to_bytes();
-            review::answer(&**webhook, &self.server, &self.settings, &body).await
+            let received = self.limits.receive(request.into_body()).await?;
+            Ok(review::answer(&**webhook, &self.server, &self.settings, &received.body).await)
         };
         let response = match timeout(DEADLINE, answer).await {
-            Ok(Some(review)) => reply(StatusCode::OK, "application/json", review.to_string()),
-            Ok(None) => reply(StatusCode::BAD_REQUEST, "text/plain", "send an AdmissionReview".into()),
-            Err(_) => reply(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", "timed out".into()),
+            Ok(Ok(Some(review))) => reply(StatusCode::OK, "application/json", review),
+            Ok(Ok(None)) => plain_reply(StatusCode::BAD_REQUEST, "send an AdmissionReview"),
+            Ok(Err(Refusal { status, message })) => plain_reply(status, message),
+            Err(_) => plain_reply(StatusCode::INTERNAL_SERVER_ERROR, "timed out"),
         };
         METRICS.webhook_requests.with_label_values(&[path, response.status().as_str()]).inc();
         response
     }
-}
-
-fn reply(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
-    response
 }
 
 /// Counts a request until it is answered, or dropped because its sender hung up.
@@ -180,17 +158,17 @@ impl Drop for InFlight {
     }
 }
 
-enum Source {
+enum CertificateSource {
     Folder(PathBuf),
     Issuer(Issuer),
 }
 
-impl Source {
-    async fn choose(flags: &WebhookFlags, server: &Server, namespace: String) -> Result<Self> {
+impl CertificateSource {
+    fn choose(flags: &WebhookFlags, server: &ApiServer, namespace: String) -> Result<Self> {
         let Some(name) = flags.webhook_configuration.clone() else {
-            let folder = Self::Folder(flags.webhook_cert_path.clone());
-            folder.load().await.context("Set --webhook-cert-path or --webhook-configuration")?;
-            return Ok(folder);
+            read_folder(&flags.webhook_cert_path)
+                .context("Set --webhook-cert-path or --webhook-configuration")?;
+            return Ok(Self::Folder(flags.webhook_cert_path.clone()));
         };
         let validity = flags.webhook_cert_validity;
         ensure!(is_plain(&name), "--webhook-configuration must name a MutatingWebhookConfiguration");
@@ -201,13 +179,15 @@ impl Source {
     async fn load(&self) -> Result<Arc<ServerConfig>> {
         match self {
             Self::Issuer(issuer) => issuer.refresh().await,
-            Self::Folder(folder) => {
-                let read = |name| {
-                    let file = folder.join(name);
-                    std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))
-                };
-                certificate::tls(&read("tls.crt")?, &read("tls.key")?)
-            }
+            Self::Folder(folder) => read_folder(folder),
         }
     }
+}
+
+fn read_folder(folder: &Path) -> Result<Arc<ServerConfig>> {
+    let read = |name| {
+        let file = folder.join(name);
+        std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))
+    };
+    certificate::tls(&read("tls.crt")?, &read("tls.key")?)
 }

@@ -8,18 +8,25 @@ mod children;
 mod deletion;
 mod fencing;
 mod finalizers;
+mod isolation;
 mod leadership;
+mod lists;
 mod modes;
 mod process;
+mod provider;
 mod scheduling;
 mod status;
+mod tap;
 mod telemetry;
+mod triggers;
+mod watches;
 
 use anyhow::Result;
 use harness::{Cluster, Namespace, Operator, RunningOperator, condition};
 use serde_json::{Value, json};
 
 use self::backend::Backend;
+use self::tap::Tap;
 
 const KIND: &str = "Puppet";
 const CONTROLLER: &str = "puppet";
@@ -40,12 +47,28 @@ async fn start() -> Result<(Namespace, Backend, RunningOperator)> {
     Ok((ns, backend, operator))
 }
 
+/// Like [`start`], with the operator's requests led through a tap.
+async fn start_tapped() -> Result<(Namespace, Backend, Tap, RunningOperator)> {
+    let (ns, backend) = stage().await?;
+    let tap = Tap::start(&ns).await?;
+    let operator = puppeteer(&backend).through(tap.url()).start(&ns).await?;
+    Ok((ns, backend, tap, operator))
+}
+
 fn puppet(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "example.com/v1", "kind": KIND, "metadata": {"name": name}, "spec": spec})
 }
 
 async fn create(ns: &Namespace, name: &str) -> Result<Value> {
     ns.apply_object(puppet(name, json!({}))).await
+}
+
+fn config_map(name: &str, labels: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": labels}})
+}
+
+fn secret(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}})
 }
 
 /// Gives the object a new generation.

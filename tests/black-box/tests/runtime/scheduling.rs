@@ -5,7 +5,7 @@ use harness::eventually;
 use serde_json::json;
 
 use crate::backend::HOLD;
-use crate::{KIND, create, edit, log_lines, not_ready, puppet, puppeteer, stage, start};
+use crate::{KIND, create, edit, log_lines, not_ready, puppet, puppeteer, secret, stage, start};
 
 #[tokio::test]
 async fn backoff_grows_and_our_own_writes_do_not_cut_it_short() -> Result<()> {
@@ -98,7 +98,6 @@ async fn a_panic_harms_one_object_and_costs_no_worker() -> Result<()> {
 #[tokio::test]
 async fn a_secret_wakes_only_the_objects_that_read_it() -> Result<()> {
     let (ns, backend, _operator) = start().await?;
-    let secret = |name: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}});
     ns.apply_object(secret("other")).await?;
     ns.apply_object(puppet("bystander", json!({"secret": "other"}))).await?;
     ns.wait_ready(KIND, "bystander").await?;

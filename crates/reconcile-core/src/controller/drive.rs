@@ -1,75 +1,43 @@
-//! One pass, from the stored object to the reconciler's answer.
+//! From the stored object to the reconciler's answer.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use futures::FutureExt;
 use serde_json::Value;
-use tracing::Instrument;
 
-use super::{Context, Key, report};
-use crate::kubernetes::decode::{Unreadable, decode};
-use crate::kubernetes::writer::Writer;
-use crate::kubernetes::{Address, meta};
+use crate::gauges::Gauges;
+use crate::kubernetes::decode::{UnreadableField, decode};
 use crate::metrics::METRICS;
-use crate::outcome::State;
-use crate::pass::Record;
-use crate::process::telemetry;
-use crate::{Gauges, Mode, Outcome, Pass, Reconciler, mode};
+use crate::mode::{self, Mode};
+use crate::outcome::{Outcome, State};
+use crate::pass::{Pass, PassState};
+use crate::reconciler::Reconciler;
 
 pub(super) const DEADLINE: Duration = Duration::from_secs(120);
 
-/// Runs a pass and reports it. Returns the object as last seen, and the time until its next pass.
-pub(super) async fn run(context: &Arc<Context>, key: &Key, stored: Value) -> (Value, Duration) {
-    let span = telemetry::pass_span(&context.name, key);
-    async {
-        let started = Instant::now();
-        let mut memo = context.memos.take(key, &stored);
-        let address =
-            Address::new(&context.resource, stored["metadata"]["namespace"].as_str(), meta(&stored, "name"));
-        let pruned = memo.recall_pruned(&stored);
-        let writer = Writer::new(context.server.clone(), address, stored, pruned);
-
-        let (mut record, answer) =
-            context.driver.drive(Record::new(context.clone(), key.clone(), writer)).await;
-        let delay = report::conclude(&mut record, answer, &mut memo).await;
-
-        METRICS.pass_seconds.with_label_values(&[&context.name]).observe(started.elapsed().as_secs_f64());
-        // A failed pass may have stopped before its reads. Its old triggers end the backoff when an outage is over.
-        if memo.failures == 0 {
-            context.triggers.keep_only(key, &record.topics);
-        }
-        memo.keep_pruned(&record.writer);
-        context.memos.put(key, memo);
-        (record.writer.stored().clone(), delay)
-    }
-    .instrument(span)
-    .await
-}
-
 /// A [`Reconciler`] with its kind erased, so that the rest of the runtime is compiled once.
 #[async_trait]
-pub(super) trait Driver: Send + Sync {
-    async fn drive(&self, record: Record) -> (Record, Result<Outcome>);
+pub(super) trait AnyReconciler: Send + Sync {
+    async fn drive(&self, state: PassState) -> (PassState, Result<Outcome>);
     async fn poll(&self) -> Vec<String>;
     fn measure(&self, objects: &mut dyn Iterator<Item = Value>, gauges: &mut Gauges);
 }
 
 #[async_trait]
-impl<R: Reconciler> Driver for R {
-    async fn drive(&self, mut record: Record) -> (Record, Result<Outcome>) {
-        let context = record.context.clone();
-        let deleting = record.deleting;
-        if deleting && context.options.held_finalizers(&record.writer).is_empty() {
-            return (record, Ok(Outcome::ignored()));
+impl<R: Reconciler> AnyReconciler for R {
+    async fn drive(&self, mut state: PassState) -> (PassState, Result<Outcome>) {
+        let context = state.context.clone();
+        let deleting = state.deleting;
+        if deleting && state.held_finalizers().is_empty() {
+            return (state, Ok(Outcome::ignored()));
         }
 
-        let mut view = record.writer.stored().clone();
-        if record.writer.pruned().is_some() {
-            view["status"] = record.writer.status();
+        let mut view = state.writer.stored().clone();
+        if state.writer.pruned().is_some() {
+            view["status"] = state.writer.status();
         }
         let (object, unreadable) = decode::<R::Object>(&view);
         let annotated =
@@ -77,31 +45,31 @@ impl<R: Reconciler> Driver for R {
         let own = object.as_ref().map_or(Ok(Mode::Reconcile), |object| self.mode(object));
         match annotated.and_then(|annotated| Ok(annotated.max(own?))) {
             Ok(Mode::Reconcile) => {}
-            Ok(Mode::DryRun) => record.dry_run = true,
-            Ok(Mode::Disable) => return (record, Ok(disabled(deleting))),
+            Ok(Mode::DryRun) => state.dry_run = true,
+            Ok(Mode::Disable) => return (state, Ok(disabled(deleting))),
             Err(unknown) if deleting => {
                 let message = format!("{unknown}. Until then the finalizer holds this object");
-                return (record, Ok(Outcome::stalled("UnknownMode", message)));
+                return (state, Ok(Outcome::stalled("UnknownMode", message)));
             }
-            Err(unknown) => return (record, Ok(Outcome::stalled("UnknownMode", unknown))),
+            Err(unknown) => return (state, Ok(Outcome::stalled("UnknownMode", unknown))),
         }
         if deleting {
-            match hold_for_parent(self, &mut record).await {
+            match hold_for_parent(self, &mut state).await {
                 Ok(None) => {}
-                Ok(Some(held)) => return (record, Ok(held)),
-                Err(error) => return (record, Err(error)),
+                Ok(Some(held)) => return (state, Ok(held)),
+                Err(error) => return (state, Err(error)),
             }
         }
         let Some(object) = object.filter(|_| deleting || unreadable.is_empty()) else {
-            return (record, Ok(undecodable(&unreadable)));
+            return (state, Ok(undecodable(&unreadable)));
         };
 
         let removed_kind = match deleting {
-            true => record.removed_kind().await,
+            true => state.removed_kind().await,
             false => Ok(None),
         };
 
-        let mut pass = Pass::new(object, unreadable.into_iter().map(|field| field.path).collect(), record);
+        let mut pass = Pass::new(object, unreadable.into_iter().map(|field| field.path).collect(), state);
         let work = async {
             if let Some(kind) = removed_kind? {
                 let message =
@@ -112,12 +80,12 @@ impl<R: Reconciler> Driver for R {
             if deleting {
                 return self.cleanup(&mut pass).await;
             }
-            if context.options.finalizer.is_some() && self.wants_finalizer(pass.object()) {
+            if !context.options.finalizers.is_empty() && self.wants_finalizer(pass.object()) {
                 pass.add_finalizer().await?;
             }
             self.reconcile(&mut pass).await
         };
-        let answer = contain(&context.name, work).await;
+        let answer = contain(&context.resource.kind.to_lowercase(), context.options.deadline, work).await;
         (pass.finish(), answer)
     }
 
@@ -131,8 +99,8 @@ impl<R: Reconciler> Driver for R {
 }
 
 /// Applies the parent's mode to an object that is being deleted. Returns the outcome if nothing may run.
-async fn hold_for_parent(reconciler: &impl Reconciler, record: &mut Record) -> Result<Option<Outcome>> {
-    let Some((kind, parent)) = record.parent().await? else { return Ok(None) };
+async fn hold_for_parent(reconciler: &impl Reconciler, state: &mut PassState) -> Result<Option<Outcome>> {
+    let Some((kind, parent)) = state.parent().await? else { return Ok(None) };
     let title = format!("{kind} {}", parent.name.as_deref().unwrap_or_default());
     let annotation = parent.annotations.as_ref().and_then(|all| all.get(mode::ANNOTATION));
     let annotated = Mode::select(annotation.map(String::as_str), Mode::Reconcile);
@@ -140,8 +108,8 @@ async fn hold_for_parent(reconciler: &impl Reconciler, record: &mut Record) -> R
     match mode {
         Ok(Mode::Reconcile) => Ok(None),
         Ok(Mode::DryRun) => {
-            record.dry_run = true;
-            record.notes.push(format!("The mode is that of {title}"));
+            state.dry_run = true;
+            state.notes.push(format!("The mode is that of {title}"));
             Ok(None)
         }
         Ok(Mode::Disable) | Err(_) => {
@@ -155,8 +123,12 @@ async fn hold_for_parent(reconciler: &impl Reconciler, record: &mut Record) -> R
 }
 
 /// Turns a panic or a hang into a failure of this pass alone.
-async fn contain(controller: &str, work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
-    match tokio::time::timeout(DEADLINE, AssertUnwindSafe(work).catch_unwind()).await {
+async fn contain(
+    controller: &str,
+    deadline: Duration,
+    work: impl Future<Output = Result<Outcome>>,
+) -> Result<Outcome> {
+    match tokio::time::timeout(deadline, AssertUnwindSafe(work).catch_unwind()).await {
         Ok(Ok(answer)) => answer,
         Ok(Err(_)) => {
             METRICS.panics.with_label_values(&[controller]).inc();
@@ -167,7 +139,7 @@ async fn contain(controller: &str, work: impl Future<Output = Result<Outcome>>) 
         }
         Err(_) => {
             METRICS.timeouts.with_label_values(&[controller]).inc();
-            Err(anyhow!("The pass did not finish in {DEADLINE:?}"))
+            Err(anyhow!("The pass did not finish in {deadline:?}"))
         }
     }
 }
@@ -181,7 +153,7 @@ fn disabled(deleting: bool) -> Outcome {
     Outcome::new(State::Suspended, "Disabled", message)
 }
 
-fn undecodable(fields: &[Unreadable]) -> Outcome {
+fn undecodable(fields: &[UnreadableField]) -> Outcome {
     let problems: Vec<_> = fields.iter().map(|field| format!("{}: {}", field.path, field.problem)).collect();
     Outcome::stalled(
         "InvalidSpec",
@@ -195,7 +167,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_becomes_a_failure() {
-        let outcome = contain("panicky", async { panic!("a bug") }).await.unwrap();
+        let outcome = contain("panicky", DEADLINE, async { panic!("a bug") }).await.unwrap();
         assert_eq!((outcome.state, outcome.reason), (State::Failed, "Panicked"));
         assert_eq!(METRICS.panics.with_label_values(&["panicky"]).get(), 1);
     }

@@ -13,7 +13,7 @@ use crate::lock;
 /// `None` without leader election.
 static DEADLINE: Mutex<Option<Instant>> = Mutex::new(None);
 
-pub(super) fn allow_until(deadline: Instant) {
+pub(crate) fn allow_until(deadline: Instant) {
     *lock(&DEADLINE) = Some(deadline);
 }
 

@@ -1,0 +1,154 @@
+//! Tells a server that has stopped answering from one that is merely slow.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::lock;
+
+/// A server is silent when it owes a reply for twice as long as its slow replies take, within these bounds.
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(5);
+/// After this much silence, the calls that are not sent count as failures.
+const HUNG_AFTER: Duration = Duration::from_secs(10);
+/// A silent server gets one call this often, to find out whether it is back.
+const TRIAL_EVERY: Duration = Duration::from_secs(3);
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
+
+/// How one server has been answering, whichever client called it.
+pub(crate) struct Responsiveness(Mutex<State>);
+
+struct State {
+    /// Since when the server has owed a reply without giving any.
+    unanswered_since: Option<Instant>,
+    calls_in_flight: usize,
+    last_admitted: Instant,
+    /// The longest recent wait for a reply.
+    slowest: Duration,
+}
+
+/// What to do with a new call.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Admission {
+    Send,
+    /// A trial call is under way, and its reply would clear the server.
+    AwaitTrial,
+    /// The server is silent. That is not yet worth reporting.
+    Postpone,
+    /// The server is hung.
+    Refuse,
+}
+
+impl Responsiveness {
+    /// The entry for a scheme, host and port.
+    pub fn of(origin: String) -> Arc<Self> {
+        static KNOWN: LazyLock<Mutex<HashMap<String, Arc<Responsiveness>>>> = LazyLock::new(Mutex::default);
+        let mut known = lock(&KNOWN);
+        if !known.contains_key(&origin) {
+            known.retain(|_, server| lock(&server.0).last_admitted.elapsed() < FORGOTTEN_AFTER);
+        }
+        known.entry(origin).or_insert_with(|| Arc::new(Self::new(Instant::now()))).clone()
+    }
+
+    fn new(now: Instant) -> Self {
+        Self(Mutex::new(State {
+            unanswered_since: None,
+            calls_in_flight: 0,
+            last_admitted: now,
+            slowest: Duration::ZERO,
+        }))
+    }
+
+    pub fn is_silent(&self, now: Instant) -> bool {
+        let state = lock(&self.0);
+        state.silence(now) >= state.patience()
+    }
+
+    pub fn admit(&self, now: Instant) -> Admission {
+        let mut state = lock(&self.0);
+        let since_last = now.saturating_duration_since(state.last_admitted);
+        if state.silence(now) < state.patience() || since_last >= TRIAL_EVERY {
+            state.last_admitted = now;
+            Admission::Send
+        } else if since_last < state.patience() {
+            Admission::AwaitTrial
+        } else if state.silence(now) < HUNG_AFTER {
+            Admission::Postpone
+        } else {
+            Admission::Refuse
+        }
+    }
+
+    pub fn begin_call(&self, now: Instant) -> Call<'_> {
+        let mut state = lock(&self.0);
+        state.unanswered_since.get_or_insert(now);
+        state.calls_in_flight += 1;
+        Call { server: self, sent: now }
+    }
+}
+
+/// A call in flight. Dropping it leaves it unanswered.
+pub(crate) struct Call<'a> {
+    server: &'a Responsiveness,
+    sent: Instant,
+}
+
+impl Call<'_> {
+    pub fn answered(self, now: Instant) {
+        let mut state = lock(&self.server.0);
+        state.unanswered_since = (state.calls_in_flight > 1).then_some(now);
+        state.slowest = now.saturating_duration_since(self.sent).max(state.slowest.mul_f64(0.8));
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        lock(&self.server.0).calls_in_flight -= 1;
+    }
+}
+
+impl State {
+    fn silence(&self, now: Instant) -> Duration {
+        self.unanswered_since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
+    }
+
+    fn patience(&self) -> Duration {
+        (self.slowest * 2).clamp(SHORTEST_PATIENCE, LONGEST_PATIENCE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_server_gets_only_trial_calls_until_it_answers() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let server = Responsiveness::new(start);
+        drop(server.begin_call(start));
+        for (millis, expected) in [
+            (500, Admission::Send),
+            (1200, Admission::AwaitTrial),
+            (2000, Admission::Postpone),
+            (3500, Admission::Send),
+            (3600, Admission::AwaitTrial),
+            (10_000, Admission::Send),
+            (11_500, Admission::Refuse),
+        ] {
+            assert_eq!(server.admit(at(millis)), expected, "at {millis} ms");
+        }
+        server.begin_call(at(11_500)).answered(at(11_600));
+        assert_eq!(server.admit(at(11_600)), Admission::Send);
+    }
+
+    #[test]
+    fn a_server_that_is_known_to_be_slow_is_not_silent() {
+        let start = Instant::now();
+        let server = Responsiveness::new(start);
+        let _unanswered = server.begin_call(start);
+        server.begin_call(start).answered(start + Duration::from_secs(2));
+        assert!(!server.is_silent(start + Duration::from_secs(5)));
+        assert!(server.is_silent(start + Duration::from_secs(6)));
+    }
+}

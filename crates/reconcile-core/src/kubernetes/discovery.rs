@@ -1,0 +1,67 @@
+//! Asks the server which kinds it serves.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use kube::Client;
+use kube::api::ApiResource;
+use kube::core::GroupVersion;
+use kube::discovery::{self, Scope};
+use kube::error::DiscoveryError;
+
+use crate::lock;
+
+const KEPT_FOR: Duration = Duration::from_secs(60);
+
+/// Remembers the kinds that were found. One that was not is looked for again each time.
+#[derive(Default)]
+pub(crate) struct Discovery(Mutex<HashMap<String, (Instant, ApiResource)>>);
+
+impl Discovery {
+    /// The kind in the most preferred version that has it.
+    pub async fn preferred(&self, client: &Client, group: &str, kind: &str) -> Result<Option<ApiResource>> {
+        let id = format!("{kind}.{group}");
+        if let Some((_, known)) = lock(&self.0).get(&id).filter(|(since, _)| since.elapsed() < KEPT_FOR) {
+            return Ok(Some(known.clone()));
+        }
+        let served = unless_missing(discovery::group(client, group).await);
+        let Some(served) = served.with_context(|| format!("Listing the kinds of {group}"))? else {
+            return Ok(None);
+        };
+        let in_any_version = || served.resources_by_stability().into_iter().find(|(it, _)| it.kind == kind);
+        let Some((resource, _)) = served.recommended_kind(kind).or_else(in_any_version) else {
+            return Ok(None);
+        };
+        lock(&self.0).insert(id, (Instant::now(), resource.clone()));
+        Ok(Some(resource))
+    }
+
+    /// Drops a kind that has turned out to be no longer served.
+    pub fn forget(&self, resource: &ApiResource) {
+        lock(&self.0).retain(|_, (_, known)| known != resource);
+    }
+}
+
+pub(crate) struct Served {
+    pub resource: ApiResource,
+    pub namespaced: bool,
+}
+
+pub(crate) async fn find(client: &Client, api_version: &str, kind: &str) -> Result<Option<Served>> {
+    let version: GroupVersion = api_version.parse()?;
+    let found = unless_missing(discovery::pinned_kind(client, &version.with_kind(kind)).await);
+    let found = found.with_context(|| format!("Listing the kinds of {api_version}"))?;
+    Ok(found.map(|(resource, it)| Served { resource, namespaced: it.scope == Scope::Namespaced }))
+}
+
+fn unless_missing<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_) | DiscoveryError::MissingKind(_))) => {
+            Ok(None)
+        }
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        result => result.map(Some),
+    }
+}
