@@ -5,8 +5,9 @@ cluster:
     verbs: [get, list, watch, patch]
   - {apiGroups: [proxmox.alperen.cloud], resources: [proxmoxconnections], verbs: [get, list, watch]}
   # A set makes VirtualMachines, and a template makes a StorageDownloadURL.
-  - {apiGroups: [proxmox.alperen.cloud], resources: [virtualmachines], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [proxmox.alperen.cloud], resources: [storagedownloadurls], verbs: [get, list, watch, create, patch]}
+  - apiGroups: [proxmox.alperen.cloud]
+    resources: [storagedownloadurls, virtualmachines]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [proxmox.alperen.cloud]
     resources: [customcertificates/finalizers, virtualmachinesets/finalizers, virtualmachinetemplates/finalizers]
     verbs: [update]

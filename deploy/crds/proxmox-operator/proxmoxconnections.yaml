@@ -42,6 +42,14 @@ spec:
                   A host, `host:port` or URL. The defaults are HTTPS and port 8006; a URL ending
                   in `/api2/json` is used as it is.
                 type: string
+              fallbackEndpoints:
+                description: >-
+                  Other nodes of the same cluster, to call while `endpoint` does not answer. They
+                  need a token.
+                items:
+                  type: string
+                maxItems: 16
+                type: array
               insecureSkipVerify:
                 default: false
                 description: Accepts any certificate. Prefer `caBundle`.

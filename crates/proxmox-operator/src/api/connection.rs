@@ -32,6 +32,9 @@ pub struct ProxmoxConnectionSpec {
     #[serde(default)]
     #[schemars(!default)]
     pub endpoint: String,
+    /// Other nodes of the same cluster, to call while `endpoint` does not answer. They need a token.
+    #[schemars(length(max = 16))]
+    pub fallback_endpoints: Option<Vec<String>>,
     /// The user to log in as, such as `kubernetes@pve`.
     pub username: Option<String>,
     /// The user's password. Prefer `passwordFrom`.

@@ -31,7 +31,19 @@ pub fn from_spec(spec: &ProxmoxConnectionSpec, secret: Option<&SecretData>) -> R
         }
         _ => Err("Set exactly one of spec.username and spec.tokenID".to_owned()),
     };
-    Ok(Access { endpoint, credentials: credentials.map_err(invalid)?, trust })
+    Ok(Access { endpoint, fallbacks: fallbacks(spec)?, credentials: credentials.map_err(invalid)?, trust })
+}
+
+/// Only one cluster knows a token, while a password may also open another, where every guest would seem to be gone.
+fn fallbacks(spec: &ProxmoxConnectionSpec) -> Result<Vec<Endpoint>, Outcome> {
+    let texts = spec.fallback_endpoints.as_deref().unwrap_or_default();
+    if !texts.is_empty() && given(&spec.token_id).is_none() {
+        return Err(invalid("spec.fallbackEndpoints needs spec.tokenID in place of spec.username"));
+    }
+    let parse = |(index, text): (usize, &String)| {
+        Endpoint::parse(text).map_err(|problem| invalid(format!("spec.fallbackEndpoints[{index}] {problem}")))
+    };
+    texts.iter().enumerate().map(parse).collect()
 }
 
 /// The one connection that kubemox had before v0.4.0.
@@ -60,7 +72,7 @@ pub fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Result<Acc
         None if variable("PROXMOX_INSECURE_SKIP_TLS_VERIFY").as_deref() == Some("true") => Trust::Anything,
         None => Trust::System,
     };
-    Ok(Access { endpoint, credentials: credentials.map_err(unusable)?, trust })
+    Ok(Access { endpoint, fallbacks: Vec::new(), credentials: credentials.map_err(unusable)?, trust })
 }
 
 /// No error quotes a value, since the usual mistake is a secret in the wrong field.

@@ -74,14 +74,19 @@ impl Reconciler for Connections {
     async fn reconcile(&self, pass: &mut Pass<ProxmoxConnection>) -> Result<Outcome> {
         let connection = pass.object().clone();
         let session = self.0.sessions.open(pass, &connection).await?;
-        Ok(match session.client.version().await {
-            Ok(version) => {
-                let message = format!("Connected to Proxmox VE {version}");
-                pass.object_mut().status.get_or_insert_default().version = Some(version);
-                Outcome::ready("ProxmoxConnectionReady", message)
+        let version = match session.client.version().await {
+            Ok(version) => version,
+            Err(error) => {
+                return Ok(Outcome::failed("ProxmoxConnectionError", format!("Connecting: {error}")));
             }
-            Err(error) => Outcome::failed("ProxmoxConnectionError", format!("Connecting: {error}")),
-        })
+        };
+        let unusable = session.client.check_spare_endpoints().await;
+        if !unusable.is_empty() {
+            pass.set_condition("Degraded", true, "EndpointUnusable", unusable.join(". "));
+        }
+        let message = format!("Connected to Proxmox VE {version} at {}", session.client.endpoint_in_use());
+        pass.object_mut().status.get_or_insert_default().version = Some(version);
+        Ok(Outcome::ready("ProxmoxConnectionReady", message))
     }
 
     fn mode(&self, connection: &ProxmoxConnection) -> Result<Mode, String> {

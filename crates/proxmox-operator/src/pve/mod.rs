@@ -3,6 +3,7 @@
 mod certificates;
 mod endpoint;
 mod error;
+mod failover;
 mod guests;
 mod inside;
 mod loose;
@@ -11,6 +12,7 @@ mod snapshots;
 mod storage;
 mod tasks;
 
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use reconcile_core::http::{self, Trust};
@@ -58,6 +60,8 @@ impl PartialEq for Credentials {
 #[derive(PartialEq)]
 pub struct Access {
     pub endpoint: Endpoint,
+    /// Other nodes of the same cluster.
+    pub fallbacks: Vec<Endpoint>,
     pub credentials: Credentials,
     pub trust: Trust,
 }
@@ -67,7 +71,9 @@ pub struct Client {
     http: http::Client,
     /// The last login's headers or its refusal, and when it was.
     login: Mutex<Option<(Result<HeaderMap>, Instant)>>,
-    turns: Semaphore,
+    slots: Semaphore,
+    /// Which endpoint calls go to: 0 for the first, and from 1 on a fallback.
+    in_use: AtomicUsize,
 }
 
 /// One request. The name labels it in metrics and traces.
@@ -81,7 +87,13 @@ struct Call<'a> {
 impl Client {
     pub fn new(access: Access) -> anyhow::Result<Self> {
         let http = http::Client::new("proxmox", &access.trust)?;
-        Ok(Self { access, http, login: Mutex::default(), turns: Semaphore::new(MOST_CALLS_AT_ONCE) })
+        Ok(Self {
+            access,
+            http,
+            login: Mutex::default(),
+            slots: Semaphore::new(MOST_CALLS_AT_ONCE),
+            in_use: AtomicUsize::new(0),
+        })
     }
 
     pub fn access(&self) -> &Access {
@@ -132,37 +144,39 @@ impl Client {
         }
     }
 
-    async fn send<T: DeserializeOwned>(&self, call: &Call<'_>, headers: HeaderMap) -> Result<T> {
+    async fn send_to<T: DeserializeOwned>(
+        &self,
+        endpoint: &Endpoint,
+        call: &Call<'_>,
+        headers: HeaderMap,
+    ) -> Result<T> {
         #[derive(Deserialize)]
         struct Envelope<T> {
             // Naming a deserializer makes the key required even where its value may be null.
             #[serde(deserialize_with = "T::deserialize", bound = "T: Deserialize<'de>")]
             data: T,
         }
-        let endpoint = &self.access.endpoint;
         let request = self.http.request(call.method.clone(), endpoint.url(call.path)).headers(headers);
         let request = match call.method {
             Method::GET | Method::DELETE => request.query(call.params),
             _ => request.form(call.params),
         };
-        let _turn = self.turns.acquire().await;
         let reply =
             self.http.send(call.name, request).await.map_err(|error| Error::no_reply(endpoint, &error))?;
+        // Whatever answers at the address is quoted in status only if it may be Proxmox, or a proxy in front of it.
         if reply.status != StatusCode::OK {
-            return Err(Error::refused(
-                reply.status.as_u16(),
-                reply.reason.as_deref(),
-                &reply.body,
-                &reply.excerpt(),
-            ));
+            let text = match reply.status.is_server_error() {
+                true => reply.excerpt(),
+                false => reply.status.canonical_reason().unwrap_or_default().to_owned(),
+            };
+            return Err(Error::refused(reply.status.as_u16(), reply.reason.as_deref(), &reply.body, &text));
         }
         match serde_json::from_slice::<Envelope<T>>(&reply.body) {
             Ok(envelope) => Ok(envelope.data),
-            // JSON of the wrong shape is not quoted, since it may hold a ticket or a guest's secrets.
             Err(_) if reply.body.trim_ascii_start().starts_with(b"{") => {
                 Err(Error::unexpected(endpoint, "other JSON"))
             }
-            Err(_) => Err(Error::unexpected(endpoint, &format!("{:?}", reply.excerpt()))),
+            Err(_) => Err(Error::unexpected(endpoint, "a page that is not JSON")),
         }
     }
 

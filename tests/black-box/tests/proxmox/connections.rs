@@ -4,6 +4,9 @@ use anyhow::Result;
 use harness::eventually;
 use proxmox_sim::{Options, Outage, PASSWORD, TOKEN_ID, TOKEN_SECRET, USER};
 use serde_json::{Value, json};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 
 use crate::world::{CONNECTION, KIND, World, assert_says, message};
 
@@ -176,4 +179,60 @@ async fn polling_stops_with_the_connection_and_with_its_secret() -> Result<()> {
         assert_eq!(world.pve.requests().len(), before, "{name}");
     }
     Ok(())
+}
+
+/// Another address of the simulator, which hangs up on everyone once it is switched off.
+async fn second_door(world: &World) -> Result<(String, watch::Sender<bool>)> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("https://{}", listener.local_addr()?);
+    let (switch, is_open) = watch::channel(true);
+    let simulator = world.pve.address();
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut is_open = is_open.clone();
+            tokio::spawn(async move {
+                let forward = async {
+                    copy_bidirectional(&mut client, &mut TcpStream::connect(simulator).await?).await
+                };
+                tokio::select! {
+                    biased;
+                    _ = is_open.wait_for(|is_open| !is_open) => {}
+                    _ = forward => {}
+                }
+            });
+        }
+    });
+    Ok((url, switch))
+}
+
+#[tokio::test]
+async fn another_node_answers_for_one_that_is_off_and_another_cluster_never_does() -> Result<()> {
+    let world = World::new(Options::default()).await?;
+    let _operator = world.start_restless_operator().await?;
+    let (first, switch) = second_door(&world).await?;
+    let stranger = proxmox_sim::Simulator::start(Options::default())?;
+    stranger.set_token(TOKEN_ID, "another-secret");
+    let fallbacks = [stranger.url(), world.pve.url()];
+    let trust = format!("{}{}", world.pve.ca_pem(), stranger.ca_pem());
+    world.connect(json!({"endpoint": first, "fallbackEndpoints": fallbacks, "caBundle": trust})).await?;
+    let guest = world.run("web", json!({})).await?;
+    let name = world.id("pve");
+    let is_degraded_by = async |endpoint: &str| {
+        let endpoint = endpoint.trim_end_matches("/api2/json");
+        let names_it = |it: &Value| message(it, "Degraded").contains(&format!("{endpoint} cannot be used"));
+        world.ns.wait_for(CONNECTION, &name, endpoint, names_it).await
+    };
+    is_degraded_by(&stranger.url()).await?;
+
+    switch.send_replace(false);
+    world.run("db", json!({})).await?;
+    assert_says(&message(&is_degraded_by(&first).await?, "Ready"), &world.pve.address().to_string());
+    assert_eq!(world.running("web").await?, guest);
+    world.delete("web").await?;
+    assert_eq!((world.pve.guest(guest.vmid), stranger.writes().len()), (None, 0));
+
+    let mut by_password = login(PASSWORD);
+    by_password["fallbackEndpoints"] = json!(fallbacks);
+    world.connect(by_password).await?;
+    trouble(&world, "InvalidSpec", "spec.fallbackEndpoints needs spec.tokenID").await
 }
