@@ -55,8 +55,8 @@ pub trait Reconciler: Send + Sync + 'static {
         Ok(Mode::Reconcile)
     }
 
-    /// Like [`mode`](Self::mode), for the object's controller in the same API group. An object that is being deleted
-    /// is held while its parent's mode forbids changes, since a foreground deletion reaches children first.
+    /// Like [`mode`](Self::mode), for the object's controller in the same API group. The stricter of the two modes
+    /// applies, also to a deletion, since a foreground deletion reaches children first.
     ///
     /// # Errors
     ///

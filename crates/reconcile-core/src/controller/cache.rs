@@ -143,7 +143,8 @@ mod tests {
 
     #[test]
     fn a_late_watch_cannot_undo_our_write() {
-        let (cache, key) = (Cache::default(), Key::from("a"));
+        let cache = Cache::default();
+        let key = Key::from("a");
         assert!(cache.observe(&key, object("1", 8)));
         cache.write_through(&key, "8", &object("1", 10));
         assert!(!cache.observe(&key, object("1", 9)));
@@ -155,7 +156,8 @@ mod tests {
 
     #[test]
     fn a_restored_object_stays_whether_a_list_or_a_pass_found_it() {
-        let (cache, key) = (Cache::default(), Key::from("a"));
+        let cache = Cache::default();
+        let key = Key::from("a");
         cache.observe(&key, object("1", 100));
         cache.write_through(&key, "100", &object("1", 50));
         assert_eq!(cache.get(&key), Some(object("1", 50)));
@@ -165,7 +167,8 @@ mod tests {
 
     #[test]
     fn a_namesake_did_not_exist_at_the_start() {
-        let (cache, key) = (Cache::default(), Key::from("a"));
+        let cache = Cache::default();
+        let key = Key::from("a");
         cache.replace(&key, object("1", 1));
         cache.finish_list();
         cache.observe(&key, object("1", 2));
@@ -176,7 +179,8 @@ mod tests {
 
     #[test]
     fn a_late_write_cannot_bring_an_object_back() {
-        let (cache, key) = (Cache::default(), Key::from("a"));
+        let cache = Cache::default();
+        let key = Key::from("a");
         cache.write_through(&key, "3", &object("1", 5));
         assert_eq!(cache.get(&key), None);
         cache.observe(&key, object("2", 4));

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::cache::Cache;
 use super::drive::AnyReconciler;
 use super::history::Histories;
+use super::parents::Parents;
 use crate::conditions::Layout;
 use crate::kubernetes::watch::Health;
 use crate::pass::PassContext;
@@ -20,7 +21,8 @@ pub(super) struct ControllerContext {
     pub reconciler: Box<dyn AnyReconciler>,
     pub options: Options,
     pub passes: Arc<PassContext>,
-    pub cache: Cache,
+    pub cache: Arc<Cache>,
+    pub parents: Arc<Parents>,
     pub histories: Histories,
     /// Whether the kind has been listed once, or is optional and missing.
     pub has_started: AtomicBool,

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use serde_json::Value;
 
+use super::parents::Parents;
 use crate::gauges::Gauges;
 use crate::kubernetes::decode::{UnreadableField, decode};
 use crate::metrics::METRICS;
@@ -21,14 +22,14 @@ pub(super) const DEADLINE: Duration = Duration::from_secs(120);
 /// A [`Reconciler`] with its kind erased, so that the rest of the runtime is compiled once.
 #[async_trait]
 pub(super) trait AnyReconciler: Send + Sync {
-    async fn drive(&self, state: PassState) -> (PassState, Result<Outcome>);
+    async fn drive(&self, state: PassState, parents: &Parents) -> (PassState, Result<Outcome>);
     async fn poll(&self) -> Vec<String>;
     fn measure(&self, objects: &mut dyn Iterator<Item = Value>, gauges: &mut Gauges);
 }
 
 #[async_trait]
 impl<R: Reconciler> AnyReconciler for R {
-    async fn drive(&self, mut state: PassState) -> (PassState, Result<Outcome>) {
+    async fn drive(&self, mut state: PassState, parents: &Parents) -> (PassState, Result<Outcome>) {
         let context = state.context.clone();
         let deleting = state.deleting;
         if deleting && state.held_finalizers().is_empty() {
@@ -53,12 +54,10 @@ impl<R: Reconciler> AnyReconciler for R {
             }
             Err(unknown) => return (state, Ok(Outcome::stalled("UnknownMode", unknown))),
         }
-        if deleting {
-            match hold_for_parent(self, &mut state).await {
-                Ok(None) => {}
-                Ok(Some(held)) => return (state, Ok(held)),
-                Err(error) => return (state, Err(error)),
-            }
+        match parents.apply_mode(self, &mut state).await {
+            Ok(None) => {}
+            Ok(Some(held)) => return (state, Ok(held)),
+            Err(error) => return (state, Err(error)),
         }
         let Some(object) = object.filter(|_| deleting || unreadable.is_empty()) else {
             return (state, Ok(undecodable(&unreadable)));
@@ -95,30 +94,6 @@ impl<R: Reconciler> AnyReconciler for R {
 
     fn measure(&self, objects: &mut dyn Iterator<Item = Value>, gauges: &mut Gauges) {
         Reconciler::measure(self, objects.filter_map(|object| decode(&object).0), gauges);
-    }
-}
-
-/// Applies the parent's mode to an object that is being deleted. Returns the outcome if nothing may run.
-async fn hold_for_parent(reconciler: &impl Reconciler, state: &mut PassState) -> Result<Option<Outcome>> {
-    let Some((kind, parent)) = state.parent().await? else { return Ok(None) };
-    let title = format!("{kind} {}", parent.name.as_deref().unwrap_or_default());
-    let annotation = parent.annotations.as_ref().and_then(|all| all.get(mode::ANNOTATION));
-    let annotated = Mode::select(annotation.map(String::as_str), Mode::Reconcile);
-    let mode = annotated.and_then(|annotated| Ok(annotated.max(reconciler.parent_mode(&parent)?)));
-    match mode {
-        Ok(Mode::Reconcile) => Ok(None),
-        Ok(Mode::DryRun) => {
-            state.dry_run = true;
-            state.notes.push(format!("The mode is that of {title}"));
-            Ok(None)
-        }
-        Ok(Mode::Disable) | Err(_) => {
-            let message = format!(
-                "Reconciling of {title} is disabled, so the finalizer holds this object; set that one's mode to \
-                 Reconcile to let the deletion go on"
-            );
-            Ok(Some(Outcome::new(State::Suspended, "Disabled", message)))
-        }
     }
 }
 

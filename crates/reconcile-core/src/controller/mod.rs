@@ -7,6 +7,7 @@ mod drive;
 mod events;
 mod history;
 mod packed;
+mod parents;
 mod report;
 mod run;
 mod watch;
@@ -18,6 +19,7 @@ use kube::api::ApiResource;
 
 use self::context::{ControllerContext, Options};
 use self::drive::AnyReconciler;
+use self::parents::Parents;
 pub(crate) use self::run::Running;
 use crate::conditions::Layout;
 use crate::kubernetes::ApiServer;
@@ -168,7 +170,10 @@ pub(crate) fn start(controllers: Vec<Controller>, server: &ApiServer, settings: 
     let seen_whole = seen_whole.map(|it| WatchId::new(&it.resource, None)).collect();
     let watches = Arc::new(Watches::new(dispatcher, server.clone(), settings.namespace.clone(), seen_whole));
 
-    let start = |(controller, readers): (Controller, Arc<Readers>)| {
+    let parents =
+        Arc::new(Parents(controllers.iter().map(|it| (it.resource.clone(), Arc::default())).collect()));
+
+    let start = |(index, controller): (usize, Controller)| {
         let context = Arc::new(ControllerContext {
             name: controller.name(),
             reconciler: controller.reconciler,
@@ -178,11 +183,12 @@ pub(crate) fn start(controllers: Vec<Controller>, server: &ApiServer, settings: 
                 settings: settings.clone(),
                 resource: controller.resource,
                 options: controller.pass_options,
-                readers,
+                readers: readers[index].clone(),
                 watches: watches.clone(),
                 discovery: Default::default(),
             }),
-            cache: Default::default(),
+            cache: parents.0[index].1.clone(),
+            parents: parents.clone(),
             histories: Default::default(),
             has_started: Default::default(),
             is_current: Default::default(),
@@ -193,5 +199,5 @@ pub(crate) fn start(controllers: Vec<Controller>, server: &ApiServer, settings: 
         tokio::spawn(watch::fill_cache(context.clone()));
         Running(context)
     };
-    controllers.into_iter().zip(readers).map(start).collect()
+    controllers.into_iter().enumerate().map(start).collect()
 }

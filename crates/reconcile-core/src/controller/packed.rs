@@ -45,6 +45,7 @@ impl Packed {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use serde_json::json;
 
     use super::*;
 
@@ -55,10 +56,55 @@ mod tests {
 
     #[test]
     fn a_text_like_the_last_takes_little_room_and_another_is_kept_once() {
-        let (mut packer, first, other) = (Packer::default(), noise(1, 2000), noise(2, 2000));
+        let mut packer = Packer::default();
+        let [first, other] = [1, 2].map(|seed| noise(seed, 2000));
         assert!(packer.pack(&first).difference.is_none());
         assert!(packer.pack(&[&first, &b"more"[..]].concat()).difference.unwrap().1.len() < 50);
         assert!(packer.pack(&other).difference.is_none());
+    }
+
+    /// An object of a kind with a short spec, which has the least to share with its neighbours.
+    fn stored_object(number: u64) -> Vec<u8> {
+        let mut random = fastrand::Rng::with_seed(number);
+        let name = format!("tunnel-{:x}", random.u32(..));
+        let time =
+            format!("2026-01-{:02}T{:02}:{:02}:00Z", random.u8(1..29), random.u8(..24), random.u8(..60));
+        let waiting = format!("Waiting for the pod of Deployment {name} to start");
+        let conditions = [
+            ["Ready", "False", "WaitingForPods", &waiting],
+            ["Reconciling", "True", "WaitingForPods", &waiting],
+            ["TokenValid", "True", "WellFormed", "The token has edgevpn's format"],
+            ["ServiceReachable", "True", "Listening", "The Service leads to the listener"],
+        ]
+        .map(|[kind, status, reason, message]| {
+            json!({
+                "type": kind, "status": status, "reason": reason, "message": message,
+                "observedGeneration": 1, "lastTransitionTime": time,
+            })
+        });
+        let port = random.u16(..);
+        let object = json!({
+            "apiVersion": "example.com/v1alpha1",
+            "kind": "Tunnel",
+            "metadata": {
+                "name": name, "namespace": format!("team-{}", random.u8(..)), "uid": format!("{:036x}", random.u128(..)),
+                "resourceVersion": random.u32(..).to_string(), "generation": 1, "creationTimestamp": time,
+            },
+            "spec": {"inbound": true, "secretRef": "network", "serviceUUID": name, "serviceSpec": {"ports": [{"port": port}]}},
+            "status": {"observedGeneration": 1, "conditions": conditions},
+        });
+        object.to_string().into_bytes()
+    }
+
+    #[test]
+    fn packing_takes_under_a_third_of_the_room_of_plain_text() {
+        let mut packer = Packer::default();
+        let texts: Vec<_> = (0..2000).map(stored_object).collect();
+        let size = |text: &Vec<u8>| packer.pack(text).difference.map_or(text.len(), |(_, bytes)| bytes.len());
+        let packed: usize = texts.iter().map(size).sum();
+        let plain: usize = texts.iter().map(Vec::len).sum();
+        println!("{} bytes an object in place of {}", packed / texts.len(), plain / texts.len());
+        assert!(packed * 3 < plain);
     }
 
     proptest! {
@@ -73,7 +119,8 @@ mod tests {
                 let (head, tail) = text.split_at(at.index(length + 1));
                 [head, insert, tail].concat()
             };
-            let (mut packer, texts) = (Packer::default(), Vec::from_iter(texts.iter().map(edited)));
+            let mut packer = Packer::default();
+            let texts = Vec::from_iter(texts.iter().map(edited));
             let packed: Vec<_> = texts.iter().map(|text| packer.pack(text)).collect();
             prop_assert_eq!(packed.iter().filter_map(Packed::unpack).collect::<Vec<_>>(), texts);
         }

@@ -158,7 +158,8 @@ async fn store(context: &ControllerContext, state: &mut PassState, mut outcome: 
         Err(error) if outcome.state != State::Failed => outcome = Outcome::from_error(&error),
         _ => {}
     }
-    if state.dry_run {
+    // A parent's preview changes nothing about a child that has nothing to do.
+    if state.dry_run && !(state.inherits_dry_run && state.planned.is_empty()) {
         outcome = preview(state, outcome);
     }
     write_status(context, state, &outcome).await?;

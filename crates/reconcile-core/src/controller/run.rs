@@ -129,7 +129,7 @@ async fn run_pass(
     let mut state = PassState::new(passes.clone(), key.clone(), writer, std::mem::take(&mut history.repairs));
     state.existed_at_start = context.cache.existed_at_start(key);
 
-    let (mut state, answer) = context.reconciler.drive(state).await;
+    let (mut state, answer) = context.reconciler.drive(state, &context.parents).await;
     let mut sequel = report::conclude(context, &mut state, answer, &mut history, backpressure).await;
     METRICS.pass_seconds.with_label_values(&[&context.name]).observe(started.elapsed().as_secs_f64());
 

@@ -79,7 +79,8 @@ mod tests {
 
     #[test]
     fn only_a_different_change_to_the_same_field_collides() {
-        let (patch, base) = (json!({"a": {"id": 2}}), json!({"a": {"id": 1}}));
+        let patch = json!({"a": {"id": 2}});
+        let base = json!({"a": {"id": 1}});
         assert!(!collides(&patch, &base, &json!({"a": {"id": 1, "other": 9}})));
         assert!(!collides(&patch, &base, &json!({"a": {"id": 2}})));
         assert!(collides(&patch, &base, &json!({"a": {"id": 3}})));

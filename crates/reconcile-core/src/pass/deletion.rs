@@ -8,8 +8,7 @@ use kube::api::{ApiResource, ObjectMeta};
 use serde::Deserialize;
 
 use super::state::PassState;
-use crate::kubernetes::discovery::{self, Discovery};
-use crate::kubernetes::meta;
+use crate::kubernetes::discovery::Discovery;
 
 impl PassState {
     /// The kind whose CRD was deleted and took this object along: its own kind, or an owner's.
@@ -39,26 +38,6 @@ impl PassState {
         Ok(None)
     }
 
-    /// The kind and metadata of the object's controller, if that is in the same API group and still exists.
-    pub async fn parent(&mut self) -> Result<Option<(String, ObjectMeta)>> {
-        let context = self.context.clone();
-        let group = &context.resource.group;
-        let mut owners = self.metadata()?.owner_references.unwrap_or_default().into_iter();
-        let Some(owner) = owners.find(|owner| owner.controller == Some(true) && group_of(owner) == group)
-        else {
-            return Ok(None);
-        };
-        let Some(served) = discovery::find(&context.server.client, &owner.api_version, &owner.kind).await?
-        else {
-            return Ok(None);
-        };
-        let resource = served.resource;
-        let namespace = self.home(served.namespaced)?;
-        let parent = self.read(&resource, namespace.as_deref(), &owner.name).await?;
-        let Some(parent) = parent.filter(|parent| meta(parent, "uid") == owner.uid) else { return Ok(None) };
-        Ok(Some((owner.kind, ObjectMeta::deserialize(&parent["metadata"])?)))
-    }
-
     /// A CRD that is younger than this object's deletion was deleted and installed again meanwhile.
     async fn is_being_removed(&self, resource: &ApiResource) -> Result<bool> {
         if !resource.group.contains('.') {
@@ -77,11 +56,11 @@ impl PassState {
         })
     }
 
-    fn metadata(&self) -> Result<ObjectMeta> {
+    pub(super) fn metadata(&self) -> Result<ObjectMeta> {
         Ok(ObjectMeta::deserialize(&self.writer.stored()["metadata"])?)
     }
 }
 
-fn group_of(owner: &OwnerReference) -> &str {
+pub(super) fn group_of(owner: &OwnerReference) -> &str {
     owner.api_version.split_once('/').map_or("", |(group, _)| group)
 }

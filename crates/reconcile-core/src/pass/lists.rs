@@ -13,7 +13,7 @@ use super::read_log::Read;
 use super::state::{PassState, Unreadable};
 use crate::kubernetes::{collection, decode, is_plain, meta, refusal_code};
 use crate::object::{Object, is_namespaced};
-use crate::triggers::{Target, Topic, WatchId};
+use crate::triggers::{Target, Topic, View, WatchId};
 
 impl<K: Object> Pass<K> {
     /// Lists the objects whose `label` is `value`, in this object's namespace if their kind has namespaces. This
@@ -131,12 +131,13 @@ impl PassState {
         params: ListParams,
     ) -> Result<Listing<T>> {
         let resource = ApiResource::erase::<T>(&());
+        let view = View { listed: true, ..self.view_of(&resource) };
         let mut items = Vec::new();
         let mut unreadable = Vec::new();
         let mut reads = Vec::new();
         let mut visit = |mut item: Value| {
             let topic = watch.object(meta(&item, "namespace"), meta(&item, "name"));
-            reads.push((topic, self.describe_listed(&resource, &item)));
+            reads.push((topic, self.describe(&item, view)));
             item["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
             match decode::strictly(&item) {
                 Ok(item) => items.push(item),

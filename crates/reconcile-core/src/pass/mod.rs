@@ -7,6 +7,7 @@ mod context;
 mod deletion;
 mod lists;
 mod ownership;
+mod parent;
 mod read_log;
 mod reads;
 mod repairs;

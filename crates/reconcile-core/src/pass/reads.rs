@@ -105,7 +105,7 @@ impl PassState {
     ) -> Result<Option<Value>> {
         let context = self.context.clone();
         let target = Target { resource, namespace: self.watched_namespace(&context, namespace) };
-        self.read_watching(&target, namespace, name).await
+        self.read_watching(&target, namespace, name, self.view_of(resource)).await
     }
 
     pub(super) async fn read_watching(
@@ -113,6 +113,7 @@ impl PassState {
         target: &Target<'_>,
         namespace: Option<&str>,
         name: &str,
+        view: View,
     ) -> Result<Option<Value>> {
         if !is_plain(name) || !namespace.is_none_or(is_plain) {
             return Ok(None);
@@ -124,9 +125,7 @@ impl PassState {
         let found = self.context.server.get(&Address::new(resource, namespace, name)).await;
         let found = found.with_context(|| format!("Reading {} {name}", resource.kind))?;
         let read = match &found {
-            Some(object) => {
-                self.describe(object, View { fields: self.waking_fields(resource), listed: false })
-            }
+            Some(object) => self.describe(object, view),
             None => Read { revision: None, usage: None, child: None },
         };
         self.reads.note_read(topic, read);
@@ -174,11 +173,7 @@ impl PassState {
             .is_none())
     }
 
-    pub(super) fn describe_listed(&self, resource: &ApiResource, object: &Value) -> Read {
-        self.describe(object, View { fields: self.waking_fields(resource), listed: true })
-    }
-
-    fn describe(&self, object: &Value, view: View) -> Read {
+    pub(super) fn describe(&self, object: &Value, view: View) -> Read {
         let revision = Some(Revision::new(meta(object, "uid"), meta(object, "resourceVersion")));
         let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
         if owners.any(|owner| owner["uid"] == meta(self.writer.stored(), "uid")) {
@@ -188,9 +183,13 @@ impl PassState {
         Read { revision, usage: Some(self.context.watches.dispatcher.usage(object, view)), child: None }
     }
 
-    fn waking_fields(&self, resource: &ApiResource) -> Option<&'static [&'static str]> {
+    /// What counts of an object of this kind that is read by name.
+    pub(super) fn view_of(&self, resource: &ApiResource) -> View {
         let mut kinds = self.context.options.waking_fields.iter();
-        kinds.find(|(kind, _)| *kind == resource.kind).map(|(_, fields)| *fields)
+        View {
+            fields: kinds.find(|(kind, _)| *kind == resource.kind).map(|(_, fields)| *fields),
+            listed: false,
+        }
     }
 }
 

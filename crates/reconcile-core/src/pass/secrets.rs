@@ -83,7 +83,8 @@ impl<K: Object> Pass<K> {
             // A chart grants the Secrets of such a holder in single namespaces, whoever reads them.
             let resource = ApiResource::erase::<Secret>(&());
             let target = Target { resource: &resource, namespace: Some(namespace) };
-            let found = self.state.read_watching(&target, Some(namespace), reference.name).await?;
+            let view = self.state.view_of(&resource);
+            let found = self.state.read_watching(&target, Some(namespace), reference.name, view).await?;
             found.map(|secret| typed(&resource, secret)).transpose()?
         } else {
             self.get_in::<Secret>(namespace, reference.name).await?

@@ -38,6 +38,8 @@ pub(crate) struct PassState {
     pub is_first: bool,
     pub existed_at_start: bool,
     pub dry_run: bool,
+    /// Whether it is a dry run only because the parent's mode says so.
+    pub inherits_dry_run: bool,
 
     pub reads: ReadLog,
     /// By kind and UID.
@@ -75,6 +77,7 @@ impl PassState {
             writer,
             existed_at_start: false,
             dry_run: false,
+            inherits_dry_run: false,
             reads: ReadLog::default(),
             unreadable: BTreeMap::new(),
             needs_exact_lists: deleting,

@@ -33,7 +33,8 @@ impl Certificate {
         let mut params = CertificateParams::new(hosts)?;
         params.distinguished_name.push(DnType::CommonName, format!("webhook {now}"));
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        (params.not_before, params.not_after) = (at(now.saturating_sub(CLOCK_SKEW)), at(expires));
+        params.not_before = at(now.saturating_sub(CLOCK_SKEW));
+        params.not_after = at(expires);
         let key = KeyPair::generate()?;
         let pem = params.self_signed(&key)?.pem();
         Ok(Self { hosts: hosts.to_vec(), issued: now, expires, pem, key: key.serialize_pem() })
@@ -89,7 +90,8 @@ mod tests {
 
     #[test]
     fn a_successor_is_trusted_long_before_it_is_served() {
-        let (hosts, mut stored) = (["a.b.svc".to_owned()], Vec::new());
+        let hosts = ["a.b.svc".to_owned()];
+        let mut stored = Vec::new();
         for now in (0..400).map(|day| day * DAY) {
             stored = renewed(&stored, &hosts, now, VALIDITY).unwrap().unwrap_or(stored);
             let served = to_serve(&stored, &hosts, now).unwrap();
@@ -100,7 +102,8 @@ mod tests {
 
     #[test]
     fn a_certificate_that_cannot_work_is_replaced_at_once() {
-        let (old, new) = (["old".to_owned()], ["127.0.0.1".to_owned()]);
+        let old = ["old".to_owned()];
+        let new = ["127.0.0.1".to_owned()];
         let stored = renewed(&[], &old, 0, VALIDITY).unwrap().unwrap();
         for (hosts, now) in [(&new, DAY), (&old, 100 * DAY)] {
             let stored = renewed(&stored, hosts, now, VALIDITY).unwrap().unwrap();

@@ -5,7 +5,7 @@ use harness::{Cluster, Namespace};
 use serde_json::{Value, json};
 
 use crate::backend::Backend;
-use crate::{KIND, create, message, puppet, puppeteer, start};
+use crate::{KIND, create, edit, message, not_ready, puppet, puppeteer, start};
 
 async fn create_child(ns: &Namespace, name: &str, parent: &Value) -> Result<()> {
     let mut child = puppet(name, json!({}));
@@ -39,6 +39,26 @@ async fn a_parents_mode_holds_its_childs_deletion() -> Result<()> {
     ns.wait_gone(KIND, "child").await?;
     assert!(!backend.calls("cleanup/child").is_empty());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_parents_mode_covers_its_live_child_and_its_status_wakes_none() -> Result<()> {
+    let (ns, backend, _operator) = start().await?;
+    let set_mode = async |mode: &str| {
+        ns.patch(KIND, "parent", json!({"metadata": {"annotations": {"reconcile-core/mode": mode}}})).await
+    };
+    create_child(&ns, "child", &create(&ns, "parent").await?).await?;
+    backend.answer("reconcile/parent", "stall");
+    edit(&ns, "parent", 1).await?;
+    not_ready(&ns, "parent", "Stuck").await?;
+    for (mode, status, reason) in [("Disable", "Unknown", "Disabled"), ("DryRun", "False", "DryRun")] {
+        set_mode(mode).await?;
+        let child = ns.wait_condition(KIND, "child", "Ready", status, reason).await?;
+        assert!(message(&child, "Ready").contains("Puppet parent"), "{}", child["status"]);
+    }
+    assert_eq!(backend.calls("reconcile/child").len(), 1);
+    set_mode("Reconcile").await?;
+    ns.wait_ready(KIND, "child").await.map(drop)
 }
 
 #[tokio::test]
