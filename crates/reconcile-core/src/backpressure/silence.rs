@@ -11,7 +11,9 @@ const SHORTEST_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(5);
 /// After this much silence, the calls that are not sent count as failures.
 const HUNG_AFTER: Duration = Duration::from_secs(10);
-/// A silent server gets one call this often, to find out whether it is back.
+/// One slow call says little about a server, so this many are sent after its last reply in any case.
+const CALLS_ON_TRUST: usize = 4;
+/// Beyond those, a silent server gets one call this often, to find out whether it is back.
 const TRIAL_EVERY: Duration = Duration::from_secs(3);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
 
@@ -22,6 +24,7 @@ struct State {
     /// Since when the server has owed a reply without giving any.
     unanswered_since: Option<Instant>,
     calls_in_flight: usize,
+    admitted_since_reply: usize,
     last_admitted: Instant,
     /// The longest recent wait for a reply.
     slowest: Duration,
@@ -54,6 +57,7 @@ impl Responsiveness {
         Self(Mutex::new(State {
             unanswered_since: None,
             calls_in_flight: 0,
+            admitted_since_reply: 0,
             last_admitted: now,
             slowest: Duration::ZERO,
         }))
@@ -67,7 +71,9 @@ impl Responsiveness {
     pub fn admit(&self, now: Instant) -> Admission {
         let mut state = lock(&self.0);
         let since_last = now.saturating_duration_since(state.last_admitted);
-        if state.silence(now) < state.patience() || since_last >= TRIAL_EVERY {
+        let is_trusted = state.silence(now) < state.patience() || state.admitted_since_reply < CALLS_ON_TRUST;
+        if is_trusted || since_last >= TRIAL_EVERY {
+            state.admitted_since_reply += 1;
             state.last_admitted = now;
             Admission::Send
         } else if since_last < state.patience() {
@@ -97,6 +103,7 @@ impl Call<'_> {
     pub fn answered(self, now: Instant) {
         let mut state = lock(&self.server.0);
         state.unanswered_since = (state.calls_in_flight > 1).then_some(now);
+        state.admitted_since_reply = 0;
         state.slowest = now.saturating_duration_since(self.sent).max(state.slowest.mul_f64(0.8));
     }
 }
@@ -128,6 +135,9 @@ mod tests {
         let server = Responsiveness::new(start);
         drop(server.begin_call(start));
         for (millis, expected) in [
+            (100, Admission::Send),
+            (200, Admission::Send),
+            (300, Admission::Send),
             (500, Admission::Send),
             (1200, Admission::AwaitTrial),
             (2000, Admission::Postpone),
@@ -140,6 +150,17 @@ mod tests {
         }
         server.begin_call(at(11_500)).answered(at(11_600));
         assert_eq!(server.admit(at(11_600)), Admission::Send);
+    }
+
+    #[test]
+    fn one_slow_call_does_not_keep_others_from_a_server_that_answers_them() {
+        let start = Instant::now();
+        let server = Responsiveness::new(start);
+        let _slow = server.begin_call(start);
+        for now in (1..15).map(|step| start + Duration::from_secs(2 * step)) {
+            assert_eq!(server.admit(now), Admission::Send);
+            server.begin_call(now).answered(now);
+        }
     }
 
     #[test]
