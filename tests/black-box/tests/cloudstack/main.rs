@@ -1,6 +1,7 @@
 //! cloudstack-operator against a real API server and the CloudStack simulator. The tests play CAPC's part.
 
 mod bad_input;
+mod cost;
 mod crashes;
 mod credentials;
 mod deletion;

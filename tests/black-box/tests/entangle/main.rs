@@ -4,6 +4,7 @@ mod bad_input;
 mod certificates;
 mod chart;
 mod lifecycle;
+mod limits;
 mod node;
 mod pods;
 mod sidecar;

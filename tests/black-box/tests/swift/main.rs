@@ -8,6 +8,7 @@ mod proxy;
 mod resizing;
 mod store;
 mod takeover;
+mod unreadable;
 mod whole;
 
 use std::io::Read;
