@@ -22,5 +22,5 @@ fn main() -> ExitCode {
         .crds(|_| Ok(vec![crd::<Entanglement>()?, crd::<Vpn>()?]))
         .command("token", new_token::print)
         .webhook(sidecar::PATH, sidecar::Injector::new)
-        .run(|settings| Ok(vec![vpn::controller(&settings), entanglement::controller(settings)]))
+        .run(|settings| Ok(vec![vpn::controller(&settings), entanglement::controller(&settings)]))
 }

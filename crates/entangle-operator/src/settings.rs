@@ -3,44 +3,58 @@
 use serde_json::Value;
 
 use crate::api::PodSettings;
-use crate::workload::pod;
+use crate::workload::pod::{self, Defaults};
 
 /// Runs edgevpn tunnels between clusters.
 #[derive(clap::Args, Clone)]
 pub struct Settings {
-    /// The edgevpn image. Changing it restarts every tunnel.
-    #[arg(long, default_value = "quay.io/mudler/edgevpn", value_name = "IMAGE", value_parser = image)]
-    service_image: String,
+    /// The edgevpn image of every tunnel. Without it, a new one gets a pinned version and a running one keeps its own.
+    #[arg(long, value_name = "IMAGE", value_parser = image)]
+    service_image: Option<String>,
     /// When the edgevpn image is pulled. Changing it restarts every tunnel.
     #[arg(long, default_value = "Always", value_name = "POLICY")]
     #[arg(value_parser = ["Always", "IfNotPresent", "Never"])]
     service_image_pull_policy: String,
-    /// edgevpn's log level. Changing it restarts every tunnel.
-    #[arg(long, default_value = "debug", value_name = "LEVEL", ignore_case = true)]
+    /// The log level of every tunnel. Without it, a new one gets info and a running one keeps its own.
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
     #[arg(value_parser = ["debug", "info", "warn", "error", "dpanic", "panic", "fatal"])]
-    pub service_log_level: String,
+    service_log_level: Option<String>,
     /// Defaults for spec.pod of Entanglements, and for sidecars. Changing them restarts every tunnel.
     #[arg(long, value_name = "JSON", value_parser = pod_settings)]
     pod_defaults: Option<PodSettings>,
     /// Defaults for spec.pod of VPNs. Changing them restarts every VPN.
     #[arg(long, value_name = "JSON", value_parser = pod_settings)]
     vpn_pod_defaults: Option<PodSettings>,
+    /// Keep edgevpn from the public DHT, relays and port mapping. Changing it restarts every tunnel and VPN.
+    #[arg(long)]
+    private_discovery: bool,
+    /// Give an Entanglement no observer unless it sets spec.observer.
+    #[arg(long)]
+    pub no_observers: bool,
+    /// Move a pod with a sidecar to its node's network unless it sets the key nethost.
+    #[arg(long)]
+    pub sidecar_host_network: bool,
 }
 
 impl Settings {
-    pub fn tunnel_pod(&self) -> PodSettings {
-        pod::layered(&self.image(), self.pod_defaults.as_ref())
+    pub fn tunnel_defaults(&self) -> Defaults {
+        self.defaults(self.pod_defaults.as_ref())
     }
 
-    pub fn vpn_pod(&self) -> PodSettings {
-        pod::layered(&self.image(), self.vpn_pod_defaults.as_ref())
+    pub fn vpn_defaults(&self) -> Defaults {
+        self.defaults(self.vpn_pod_defaults.as_ref())
     }
 
-    fn image(&self) -> PodSettings {
-        PodSettings {
-            image: Some(self.service_image.clone()),
+    fn defaults(&self, pod_defaults: Option<&PodSettings>) -> Defaults {
+        let image = PodSettings {
+            image: self.service_image.clone(),
             image_pull_policy: Some(self.service_image_pull_policy.clone()),
             ..Default::default()
+        };
+        Defaults {
+            pod: pod::layered(&image, pod_defaults),
+            log_level: self.service_log_level.clone(),
+            private_discovery: self.private_discovery,
         }
     }
 }

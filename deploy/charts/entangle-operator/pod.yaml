@@ -1,9 +1,19 @@
 {{- /* What the shared Deployment gains in this chart. */}}
 {{- $edgevpn := .Values.edgevpn }}
 args:
-  - {{ printf "--service-image=%s" $edgevpn.image | toJson }}
+  {{- with $edgevpn.image }}
+  - {{ printf "--service-image=%s" . | toJson }}
+  {{- end }}
   - --service-image-pull-policy={{ $edgevpn.imagePullPolicy }}
-  - --service-log-level={{ $edgevpn.logLevel }}
+  {{- with $edgevpn.logLevel }}
+  - --service-log-level={{ . }}
+  {{- end }}
+  {{- if $edgevpn.privateDiscovery }}
+  - --private-discovery
+  {{- end }}
+  {{- if eq (toString $edgevpn.observers) "false" }}
+  - --no-observers
+  {{- end }}
   {{- range $flag, $defaults := dict "pod-defaults" $edgevpn.podDefaults "vpn-pod-defaults" $edgevpn.vpnPodDefaults }}
   {{- if $defaults }}
   {{- /* The kubelet would expand $(NAME). */}}
@@ -12,6 +22,9 @@ args:
   {{- end }}
 {{- if .Values.webhook.enabled }}
   - --webhook-bind-address=:9443
+  {{- if .Values.webhook.nethost }}
+  - --sidecar-host-network
+  {{- end }}
   {{- if .Values.webhook.certManager.enabled }}
   - --webhook-cert-path=/etc/webhook
 volumeMounts:

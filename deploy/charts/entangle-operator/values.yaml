@@ -37,14 +37,17 @@ prometheusRule: {enabled: false, labels: {}}
 
 # docs/entangle-operator.md explains the rest. A change under `edgevpn` restarts the pods that it concerns.
 edgevpn:
-  # What the chart of kairos-io/entangle passes, so that a takeover restarts nothing. Pin a tag in a new cluster.
-  image: quay.io/mudler/edgevpn:latest
+  privateDiscovery: false
+  # While these two are empty, a new tunnel gets a pinned version and `info`, and a running one keeps what it has.
+  image: ""
+  logLevel: ""
   imagePullPolicy: Always
-  logLevel: debug
+  observers: true
   podDefaults: {}
   vpnPodDefaults: {}
 
 webhook:
   enabled: true
   failurePolicy: Fail
+  nethost: false
   certManager: {enabled: false, issuerRef: {}}

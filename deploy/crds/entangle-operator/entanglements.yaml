@@ -24,6 +24,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Connected")].status
+      name: Connected
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
@@ -42,6 +45,22 @@ spec:
               One end of a TCP tunnel over an edgevpn peer network. It either publishes an address to the network or, when
               inbound, offers a published one as a Service.
             properties:
+              additionalPorts:
+                description: Further ports of the same host, each under a name of its own.
+                items:
+                  description: One more port of the tunnel.
+                  properties:
+                    port:
+                      description: The TCP port to publish, or to listen on, as a string.
+                      type: string
+                    serviceUUID:
+                      description: The port's name on the peer network. Both ends must use the same one.
+                      type: string
+                  required:
+                  - port
+                  - serviceUUID
+                  type: object
+                type: array
               env:
                 description: Environment variables for edgevpn.
                 items:
@@ -112,6 +131,24 @@ spec:
                   False publishes `host:port` to the network. True listens on `host:port` for a
                   service published elsewhere.
                 type: boolean
+              observer:
+                description: >-
+                  Whether a second pod watches the peer network for the condition Connected. The
+                  operator sets the default.
+                type: boolean
+              peerPort:
+                description: >-
+                  The TCP port on which edgevpn accepts peers, by default a random one. Each
+                  additional port takes the next.
+                format: int32
+                maximum: 65535.0
+                minimum: 1024.0
+                type: integer
+              peers:
+                description: Peers to dial directly, such as /dns4/home.example.com/tcp/4001/p2p/PEER_ID.
+                items:
+                  type: string
+                type: array
               pod:
                 description: >-
                   Settings of the edgevpn pod, over the operator's defaults. Changing one
@@ -123,7 +160,7 @@ spec:
                     description: Annotations of the pod, beside the default ones.
                     type: object
                   image:
-                    description: An image that has /usr/bin/edgevpn.
+                    description: An image that has /usr/bin/edgevpn and, as the official one does, BusyBox.
                     type: string
                   imagePullPolicy:
                     description: Always, IfNotPresent or Never.
@@ -268,6 +305,13 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a number from 1 to 65535, in quotes
                   rule: self.matches('^[0-9]{1,5}$') && int(self) >= 1 && int(self) <= 65535
+              replicas:
+                description: >-
+                  The number of pods of an inbound Entanglement, by default one. Several get a
+                  PodDisruptionBudget.
+                format: int32
+                minimum: 1.0
+                type: integer
               secretRef:
                 description: >-
                   The Secret, in this namespace, whose key `network_token` holds the network's
@@ -414,6 +458,13 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              peerIDs:
+                description: >-
+                  A publisher's lasting identities on the peer network, one for each port, for
+                  `spec.peers` at the other end.
+                items:
+                  type: string
+                type: array
             type: object
         title: Entanglement
         type: object

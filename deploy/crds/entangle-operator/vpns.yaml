@@ -36,8 +36,15 @@ spec:
               Joins nodes to an edgevpn peer network, by giving each a network interface on
               it.
             properties:
+              addressPool:
+                description: >-
+                  The part of `subnet` from which this cluster's nodes get their addresses, by
+                  default all of it.
+                type: string
               env:
-                description: Environment variables for edgevpn, such as DHCP, ADDRESS and IFACE.
+                description: >-
+                  Environment variables for edgevpn, such as IFACE. With ADDRESS or DHCP, the
+                  operator assigns no addresses.
                 items:
                   properties:
                     name:
@@ -104,7 +111,7 @@ spec:
                     description: Annotations of the pod, beside the default ones.
                     type: object
                   image:
-                    description: An image that has /usr/bin/edgevpn.
+                    description: An image that has /usr/bin/edgevpn and, as the official one does, BusyBox.
                     type: string
                   imagePullPolicy:
                     description: Always, IfNotPresent or Never.
@@ -248,12 +255,20 @@ spec:
                   The Secret, in this namespace, whose key `network_token` holds the network's
                   token.
                 type: string
+              subnet:
+                description: The VPN's IPv4 network, by default 10.1.0.0/24.
+                type: string
             type: object
           status:
             default:
               observedGeneration: -1
             description: What the operator last observed.
             properties:
+              addresses:
+                additionalProperties:
+                  type: string
+                description: The address that the operator has assigned to each node.
+                type: object
               conditions:
                 description: >-
                   Ready is always present. Reconciling and Stalled are present only while they

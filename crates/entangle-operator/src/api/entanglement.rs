@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{EnvVar, ServiceSpec};
 use kube::{CustomResource, KubeSchema};
 use reconcile_core::embedded_schema;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::PodSettings;
@@ -15,6 +16,7 @@ use super::PodSettings;
     version = "v1alpha1",
     kind = "Entanglement",
     namespaced,
+    status = "EntanglementStatus",
     printcolumn(name = "Service", type_ = "string", json_path = ".spec.serviceUUID"),
     printcolumn(name = "Inbound", type_ = "boolean", json_path = ".spec.inbound"),
     printcolumn(name = "Port", type_ = "string", json_path = ".spec.port"),
@@ -22,6 +24,11 @@ use super::PodSettings;
         name = "Ready",
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Connected",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Connected\")].status"
     ),
     printcolumn(
         name = "Reason",
@@ -54,6 +61,9 @@ pub struct EntanglementSpec {
     #[x_kube(validation = Rule::new("self.matches('^[0-9]{1,5}$') && int(self) >= 1 && int(self) <= 65535")
         .message("must be a number from 1 to 65535, in quotes"))]
     pub port: String,
+    /// Further ports of the same host, each under a name of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub additional_ports: Vec<AdditionalPort>,
     /// A Service in this namespace to publish, in place of `host`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub service_ref: String,
@@ -71,4 +81,35 @@ pub struct EntanglementSpec {
     /// Settings of the edgevpn pod, over the operator's defaults. Changing one restarts the tunnel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodSettings>,
+    /// The number of pods of an inbound Entanglement, by default one. Several get a PodDisruptionBudget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub replicas: Option<i32>,
+    /// Peers to dial directly, such as /dns4/home.example.com/tcp/4001/p2p/PEER_ID.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<String>,
+    /// The TCP port on which edgevpn accepts peers, by default a random one. Each additional port takes the next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1024, max = 65535))]
+    pub peer_port: Option<i32>,
+    /// Whether a second pod watches the peer network for the condition Connected. The operator sets the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observer: Option<bool>,
+}
+
+/// One more port of the tunnel.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+pub struct AdditionalPort {
+    /// The port's name on the peer network. Both ends must use the same one.
+    #[serde(rename = "serviceUUID")]
+    pub service_uuid: String,
+    /// The TCP port to publish, or to listen on, as a string.
+    pub port: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+pub struct EntanglementStatus {
+    /// A publisher's lasting identities on the peer network, one for each port, for `spec.peers` at the other end.
+    #[serde(default, rename = "peerIDs", skip_serializing_if = "Vec::is_empty")]
+    pub peer_ids: Vec<String>,
 }

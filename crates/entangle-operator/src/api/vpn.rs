@@ -1,8 +1,11 @@
 //! The VPN kind.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::EnvVar;
 use kube::{CustomResource, KubeSchema};
 use reconcile_core::embedded_schema;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::PodSettings;
@@ -15,6 +18,7 @@ use super::PodSettings;
     kind = "VPN",
     root = "Vpn",
     namespaced,
+    status = "VpnStatus",
     printcolumn(
         name = "Ready",
         type_ = "string",
@@ -37,11 +41,24 @@ pub struct VpnSpec {
     /// The Secret, in this namespace, whose key `network_token` holds the network's token.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub secret_ref: String,
-    /// Environment variables for edgevpn, such as DHCP, ADDRESS and IFACE.
+    /// Environment variables for edgevpn, such as IFACE. With ADDRESS or DHCP, the operator assigns no addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "embedded_schema::<Vec<EnvVar>>")]
     pub env: Vec<EnvVar>,
     /// Settings of the edgevpn pods, over the operator's defaults. Changing one restarts them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodSettings>,
+    /// The VPN's IPv4 network, by default 10.1.0.0/24.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subnet: Option<String>,
+    /// The part of `subnet` from which this cluster's nodes get their addresses, by default all of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address_pool: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+pub struct VpnStatus {
+    /// The address that the operator has assigned to each node.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, String>,
 }

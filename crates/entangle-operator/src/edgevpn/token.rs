@@ -31,10 +31,14 @@ pub fn generate() -> Result<String> {
     Ok(STANDARD.encode(serde_saphyr::to_string(&network)?))
 }
 
+/// The token as edgevpn reads it: Go's base64 decoder skips line breaks.
+pub fn without_line_breaks(token: &[u8]) -> Vec<u8> {
+    token.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect()
+}
+
 /// Why edgevpn cannot use a token, in words that complete "the token ...". Being constants, they cannot quote it.
 pub fn defect(token: &[u8]) -> Option<&'static str> {
-    let unbroken: Vec<_> = token.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect();
-    let Ok(document) = LENIENT.decode(unbroken) else { return Some("is not base64") };
+    let Ok(document) = LENIENT.decode(without_line_breaks(token)) else { return Some("is not base64") };
     let Ok(Network { otp, mdns }) = serde_saphyr::from_slice(&document) else {
         return Some("does not decode to an edgevpn network with otp.dht and otp.crypto");
     };

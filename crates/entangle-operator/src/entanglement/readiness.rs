@@ -1,95 +1,134 @@
-//! What the children say about the tunnel. edgevpn has no health endpoint, so that ends at "its pod runs".
-
-use std::net::IpAddr;
+//! What keeps a tunnel from working, as far as that can be known without asking the peer network.
 
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Pod, ServiceSpec};
+use k8s_openapi::api::core::v1::{Pod, ServicePort};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::ResourceExt;
 use reconcile_core::{Outcome, pod_refusal};
 
-use super::tunnel::Tunnel;
+use super::plan::Observed;
+use super::tunnel::{Direction, Tunnel};
+use crate::edgevpn;
 use crate::workload;
+use crate::workload::finding::Finding;
 
-/// Whether the one pod is up, and is made from the present template.
-pub fn is_running(deployment: &Deployment) -> bool {
+/// Whether every pod is up, and is made from the present template.
+pub fn is_rolled_out(tunnel: &Tunnel, deployment: &Deployment) -> bool {
     deployment.status.as_ref().is_some_and(|status| {
         status.observed_generation == deployment.metadata.generation
-            && [status.replicas, status.updated_replicas, status.available_replicas] == [Some(1); 3]
+            && [status.replicas, status.updated_replicas, status.available_replicas]
+                == [Some(tunnel.replicas); 3]
     })
 }
 
-pub fn why_not_running(deployment: &Deployment, pods: &[Pod]) -> Outcome {
-    if let Some(cause) = pod_refusal(deployment) {
-        return Outcome::stalled("PodRefused", format!("The edgevpn pod cannot be created: {cause}"));
+/// Why the tunnel is not rolled out.
+pub fn pod_shortfall(tunnel: &Tunnel, deployment: &Deployment, pods: &[Pod]) -> Option<Outcome> {
+    if is_rolled_out(tunnel, deployment) {
+        return None;
     }
-    workload::waiting_for(
-        pods,
-        format!("Waiting for the pod of Deployment {} to start", deployment.name_any()),
-    )
-}
-
-/// Why connections to the Service would not reach edgevpn, as a reason and a message.
-///
-/// This is reported and never corrected: widening a listener would expose what its owner may have meant to hide.
-pub fn service_problem(tunnel: &Tunnel, service: &ServiceSpec) -> Option<(&'static str, String)> {
-    let host = &tunnel.host;
-    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
-        let message =
-            format!("edgevpn listens on {host} only, which the Service cannot reach; leave spec.host empty");
-        return Some(("LoopbackListener", message));
-    }
-    service.ports.iter().flatten().enumerate().find_map(|(index, port)| {
-        let field = format!("spec.serviceSpec.ports[{index}]");
-        let target = port.target_port.clone().filter(|target| *target != IntOrString::Int(0));
-        if port.protocol.as_deref().is_some_and(|protocol| protocol != "TCP") {
-            Some(("UnsupportedProtocol", format!("edgevpn carries only TCP; change {field}.protocol")))
-        } else if target.unwrap_or(IntOrString::Int(port.port)) != IntOrString::Int(tunnel.port.into()) {
-            Some((
-                "WrongTargetPort",
-                format!("edgevpn listens on port {0}; set {field}.targetPort to {0}", tunnel.port),
-            ))
-        } else {
-            None
+    Some(match pod_refusal(deployment) {
+        Some(cause) => Outcome::stalled("PodRefused", format!("The edgevpn pod cannot be created: {cause}")),
+        None => {
+            workload::waiting_for(pods, format!("Waiting for the pod of Deployment {} to start", tunnel.name))
         }
     })
 }
 
+/// Why running pods carry no traffic. Such a tunnel is left running, since its owner may know a way to use it.
+pub fn known_fault(tunnel: &Tunnel, observed: &Observed) -> Option<Outcome> {
+    let is_own_pod = tunnel.host.is_empty() || edgevpn::is_loopback(&tunnel.host);
+    if tunnel.publishes() && is_own_pod && !tunnel.host_network {
+        let message = "edgevpn publishes a port of its own pod, where nothing listens; set spec.host or \
+                       spec.serviceRef, or spec.hostNetwork to publish a port of the node";
+        return Some(Outcome::stalled("NothingToPublish", message));
+    }
+    if let Some(rival) = observed.rivals.first() {
+        let message = format!(
+            "Entanglement {rival} publishes {} on this network too, and only one can have a name; change \
+             spec.serviceUUID of one, or delete it",
+            tunnel.ports[0].name
+        );
+        return Some(Outcome::stalled("DuplicatePublisher", message));
+    }
+    observed.token.validity.stall().or_else(|| service_reachable(tunnel)?.stall())
+}
+
+/// Whether connections to an inbound tunnel's Service reach edgevpn.
+///
+/// This is reported and never corrected: widening a listener would expose what its owner may have meant to hide.
+pub fn service_reachable(tunnel: &Tunnel) -> Option<Finding> {
+    let Direction::Consume(service) = &tunnel.direction else { return None };
+    let host = &tunnel.host;
+    if edgevpn::is_loopback(host) {
+        let message =
+            format!("edgevpn listens on {host} only, which the Service cannot reach; leave spec.host empty");
+        return Some(Finding::new(false, "LoopbackListener", message));
+    }
+    if service.type_.as_deref() == Some("ExternalName") {
+        let message = "A Service of type ExternalName leads to no pod; remove spec.serviceSpec.type";
+        return Some(Finding::new(false, "ExternalName", message));
+    }
+    let mut ports = service.ports.iter().flatten().enumerate();
+    let problem = ports.find_map(|(index, port)| port_problem(tunnel, index, port));
+    Some(problem.unwrap_or_else(|| Finding::new(true, "Listening", "The Service leads to the listener")))
+}
+
+fn port_problem(tunnel: &Tunnel, index: usize, port: &ServicePort) -> Option<Finding> {
+    let field = format!("spec.serviceSpec.ports[{index}]");
+    if port.protocol.as_deref().is_some_and(|protocol| protocol != "TCP") {
+        let message = format!("edgevpn carries only TCP; change {field}.protocol");
+        return Some(Finding::new(false, "UnsupportedProtocol", message));
+    }
+    let target = port.target_port.clone().filter(|target| *target != IntOrString::Int(0));
+    let target = target.unwrap_or(IntOrString::Int(port.port));
+    if tunnel.ports.iter().any(|port| target == IntOrString::Int(port.number.into())) {
+        return None;
+    }
+    let listeners = tunnel.ports.iter().map(|port| port.number.to_string()).collect::<Vec<_>>().join(" or ");
+    let message = format!("edgevpn does not listen where {field} leads; set its targetPort to {listeners}");
+    Some(Finding::new(false, "WrongTargetPort", message))
+}
+
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
-    use super::super::tunnel::tests::entanglement;
+    use super::super::plan::tests::observed;
     use super::*;
 
+    fn consumer(host: &str, port: Value) -> Value {
+        let additional = json!([{"serviceUUID": "web", "port": "8080"}]);
+        json!({"inbound": true, "host": host, "additionalPorts": additional, "serviceSpec": {"ports": [port]}})
+    }
+
     #[test]
-    fn a_service_that_misses_the_listener_is_noticed() {
-        for (host, port, expected) in [
-            ("", json!({"port": 5432}), None),
-            ("0.0.0.0", json!({"port": 80, "targetPort": 5432, "protocol": "TCP"}), None),
-            ("127.0.0.1", json!({"port": 5432}), Some("LoopbackListener")),
-            ("::1", json!({"port": 5432}), Some("LoopbackListener")),
-            ("", json!({"port": 80}), Some("WrongTargetPort")),
-            ("", json!({"port": 5432, "targetPort": "db"}), Some("WrongTargetPort")),
-            ("", json!({"port": 5432, "protocol": "UDP"}), Some("UnsupportedProtocol")),
+    fn what_cannot_carry_traffic_is_noticed() {
+        for (fields, expected) in [
+            (consumer("", json!({"port": 5432})), None),
+            (consumer("", json!({"port": 8080})), None),
+            (consumer("0.0.0.0", json!({"port": 80, "targetPort": 5432, "protocol": "TCP"})), None),
+            (consumer("127.0.0.1", json!({"port": 5432})), Some("LoopbackListener")),
+            (consumer("::1", json!({"port": 5432})), Some("LoopbackListener")),
+            (consumer("", json!({"port": 80})), Some("WrongTargetPort")),
+            (consumer("", json!({"port": 5432, "targetPort": "db"})), Some("WrongTargetPort")),
+            (consumer("", json!({"port": 5432, "protocol": "UDP"})), Some("UnsupportedProtocol")),
+            (json!({}), Some("NothingToPublish")),
+            (json!({"host": "localhost"}), Some("NothingToPublish")),
+            (json!({"hostNetwork": true}), None),
+            (json!({"serviceRef": "db"}), None),
         ] {
-            let object =
-                entanglement("a", json!({"inbound": true, "host": host, "serviceSpec": {"ports": [port]}}));
-            let problem = service_problem(
-                &Tunnel::validate(&object).unwrap(),
-                object.spec.service_spec.as_ref().unwrap(),
-            );
-            assert_eq!(problem.map(|(reason, _)| reason), expected, "{host} {port}");
+            let (tunnel, observed) = observed(fields.clone(), json!(null), json!(null));
+            assert_eq!(known_fault(&tunnel, &observed).map(|fault| fault.reason()), expected, "{fields}");
         }
     }
 
     #[test]
     fn an_old_pod_does_not_count_as_running() {
-        for (observed, updated, expected) in [(2, 1, true), (1, 1, false), (2, 0, false)] {
-            let status = json!({"observedGeneration": observed, "replicas": 1, "updatedReplicas": updated, "availableReplicas": 1});
+        let (tunnel, _) = observed(json!({}), json!(null), json!(null));
+        for (seen, updated, expected) in [(2, 1, true), (1, 1, false), (2, 0, false)] {
+            let status = json!({"observedGeneration": seen, "replicas": 1, "updatedReplicas": updated, "availableReplicas": 1});
             let deployment =
                 serde_json::from_value(json!({"metadata": {"generation": 2}, "status": status})).unwrap();
-            assert_eq!(is_running(&deployment), expected);
+            assert_eq!(is_rolled_out(&tunnel, &deployment), expected);
         }
     }
 }

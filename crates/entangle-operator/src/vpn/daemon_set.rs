@@ -4,42 +4,91 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec};
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, HostPathVolumeSource, PodSpec, SecurityContext, Volume, VolumeMount,
+    Capabilities, ConfigMapVolumeSource, Container, EnvVar, EnvVarSource, HostPathVolumeSource,
+    ObjectFieldSelector, PodSpec, SecurityContext, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
+use reconcile_core::digest;
 
-use crate::api::{PodSettings, VpnSpec};
-use crate::workload::secret::Marks;
-use crate::workload::{env, pod};
+use super::addresses::Addressing;
+use crate::api::{PodSettings, Vpn};
+use crate::edgevpn::identity;
+use crate::workload::baseline::Baseline;
+use crate::workload::pod::{self, Defaults};
+use crate::workload::{env, restricted};
 
 const TUN_VOLUME: &str = "dev-net-tun";
 const TUN_DEVICE: &str = "/dev/net/tun";
+const STATE_VOLUME: &str = "state";
+const STATE_FOLDER: &str = "/var/lib/edgevpn";
+const ADDRESSES_VOLUME: &str = "addresses";
+/// Restarts the pods when their addresses are to come from another network.
+const POOL_ANNOTATION: &str = "entangle.kairos.io/address-pool";
 
-pub fn build(name: &str, spec: &VpnSpec, defaults: &PodSettings, marks: Marks) -> DaemonSet {
-    let settings = pod::layered(&pod::layered(&privileged(), Some(defaults)), spec.pod.as_ref());
-    let mount = VolumeMount { name: TUN_VOLUME.into(), mount_path: TUN_DEVICE.into(), ..Default::default() };
+const START_SCRIPT: &str = include_str!("start.sh");
+/// edgevpn creates the interface once it has an address.
+const HAS_INTERFACE: &str = r#"test -e "/sys/class/net/${IFACE:-edgevpn0}""#;
+
+/// What the pod needs beside the spec's own variables.
+struct Parts {
+    volumes: Vec<Volume>,
+    mounts: Vec<VolumeMount>,
+    env: Vec<EnvVar>,
+}
+
+pub fn addresses_name(vpn: &Vpn) -> String {
+    format!("{}-edgevpn-addresses", vpn.name_any())
+}
+
+pub fn build(vpn: &Vpn, addressing: Addressing, defaults: &Defaults, baseline: &Baseline) -> DaemonSet {
+    let mut built_in = privileged();
+    let mut annotations = baseline.template_annotations();
     let device = HostPathVolumeSource { path: TUN_DEVICE.into(), type_: None };
+    let mut parts = Parts {
+        volumes: vec![Volume { name: TUN_VOLUME.into(), host_path: Some(device), ..Default::default() }],
+        mounts: vec![VolumeMount {
+            name: TUN_VOLUME.into(),
+            mount_path: TUN_DEVICE.into(),
+            ..Default::default()
+        }],
+        env: Vec::new(),
+    };
+    if !baseline.is_legacy {
+        built_in.resources = Some(restricted::requests());
+        keep_state(vpn, &mut parts);
+    }
+    let settings = pod::layered(&built_in, Some(&baseline.pod_settings(defaults, vpn.spec.pod.as_ref())));
+    let mut container = pod::container("vpn", &settings);
+    if let Addressing::Assigned(pool) = addressing {
+        read_address(vpn, &mut parts);
+        container.command = Some(pod::shell(START_SCRIPT, &[]));
+        annotations.insert(POOL_ANNOTATION.to_owned(), format!("{} in {}", pool.range, pool.subnet));
+    }
+    let waits_for_address = match addressing {
+        Addressing::Assigned(_) => true,
+        Addressing::Dhcp | Addressing::IndirectDhcp => !baseline.is_legacy,
+        Addressing::PerNode | Addressing::Same => false,
+    };
+
+    parts.env.extend(env::over_defaults(defaults, &vpn.spec.env));
     let pod_spec = PodSpec {
         containers: vec![Container {
-            env: Some(env::with_token_last(&spec.env, &spec.secret_ref)),
-            volume_mounts: Some(vec![mount]),
-            ..pod::container("vpn", &settings)
+            env: Some(env::with_token_last(&parts.env, &vpn.spec.secret_ref)),
+            volume_mounts: Some(parts.mounts),
+            readiness_probe: waits_for_address.then(|| pod::probe(pod::shell(HAS_INTERFACE, &[]))),
+            ..container
         }],
         host_network: Some(true),
-        volumes: Some(vec![Volume {
-            name: TUN_VOLUME.into(),
-            host_path: Some(device),
-            ..Default::default()
-        }]),
+        volumes: Some(parts.volumes),
         ..Default::default()
     };
-    let selector = BTreeMap::from([(pod::VPN_LABEL.to_owned(), name.to_owned())]);
+    let selector = BTreeMap::from([(pod::VPN_LABEL.to_owned(), vpn.name_any())]);
     DaemonSet {
-        metadata: marks.metadata(name),
+        metadata: baseline.workload_metadata(&vpn.name_any()),
         spec: Some(DaemonSetSpec {
             selector: LabelSelector { match_labels: Some(selector.clone()), ..Default::default() },
-            template: pod::template(selector, marks.pod, &settings, pod_spec),
+            template: pod::template(selector, annotations, &settings, pod_spec),
             ..Default::default()
         }),
         status: None,
@@ -51,7 +100,7 @@ pub fn shortfall(daemon_set: &DaemonSet) -> Option<String> {
     let name = daemon_set.name_any();
     let current =
         daemon_set.status.as_ref().filter(|it| it.observed_generation == daemon_set.metadata.generation);
-    let starting = || format!("Waiting for the pods of DaemonSet {name} to start");
+    let starting = || format!("Waiting for the pods of DaemonSet {name} to start and get their addresses");
     let Some(status) = current else { return Some(starting()) };
     let nodes = status.desired_number_scheduled;
     if nodes == 0 {
@@ -65,6 +114,44 @@ pub fn shortfall(daemon_set: &DaemonSet) -> Option<String> {
     } else {
         ([status.updated_number_scheduled, status.number_available] != [Some(nodes); 2]).then(starting)
     }
+}
+
+/// Mounts a folder of the node, in which edgevpn keeps its identity and a lease. From v0.35 an address belongs to
+/// the identity that announced it, so a restart under a new one would cut the node off for eight minutes.
+fn keep_state(vpn: &Vpn, parts: &mut Parts) {
+    let path = format!("/var/lib/entangle/{}/{}", vpn.namespace().unwrap_or_default(), vpn.name_any());
+    let folder = HostPathVolumeSource { path, type_: Some("DirectoryOrCreate".to_owned()) };
+    parts.volumes.push(Volume { name: STATE_VOLUME.into(), host_path: Some(folder), ..Default::default() });
+    parts.mounts.push(VolumeMount {
+        name: STATE_VOLUME.into(),
+        mount_path: STATE_FOLDER.into(),
+        ..Default::default()
+    });
+    parts.env.extend(identity::variables(STATE_FOLDER).map(|(name, value)| env::literal(name, value)));
+    // A lease must not outlast an edit of the network that it was taken from.
+    let network = env::effective(&vpn.spec.env)
+        .find(|entry| entry.name == "ADDRESS")
+        .and_then(|it| it.value.as_deref());
+    let leases = format!("{STATE_FOLDER}/leases-{}", digest(network.unwrap_or_default()));
+    parts.env.push(env::literal("DHCPLEASEDIR", &leases));
+}
+
+/// Mounts the ConfigMap of addresses, and tells the start script which entry is its node's.
+fn read_address(vpn: &Vpn, parts: &mut Parts) {
+    let addresses = ConfigMapVolumeSource { name: addresses_name(vpn), ..Default::default() };
+    parts.volumes.push(Volume {
+        name: ADDRESSES_VOLUME.into(),
+        config_map: Some(addresses),
+        ..Default::default()
+    });
+    parts.mounts.push(pod::read_only_mount(ADDRESSES_VOLUME, "/etc/entangle/addresses"));
+    let node =
+        ObjectFieldSelector { api_version: Some("v1".to_owned()), field_path: "spec.nodeName".to_owned() };
+    parts.env.push(EnvVar {
+        name: "ENTANGLE_NODE".to_owned(),
+        value_from: Some(EnvVarSource { field_ref: Some(node), ..Default::default() }),
+        value: None,
+    });
 }
 
 fn privileged() -> PodSettings {

@@ -1,26 +1,29 @@
-//! Reconciles a VPN: validate, read the token, apply the DaemonSet, report on its pods.
+//! Reconciles a VPN: validate, observe, plan the addresses and the DaemonSet, apply them, report on the pods.
 
 mod addresses;
 mod daemon_set;
+mod plan;
+mod pool;
 
 use anyhow::Result;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
-use crate::api::{PodSettings, Vpn};
+use self::plan::Observed;
+use crate::api::Vpn;
 use crate::settings::Settings;
-use crate::workload::secret::{self, Marks};
-use crate::workload::{self, env, pod};
+use crate::workload::pod::{self, Defaults};
+use crate::workload::secret;
 
 /// Optional, so that tunnels work where only their own CRD is installed.
 pub fn controller(settings: &Settings) -> Controller {
-    Controller::new(Vpns { defaults: settings.vpn_pod() }).optional()
+    Controller::new(Vpns { defaults: settings.vpn_defaults() }).optional()
 }
 
 struct Vpns {
-    defaults: PodSettings,
+    defaults: Defaults,
 }
 
 #[async_trait]
@@ -28,31 +31,36 @@ impl Reconciler for Vpns {
     type Object = Vpn;
 
     async fn reconcile(&self, pass: &mut Pass<Vpn>) -> Result<Outcome> {
-        let (name, spec) = (pass.object().name_any(), pass.object().spec.clone());
-        workload::validate(&name, &spec.secret_ref, spec.pod.as_ref(), &[])?;
-        if let Some(unused) = env::unused(&spec.env) {
+        let vpn = pass.object().clone();
+        let pool = plan::validate(&vpn)?;
+        for unused in addresses::unused_fields(&vpn.spec) {
             pass.warn("FieldIgnored", unused);
         }
-        let (distinct, reason, message) = addresses::judge(&spec.env);
-        pass.set_condition("AddressesDistinct", distinct, reason, message);
-        if distinct == Some(false) {
-            pass.warn(reason, message);
-        }
 
-        let live = pass.get::<DaemonSet>(&name).await?.filter(|live| pass.controls(live));
-        let running = live.as_ref().and_then(|live| live.status.as_ref()?.number_available) > Some(0);
-        let token = secret::fingerprint(pass, &spec.secret_ref, running).await?;
-        let live = live.as_ref().and_then(|live| Some((&live.metadata, &live.spec.as_ref()?.template)));
-        let desired = daemon_set::build(&name, &spec, &self.defaults, Marks::next(token, live));
+        let observed = observe(pass, &vpn).await?;
+        let plan = plan::plan(&vpn, pool, &observed, &self.defaults)?;
+        plan.distinct.report(pass, "AddressesDistinct");
 
-        match daemon_set::shortfall(&pass.apply(desired).await?) {
-            None => Ok(Outcome::ready(
-                "PodsRunning",
-                "edgevpn is running on every node; whether it has found its peers is not known",
-            )),
-            Some(shortfall) => {
-                Ok(workload::waiting_for(&pass.list::<Pod>(pod::VPN_LABEL, &name).await?, shortfall))
-            }
-        }
+        let assigned = match plan.addresses {
+            Some(desired) => Some(pass.apply(desired).await?),
+            None => None,
+        };
+        // A dry run gets back what is stored, or else a ConfigMap that has no version.
+        let stored = assigned.filter(|assigned| assigned.resource_version().is_some());
+        pass.object_mut().status.get_or_insert_default().addresses =
+            stored.and_then(|stored| stored.data).unwrap_or_default();
+        let daemon_set = pass.apply(plan.daemon_set).await?;
+
+        Ok(plan::outcome(&daemon_set, &plan.distinct, &observed.pods))
     }
+}
+
+async fn observe(pass: &mut Pass<Vpn>, vpn: &Vpn) -> Result<Observed> {
+    let name = vpn.name_any();
+    Ok(Observed {
+        daemon_set: pass.get::<DaemonSet>(&name).await?,
+        token: secret::read(pass, &vpn.spec.secret_ref).await?,
+        addresses: pass.get::<ConfigMap>(&daemon_set::addresses_name(vpn)).await?,
+        pods: pass.list::<Pod>(pod::VPN_LABEL, &name).await?,
+    })
 }

@@ -1,7 +1,10 @@
 //! What a tunnel's Deployment, a VPN's DaemonSet and a sidecar have in common.
 
+pub mod baseline;
 pub mod env;
+pub mod finding;
 pub mod pod;
+pub mod restricted;
 pub mod secret;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -16,15 +19,19 @@ pub fn validate(
     name: &str,
     secret: &str,
     pod: Option<&PodSettings>,
-    own: &[(bool, &str)],
+    own: impl IntoIterator<Item = String>,
 ) -> Result<(), Outcome> {
-    let shared = [
+    let shared = broken([
         (secret.is_empty(), "spec.secretRef is missing; name the Secret that holds the network token"),
         (name.len() > 63, "metadata.name labels the pod, so it must have at most 63 characters"),
-    ];
-    let broken = own.iter().chain(&shared).filter(|(broken, _)| *broken);
+    ]);
     let of_pod = pod.into_iter().flat_map(pod::problems).map(|problem| format!("spec.pod.{problem}"));
-    Outcome::check_spec(broken.map(|(_, problem)| problem.to_string()).chain(of_pod))
+    Outcome::check_spec(own.into_iter().chain(shared).chain(of_pod))
+}
+
+/// The sentences of the rules that are broken. A rule is whether it is broken, and its sentence.
+pub fn broken<const N: usize>(rules: [(bool, &'static str); N]) -> impl Iterator<Item = String> {
+    rules.into_iter().filter(|(is_broken, _)| *is_broken).map(|(_, sentence)| sentence.to_owned())
 }
 
 /// Says what holds the pods up, or else `otherwise`.

@@ -1,21 +1,33 @@
 //! Pods from their settings.
 //!
-//! Without settings, a template is the one that kairos-io/entangle makes. Anything added to it restarts every
-//! tunnel in an upgrade, and a restarted publisher can take minutes to win its name back.
+//! Without settings, a template is the one that kairos-io/entangle makes. Anything added to it here restarts every
+//! tunnel in an upgrade; see [`super::baseline`] for how new workloads get more.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::DeepMerge;
-use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec, SecurityContext};
+use k8s_openapi::api::core::v1::{
+    Container, ExecAction, PodSpec, PodTemplateSpec, Probe, SecurityContext, VolumeMount,
+};
 use kube::api::ObjectMeta;
 
-use super::secret;
 use crate::api::PodSettings;
 use crate::edgevpn;
 
 pub const TUNNEL_LABEL: &str = "entanglement.kairos.io";
 pub const VPN_LABEL: &str = "vpn.kairos.io";
 pub const TUNNEL_CONTAINER: &str = "entanglement";
+pub const DEFAULT_LOG_LEVEL: &str = "info";
+pub const TOKEN_DIGEST: &str = "entangle.kairos.io/token-digest";
+pub const TEMPLATE_VERSION: &str = "entangle.kairos.io/template-version";
+
+/// What the operator's flags say about one kind of pod.
+#[derive(Clone, Default)]
+pub struct Defaults {
+    pub pod: PodSettings,
+    pub log_level: Option<String>,
+    pub private_discovery: bool,
+}
 
 /// Labels, annotations and the security context merge by key. Any other setting replaces its default.
 pub fn layered(defaults: &PodSettings, own: Option<&PodSettings>) -> PodSettings {
@@ -60,8 +72,8 @@ pub fn problems(settings: &PodSettings) -> impl Iterator<Item = &'static str> + 
             "labels must not have entanglement.kairos.io or vpn.kairos.io, by which the operator selects pods",
         ),
         (
-            has(&settings.annotations, secret::ANNOTATION),
-            "annotations must not have entangle.kairos.io/token-digest, which the operator sets",
+            has(&settings.annotations, TOKEN_DIGEST) || has(&settings.annotations, TEMPLATE_VERSION),
+            "annotations must not have entangle.kairos.io/token-digest or template-version, which the operator sets",
         ),
     ];
     rules.into_iter().filter(|(broken, _)| *broken).map(|(_, problem)| problem)
@@ -73,7 +85,7 @@ pub fn is_image(text: &str) -> bool {
     !text.is_empty() && text.chars().all(is_reference) && !text.ends_with(':') && !text.contains("://")
 }
 
-fn is_quantity(text: &str) -> bool {
+pub fn is_quantity(text: &str) -> bool {
     let units = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
     let number = units.iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(text);
     let is_plain = number == text || !number.contains(['e', 'E']);
@@ -95,16 +107,37 @@ pub fn container(name: &str, settings: &PodSettings) -> Container {
     }
 }
 
-/// `spec` with the settings. `mark` is the one that restarts the pods for a new token.
+pub fn read_only_mount(volume: &str, path: &str) -> VolumeMount {
+    VolumeMount { name: volume.into(), mount_path: path.into(), read_only: Some(true), ..Default::default() }
+}
+
+/// The command that runs a script. Comments are left out, so that editing one restarts nothing.
+pub fn shell(script: &str, arguments: &[&str]) -> Vec<String> {
+    let code: Vec<_> =
+        script.lines().filter(|line| !line.is_empty() && !line.trim_start().starts_with('#')).collect();
+    let code = code.join("\n");
+    ["/bin/sh", "-c", &code, "sh"].iter().chain(arguments).map(|word| (*word).to_owned()).collect()
+}
+
+/// The timeout is long, since a probe that is slow on a busy node counts as failed.
+pub fn probe(command: Vec<String>) -> Probe {
+    Probe {
+        exec: Some(ExecAction { command: Some(command) }),
+        timeout_seconds: Some(20),
+        ..Default::default()
+    }
+}
+
+/// `spec` with the settings, and with the operator's own annotations.
 pub fn template(
     selector: BTreeMap<String, String>,
-    mark: Option<String>,
+    own_annotations: BTreeMap<String, String>,
     settings: &PodSettings,
     spec: PodSpec,
 ) -> PodTemplateSpec {
     let settings = settings.clone();
     let mut annotations = settings.annotations.unwrap_or_default();
-    annotations.extend(mark.map(|mark| (secret::ANNOTATION.to_owned(), mark)));
+    annotations.extend(own_annotations);
     PodTemplateSpec {
         metadata: Some(ObjectMeta {
             labels: Some(settings.labels.into_iter().flatten().chain(selector).collect()),

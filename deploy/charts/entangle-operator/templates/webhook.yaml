@@ -3,10 +3,17 @@
 {{ include "operator.fullname" . }}.{{ .Release.Namespace }}
 {{- end }}
 
-{{- /* CEL for "the pod has this key". A selector would miss annotations. */}}
-{{- define "webhook.has" -}}
-(has(object.metadata.labels) && 'entanglement.kairos.io/{{ . }}' in object.metadata.labels ||
-has(object.metadata.annotations) && 'entanglement.kairos.io/{{ . }}' in object.metadata.annotations)
+{{- /* CEL for "the pod names a Secret". A selector would miss annotations. */}}
+{{- define "webhook.namesSecret" -}}
+(has(object.metadata.labels) && 'entanglement.kairos.io/name' in object.metadata.labels ||
+has(object.metadata.annotations) && 'entanglement.kairos.io/name' in object.metadata.annotations)
+{{- end }}
+
+{{- /* CEL for "the pod or the template at this path has any of our keys". */}}
+{{- define "webhook.hasKey" -}}
+(has({{ . }}.metadata) &&
+(has({{ . }}.metadata.labels) && {{ . }}.metadata.labels.exists(key, key.startsWith('entanglement.kairos.io/')) ||
+has({{ . }}.metadata.annotations) && {{ . }}.metadata.annotations.exists(key, key.startsWith('entanglement.kairos.io/'))))
 {{- end }}
 
 {{- define "webhook.shared" -}}
@@ -18,8 +25,6 @@ clientConfig:
     name: {{ include "operator.fullname" . }}-webhook
     namespace: {{ .Release.Namespace | quote }}
     path: /mutate-entangle-kairos-x-io-v1alpha1-entanglement
-rules:
-  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
 namespaceSelector:
   matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -57,18 +62,33 @@ metadata:
 webhooks:
   - name: sidecar.entangle.kairos.io
     failurePolicy: {{ .Values.webhook.failurePolicy }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     matchConditions:
       - name: asks-for-a-tunnel
-        expression: {{ include "webhook.has" "name" | replace "\n" " " | quote }}
+        expression: {{ include "webhook.namesSecret" . | replace "\n" " " | quote }}
     {{- include "webhook.shared" . | nindent 4 }}
   {{- /* These pods only get a warning, which is not worth blocking them for. */}}
   - name: incomplete.entangle.kairos.io
     failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     matchConditions:
       - name: names-no-secret
-        expression: {{ printf "!%s" (include "webhook.has" "name") | replace "\n" " " | quote }}
-      - name: has-another-required-key
-        expression: {{ printf "%s || %s" (include "webhook.has" "service") (include "webhook.has" "target_port") | replace "\n" " " | quote }}
+        expression: {{ printf "!%s" (include "webhook.namesSecret" .) | replace "\n" " " | quote }}
+      - name: has-another-key
+        expression: {{ include "webhook.hasKey" "object" | replace "\n" " " | quote }}
+    {{- include "webhook.shared" . | nindent 4 }}
+  {{- /* A warning about a pod reaches only its controller, so whoever writes the workload gets it too. */}}
+  - name: templates.entangle.kairos.io
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [cronjobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
+    matchConditions:
+      - name: has-a-key
+        expression: {{ printf "request.kind.kind == 'CronJob' ? %s : %s" (include "webhook.hasKey" "object.spec.jobTemplate.spec.template") (include "webhook.hasKey" "object.spec.template") | replace "\n" " " | quote }}
     {{- include "webhook.shared" . | nindent 4 }}
 
 {{- if not .Values.webhook.certManager.enabled }}

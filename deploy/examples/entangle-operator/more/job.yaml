@@ -10,8 +10,6 @@ spec:
         entanglement.kairos.io/name: network
         entanglement.kairos.io/service: orders-db
         entanglement.kairos.io/target_port: "5432"
-        # Without this, the pod moves to its node's network.
-        entanglement.kairos.io/nethost: "false"
         # Without this, the sidecar keeps the Job from finishing.
         entanglement.kairos.io/sidecar: native
     spec:

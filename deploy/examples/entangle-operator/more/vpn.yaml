@@ -5,10 +5,9 @@ metadata:
   name: nodes
 spec:
   secretRef: network
-  env:
-    # Without it, every node gets the same address.
-    - name: DHCP
-      value: "true"
+  # Each node gets a lasting address from here. Give each cluster of the VPN its own part of the subnet.
+  subnet: 10.1.0.0/24
+  addressPool: 10.1.0.0/25
   pod:
     tolerations:
       - operator: Exists

@@ -5,8 +5,8 @@ use harness::Cluster;
 use serde_json::{Value, json};
 
 use crate::{
-    KIND, applied, container, entanglement, inbound, message, namespace, not_ready, operator, start,
-    with_spec,
+    KIND, applied, container, enforce, entanglement, inbound, message, namespace, not_ready, operator, start,
+    start_pod, with_spec,
 };
 
 #[tokio::test]
@@ -102,10 +102,38 @@ async fn a_service_that_cannot_work_is_explained() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_running_tunnel_that_cannot_carry_traffic_is_not_ready() -> Result<()> {
+    let (ns, _operator) = start().await?;
+    let mut loopback = inbound("loopback");
+    loopback["spec"]["host"] = json!("127.0.0.1");
+    let twin = |name| entanglement(name, json!({"serviceUUID": "twin", "host": "192.0.2.20"}));
+    for object in [entanglement("nothing", json!({})), loopback, twin("first")] {
+        let object = ns.apply_object(object).await?;
+        start_pod(&ns, object["metadata"]["name"].as_str().unwrap()).await?;
+    }
+    assert!(not_ready(&ns, "nothing", "NothingToPublish").await?.contains("spec.serviceRef"));
+    not_ready(&ns, "loopback", "LoopbackListener").await?;
+    ns.wait_ready(KIND, "first").await?;
+
+    ns.apply_object(twin("second")).await?;
+    start_pod(&ns, "second").await?;
+    assert!(not_ready(&ns, "first", "DuplicatePublisher").await?.contains("Entanglement second"));
+    assert!(not_ready(&ns, "second", "DuplicatePublisher").await?.contains("Entanglement first"));
+    ns.delete(KIND, "second").await?;
+    ns.wait_ready(KIND, "first").await?;
+
+    ns.apply("{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{port: 80}]}}").await?;
+    let working = ns.get("Deployment", "first").await?["spec"].take();
+    ns.patch(KIND, "first", json!({"spec": {"host": null, "serviceRef": "db"}})).await?;
+    assert!(not_ready(&ns, "first", "ServicePortNotFound").await?.contains("[80]"));
+    assert_eq!(ns.get("Deployment", "first").await?["spec"], working);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_pod_that_the_namespace_forbids_is_explained() -> Result<()> {
     let (ns, _operator) = start().await?;
-    let policy = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
-    ns.patch("Namespace", ns.name(), policy).await?;
+    enforce("baseline", &ns).await?;
     ns.apply_object(entanglement("a", json!({"hostNetwork": true}))).await?;
     assert!(not_ready(&ns, "a", "PodRefused").await?.contains("hostNetwork"));
     ns.patch(KIND, "a", json!({"spec": {"hostNetwork": false}})).await?;

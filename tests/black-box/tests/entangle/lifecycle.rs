@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     CONTROLLER, EXAMPLES, KIND, applied, container, entanglement, inbound, message, namespace, not_ready,
-    operator, pod_name, start,
+    operator, pod_name, publisher, start,
 };
 
 #[tokio::test]
@@ -19,8 +19,10 @@ async fn the_examples_get_their_children_and_take_them_along_when_deleted() -> R
     ] {
         ns.apply_file(format!("{EXAMPLES}/{file}.yaml")).await?;
         applied(&ns, name).await?;
-        let args = json!([verb, "--log-level", "debug", "orders-db", address]);
-        assert_eq!(container(&ns.get("Deployment", name).await?)["args"], args);
+        let args = json!([verb, "--log-level", "info", "orders-db", address]);
+        let deployment = ns.get("Deployment", name).await?;
+        assert_eq!(container(&deployment)["args"], args);
+        assert_eq!(container(&deployment)["image"], "quay.io/mudler/edgevpn:v0.35.4");
     }
     ns.wait_condition(KIND, "orders-db", "ServiceReachable", "True", "Listening").await?;
     ns.wait_condition(KIND, "orders-db", "TokenValid", "False", "MalformedToken").await?;
@@ -36,7 +38,7 @@ async fn the_examples_get_their_children_and_take_them_along_when_deleted() -> R
 #[tokio::test]
 async fn ready_follows_the_pod_and_says_what_holds_it_up() -> Result<()> {
     let (ns, _operator) = start().await?;
-    ns.apply_object(entanglement("a", json!({}))).await?;
+    ns.apply_object(publisher("a")).await?;
     let pod = pod_name(&ns, "a").await?;
     let status = |ready: &str, state: Value| {
         let container = json!({
@@ -133,6 +135,60 @@ async fn a_published_service_is_awaited_and_named_with_its_namespace() -> Result
     assert_eq!(edgevpn["args"], json!(["service-add", "--log-level", "warn", "nas", address]));
     assert_eq!([&edgevpn["image"], &edgevpn["imagePullPolicy"]], ["edgevpn:v1", "Never"]);
     assert_eq!(deployment["spec"]["template"]["spec"]["dnsPolicy"], "ClusterFirstWithHostNet");
+    Ok(())
+}
+
+#[tokio::test]
+async fn replicas_bring_a_budget_and_scaling_restarts_nothing() -> Result<()> {
+    let (ns, _operator) = start().await?;
+    ns.apply_object(inbound("a")).await?;
+    applied(&ns, "a").await?;
+    let single = ns.get("Deployment", "a").await?["spec"].take();
+
+    ns.patch(KIND, "a", json!({"spec": {"replicas": 3}})).await?;
+    let budget = ns.wait_exists("PodDisruptionBudget", "a").await?["spec"].take();
+    assert_eq!([&budget["maxUnavailable"], &budget["selector"]], [&json!(1), &single["selector"]]);
+    let scaled = ns.get("Deployment", "a").await?["spec"].take();
+    assert_eq!([&scaled["replicas"], &scaled["template"]], [&json!(3), &single["template"]]);
+    assert_eq!(scaled["strategy"]["rollingUpdate"], json!({"maxSurge": 0, "maxUnavailable": 1}));
+
+    ns.patch(KIND, "a", json!({"spec": {"replicas": null}})).await?;
+    ns.wait_gone("PodDisruptionBudget", "a").await?;
+    ns.wait_for("Deployment", "a", "its first form", |it| it["spec"] == single).await.map(drop)
+}
+
+#[tokio::test]
+async fn with_private_discovery_each_port_has_its_own_peer() -> Result<()> {
+    let ns = namespace(&Cluster::shared().await?).await?;
+    let _operator = operator().arg("--private-discovery").start(&ns).await?;
+    let ports = json!([{"serviceUUID": "web", "port": "80"}]);
+    ns.apply_object(entanglement(
+        "out",
+        json!({"host": "nas.lan", "additionalPorts": ports, "peerPort": 4001}),
+    ))
+    .await?;
+    let ids = ns.wait_for(KIND, "out", "two IDs", |it| it["status"]["peerIDs"][1].is_string()).await?["status"]["peerIDs"].take();
+    let variable = |container: &Value, name: &str| {
+        container["env"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["name"] == name)
+            .map(|it| it["value"].clone())
+    };
+    let second = ns.get("Deployment", "out").await?["spec"]["template"]["spec"]["containers"][1].take();
+    assert_eq!(second["args"], json!(["service-add", "--log-level", "info", "web", "nas.lan:80"]));
+    assert_eq!(variable(&second, "EDGEVPNLISTENMADDRS").unwrap(), "/ip4/0.0.0.0/tcp/4002,/ip6/::/tcp/4002");
+    for switch in ["EDGEVPNDHT", "EDGEVPNAUTORELAY", "EDGEVPNNATMAP"] {
+        assert_eq!(variable(&second, switch).unwrap(), "false");
+    }
+
+    let peer = format!("/dns4/home.example.com/tcp/4001/p2p/{}", ids[0].as_str().unwrap());
+    let mut consumer = inbound("in");
+    consumer["spec"]["peers"] = json!([peer]);
+    ns.apply_object(consumer).await?;
+    let deployment = ns.wait_exists("Deployment", "in").await?;
+    assert_eq!(variable(container(&deployment), "EDGEVPNBOOTSTRAPPEERS").unwrap(), peer);
     Ok(())
 }
 

@@ -3,12 +3,15 @@
 mod bad_input;
 mod certificates;
 mod chart;
+mod connection;
 mod lifecycle;
 mod limits;
 mod node;
 mod pods;
+mod restores;
 mod sidecar;
 mod takeover;
+mod tenants;
 mod vpn;
 mod webhook;
 
@@ -67,6 +70,15 @@ fn entanglement(name: &str, fields: Value) -> Value {
     with_spec(name, spec)
 }
 
+/// A publisher that has something to publish.
+fn publisher(name: &str) -> Value {
+    entanglement(name, json!({"host": "192.0.2.20"}))
+}
+
+fn vpn(spec: Value) -> Value {
+    json!({"apiVersion": "entangle.kairos.io/v1alpha1", "kind": "VPN", "metadata": {"name": "a"}, "spec": spec})
+}
+
 fn inbound(name: &str) -> Value {
     let service = json!({"type": "NodePort", "ports": [{"name": "smb", "port": 445, "targetPort": 8445}]});
     entanglement(name, json!({"inbound": true, "serviceSpec": service}))
@@ -98,8 +110,22 @@ async fn replica_sets(ns: &Namespace, name: &str) -> Result<usize> {
     Ok(ns.list("ReplicaSet", &format!("entanglement.kairos.io={name}")).await?.len())
 }
 
+/// Says of the tunnel's pod that it runs.
+async fn start_pod(ns: &Namespace, name: &str) -> Result<()> {
+    let running = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+    ns.patch_status("Pod", &pod_name(ns, name).await?, running).await.map(drop)
+}
+
+async fn enforce(level: &str, ns: &Namespace) -> Result<()> {
+    let label = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
+    ns.patch("Namespace", ns.name(), label).await.map(drop)
+}
+
 async fn pod_name(ns: &Namespace, name: &str) -> Result<String> {
-    let selector = format!("entanglement.kairos.io={name}");
-    let pod = eventually("the pod", async || Ok(ns.list("Pod", &selector).await?.pop())).await?;
+    labelled_pod(ns, &format!("entanglement.kairos.io={name}")).await
+}
+
+async fn labelled_pod(ns: &Namespace, selector: &str) -> Result<String> {
+    let pod = eventually("the pod", async || Ok(ns.list("Pod", selector).await?.pop())).await?;
     Ok(pod["metadata"]["name"].as_str().context("a pod has a name")?.to_owned())
 }

@@ -8,27 +8,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use harness::images::{TestImage, program_image, test_image};
+use harness::images::{SEARCH_PATH, TestImage, program_image, test_image};
 use harness::{Cluster, Namespace, Node, Program, eventually, workspace};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{EXAMPLES, KIND, entanglement, new_token, webhook};
+use crate::{EXAMPLES, KIND, enforce, entanglement, new_token, vpn, webhook};
 
 const OPERATOR: &str = "entangle-operator";
 
-/// Peers find each other by multicast alone, and quickly.
-const OFFLINE: [(&str, &str); 8] = [
-    ("EDGEVPNDHT", "false"),
-    ("EDGEVPNAUTORELAY", "false"),
-    ("EDGEVPNNATMAP", "false"),
-    ("EDGEVPNNATSERVICE", "false"),
-    ("EDGEVPNHOLEPUNCH", "false"),
-    ("EDGEVPNLISTENMADDRS", "/ip4/0.0.0.0/tcp/0"),
-    ("EDGEVPNLEDGERINTERVAL", "1"),
-    ("EDGEVPNLEDGERSYNCINTERVAL", "1"),
-];
+/// Makes a peer that has gone count as gone within seconds.
+const HEARTBEAT: &str = "HEALTHCHECKINTERVAL";
 
 const ECHO: &str = "
 apiVersion: v1
@@ -39,7 +30,7 @@ spec: {containers: [{name: echo, image: 'busybox:1.37', command: [nc, -ll, -p, '
 apiVersion: v1
 kind: Service
 metadata: {name: echo}
-spec: {selector: {app: echo}, ports: [{port: 8445, targetPort: 7}]}";
+spec: {selector: {app: echo}, ports: [{name: a, port: 8445, targetPort: 7}, {name: b, port: 7}]}";
 
 /// An operator that watches every namespace cannot share a cluster, so this is one test in stages.
 #[tokio::test]
@@ -49,28 +40,44 @@ async fn bytes_cross_tunnels_and_a_vpn_gets_its_interface() -> Result<()> {
         harness::skip("tunnels on a node", "images cannot be loaded into a named cluster");
         return Ok(());
     };
-    let (system, there, here) =
-        tokio::try_join!(cluster.namespace(), cluster.namespace(), cluster.namespace())?;
+    let system = cluster.namespace().await?;
     install(&system, node).await?;
 
     let token = new_token("network").await?;
-    there.apply_object(token.clone()).await?;
+    let member = async || {
+        // Discovery, probes and the kubelet's refresh of a Secret each take their time.
+        let ns = cluster.namespace().await?.with_timeout(Duration::from_secs(240));
+        ns.apply_object(token.clone()).await.map(|_| ns)
+    };
+    let (there, here, restricted) = tokio::try_join!(member(), member(), member())?;
     there.apply(ECHO).await?;
-    there.apply_object(tunnel("out", json!({"serviceRef": "echo"}))).await?;
-    here.apply_object(token).await?;
     here.apply_object(new_token("other").await?).await?;
-    for (name, secret) in [("in", "network"), ("stranger", "other")] {
-        let fields =
-            json!({"secretRef": secret, "inbound": true, "serviceSpec": {"ports": [{"port": 8445}]}});
-        here.apply_object(tunnel(name, fields)).await?;
-    }
+    enforce("restricted", &restricted).await?;
+    there.apply_object(tunnel("out", json!({"serviceRef": "echo"}))).await?;
+    let service = json!({"ports": [{"name": "first", "port": 8445}, {"name": "second", "port": 7}]});
+    restricted.apply_object(tunnel("in", json!({"inbound": true, "serviceSpec": service}))).await?;
+    here.apply_object(tunnel(
+        "stranger",
+        json!({"secretRef": "other", "inbound": true, "serviceSpec": service}),
+    ))
+    .await?;
 
-    let mut open = working_connection(node, service_address(&here, "in").await?).await?;
-    a_stranger_gets_nothing(node, &here).await?;
+    let address = service_address(&restricted, "in").await?;
+    let mut open = working_connection(node, address).await?;
+    working_connection(node, SocketAddr::new(address.ip(), 7)).await?;
+    restricted.wait_condition(KIND, "in", "Connected", "True", "PublisherFound").await?;
+    the_observers_api_is_out_of_reach(node, &restricted).await?;
+    there.wait_condition(KIND, "out", "Connected", "True", "ConsumerFound").await?;
     tokio::try_join!(through_a_sidecar(node, &here), a_job_finishes(&here))?;
-    restart_the_operator(&system, &here).await?;
+    a_stranger_gets_nothing(node, &here).await?;
+    restart_the_operator(&system, &restricted).await?;
     echo_a_megabyte(&mut open).await.context("on the connection from before the restart")?;
-    a_vpn_comes_up(node, &here).await
+    tokio::try_join!(
+        connected_falls_and_rises_with_the_publisher(&there, &restricted),
+        a_new_token_restarts_the_sidecar(&here),
+        a_vpn_comes_up(node, &there),
+    )
+    .map(drop)
 }
 
 async fn install(system: &Namespace, node: &Node) -> Result<()> {
@@ -80,7 +87,7 @@ async fn install(system: &Namespace, node: &Node) -> Result<()> {
         "crds": {"enabled": false},
         "image": {"repository": operator.repository, "tag": operator.tag},
         "edgevpn": {
-            "image": edgevpn.reference(), "imagePullPolicy": "Never",
+            "image": edgevpn.reference(), "imagePullPolicy": "Never", "privateDiscovery": true,
             "podDefaults": {"annotations": {"note": "$(POD_NAMESPACE) $$"}},
             // Unlike edgevpn's own image, this one does not run as root.
             "vpnPodDefaults": {"securityContext": {"runAsUser": 0}},
@@ -97,24 +104,20 @@ async fn edgevpn_image(node: &Node) -> Result<TestImage> {
         None => workspace::example("edgevpn_stand_in")?,
     };
     let ip = PathBuf::from(node.run("sh", &["-c", "command -v ip"]).await?.trim());
-    program_image("edgevpn", &[("/usr/bin/edgevpn", &binary), ("/usr/bin/ip", &ip)])
+    let busybox = PathBuf::from(node.run("sh", &["-c", "command -v busybox"]).await?.trim());
+    let tools = ["base64", "cat", "cut", "date", "grep", "sleep", "tr", "wget"]
+        .map(|tool| format!("{SEARCH_PATH}/{tool}"));
+    let mut programs = vec![("/usr/bin/edgevpn", &*binary), ("/usr/bin/ip", &*ip), ("/bin/sh", &*busybox)];
+    programs.extend(tools.iter().map(|tool| (tool.as_str(), &*busybox)));
+    program_image("edgevpn", &programs)
 }
 
-fn offline_env() -> Vec<Value> {
-    OFFLINE.map(|(name, value)| json!({"name": name, "value": value})).into()
-}
-
+/// It has a second port, which is a low one.
 fn tunnel(name: &str, mut fields: Value) -> Value {
     fields["serviceUUID"] = json!("orders-db");
-    fields["env"] = offline_env().into();
+    fields["additionalPorts"] = json!([{"serviceUUID": "echo", "port": "7"}]);
+    fields["env"] = json!([{"name": HEARTBEAT, "value": "6"}]);
     entanglement(name, fields)
-}
-
-/// Gives a pod's sidecar the same variables.
-fn keep_offline(pod: &mut Value) {
-    for (name, value) in OFFLINE {
-        pod["metadata"]["annotations"][format!("entanglement.kairos.io/env.{name}")] = json!(value);
-    }
 }
 
 async fn service_address(ns: &Namespace, name: &str) -> Result<SocketAddr> {
@@ -147,8 +150,15 @@ async fn echo_a_megabyte(stream: &mut TcpStream) -> Result<()> {
     Ok(())
 }
 
+async fn the_observers_api_is_out_of_reach(node: &Node, ns: &Namespace) -> Result<()> {
+    let observer = ns.list("Pod", "entangle.kairos.io/observer=in").await?.remove(0);
+    assert!(node.connect(address(&observer["status"]["podIP"], 8080)?).is_err());
+    Ok(())
+}
+
 async fn a_stranger_gets_nothing(node: &Node, ns: &Namespace) -> Result<()> {
-    let address = service_address(ns, "stranger").await?;
+    ns.wait_condition(KIND, "stranger", "Connected", "False", "NoPublisher").await?;
+    let address = address(&ns.get("Service", "stranger").await?["spec"]["clusterIP"], 8445)?;
     let mut stream = eventually("its listener", async || node.connect(address).map(Some)).await?;
     let exchange = async {
         stream.write_all(b"hello").await?;
@@ -163,21 +173,17 @@ async fn a_stranger_gets_nothing(node: &Node, ns: &Namespace) -> Result<()> {
 }
 
 async fn through_a_sidecar(node: &Node, ns: &Namespace) -> Result<()> {
-    let mut pod = webhook::pod(json!({"service": "orders-db", "nethost": "false", "host": "0.0.0.0"}));
+    let mut pod = webhook::pod(json!({"service": "orders-db", "host": "0.0.0.0"}));
     pod["metadata"]["name"] = json!("app");
     pod["spec"]["containers"][0] =
         json!({"name": "app", "image": "busybox:1.37", "command": ["sleep", "inf"]});
-    keep_offline(&mut pod);
     eventually("the webhook's Service", async || ns.create_as("test", pod.clone()).await.map(drop)).await?;
     let pod = ns.wait_ready("Pod", "app").await?;
     working_connection(node, address(&pod["status"]["podIP"], 5432)?).await.map(drop)
 }
 
 async fn a_job_finishes(ns: &Namespace) -> Result<()> {
-    let example = std::fs::read_to_string(workspace::root().join(EXAMPLES).join("more/job.yaml"))?;
-    let mut job = workspace::parse_yaml(&example)?.remove(0);
-    keep_offline(&mut job["spec"]["template"]);
-    ns.apply_object(job).await?;
+    ns.apply_file(format!("{EXAMPLES}/more/job.yaml")).await?;
     ns.wait_for("Job", "greet", "its end", |job| job["status"]["succeeded"] == 1).await.map(drop)
 }
 
@@ -189,13 +195,33 @@ async fn restart_the_operator(system: &Namespace, ns: &Namespace) -> Result<()> 
     ns.wait_ready(KIND, "in").await.map(drop)
 }
 
+/// The publisher comes back under the identity that it had, or its observer would not call it connected.
+async fn connected_falls_and_rises_with_the_publisher(there: &Namespace, here: &Namespace) -> Result<()> {
+    let identities = there.get(KIND, "out").await?["status"]["peerIDs"].take();
+    there.patch(KIND, "out", json!({"spec": {"pod": {"nodeSelector": {"no": "node"}}}})).await?;
+    here.wait_condition(KIND, "in", "Connected", "False", "NoPublisher").await?;
+    there.patch(KIND, "out", json!({"spec": {"pod": null}})).await?;
+    here.wait_condition(KIND, "in", "Connected", "True", "PublisherFound").await?;
+    let publisher = there.wait_condition(KIND, "out", "Connected", "True", "ConsumerFound").await?;
+    assert_eq!(publisher["status"]["peerIDs"], identities);
+    Ok(())
+}
+
+async fn a_new_token_restarts_the_sidecar(ns: &Namespace) -> Result<()> {
+    let restarts = |pod: &Value| pod["status"]["containerStatuses"][1]["restartCount"].as_u64();
+    assert_eq!(restarts(&ns.get("Pod", "app").await?), Some(0));
+    ns.apply_object(new_token("network").await?).await?;
+    ns.wait_for("Pod", "app", "a restart", |pod| restarts(pod) > Some(0)).await?;
+    let event = ns.wait_event("Pod", "app", "Unhealthy").await?;
+    assert!(event["message"].to_string().contains("The network token has changed"), "{event}");
+    Ok(())
+}
+
+/// It has one node, and shares its token with tunnels. Under edgevpn's DHCP, either could leave it without an address.
 async fn a_vpn_comes_up(node: &Node, ns: &Namespace) -> Result<()> {
-    let mut env = offline_env();
-    env.push(json!({"name": "ADDRESS", "value": "10.1.0.7/24"}));
-    let spec = json!({"secretRef": "network", "env": env});
-    let vpn = json!({"apiVersion": "entangle.kairos.io/v1alpha1", "kind": "VPN", "metadata": {"name": "a"}, "spec": spec});
-    ns.apply_object(vpn).await?;
-    ns.wait_condition("VPN", "a", "Ready", "True", "PodsRunning").await?;
+    ns.apply_object(vpn(json!({"secretRef": "network"}))).await?;
+    let ready = ns.wait_condition("VPN", "a", "Ready", "True", "PodsRunning").await?;
+    let address = ready["status"]["addresses"]["harness"].as_str().context("the node has no address")?;
     let shown = async || node.run("ip", &["address", "show", "up", "dev", "edgevpn0"]).await;
-    eventually("the interface", async || Ok(shown().await?.contains("10.1.0.7/24"))).await
+    eventually("the interface", async || Ok(shown().await?.contains(address))).await
 }

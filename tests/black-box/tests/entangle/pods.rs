@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     CONTROLLER, KIND, applied, container, entanglement, message, namespace, new_token, not_ready, operator,
-    pod_name,
+    publisher, start, start_pod,
 };
 
 #[tokio::test]
@@ -31,19 +31,15 @@ async fn settings_lie_over_the_defaults_rest_and_leave_no_trace() -> Result<()> 
     let deployment = ns.get("Deployment", "a").await?;
     let (template, edgevpn) = (&deployment["spec"]["template"], container(&deployment));
     let labels = json!({"app": "nas", "team": "net", "entanglement.kairos.io": "a"});
-    assert_eq!(
-        [&template["metadata"]["labels"], &template["metadata"]["annotations"]],
-        [&labels, &own["annotations"]]
-    );
+    assert_eq!(template["metadata"]["labels"], labels);
+    assert_eq!(template["metadata"]["annotations"]["note"], own["annotations"]["note"]);
     for field in ["imagePullSecrets", "nodeSelector", "tolerations"] {
         assert_eq!(template["spec"][field], own[field]);
     }
     assert_eq!([&edgevpn["image"], &edgevpn["imagePullPolicy"]], ["edgevpn:v1", "Never"]);
     assert_eq!(edgevpn["resources"], json!({"requests": {"cpu": "500m"}, "limits": {"cpu": "1"}}));
-    assert_eq!(
-        edgevpn["securityContext"],
-        json!({"privileged": false, "runAsUser": 7, "runAsNonRoot": true})
-    );
+    let context = ["privileged", "runAsUser", "runAsNonRoot"].map(|field| &edgevpn["securityContext"][field]);
+    assert_eq!(json!(context), json!([false, 7, true]));
     operator.wait_at_rest(CONTROLLER).await?;
 
     ns.apply_object(entanglement("a", json!({"pod": {"resources": {"limits": {"memory": "1 GB"}}}}))).await?;
@@ -57,12 +53,31 @@ async fn settings_lie_over_the_defaults_rest_and_leave_no_trace() -> Result<()> 
 }
 
 #[tokio::test]
+async fn a_line_break_in_the_token_restarts_nothing() -> Result<()> {
+    let (ns, _operator) = start().await?;
+    let token = new_token("network").await?["stringData"]["network_token"].take();
+    let store = async |token: &str| {
+        ns.patch("Secret", "network", json!({"stringData": {"network_token": token}})).await
+    };
+    store(token.as_str().unwrap().trim()).await?;
+    ns.apply_object(publisher("a")).await?;
+    applied(&ns, "a").await?;
+    let before = ns.get("Deployment", "a").await?;
+
+    store(&format!("{}\r\n", token.as_str().unwrap())).await?;
+    // The pass that reports on this edit has read the new value.
+    ns.patch(KIND, "a", json!({"spec": {"observer": true}})).await?;
+    applied(&ns, "a").await?;
+    assert_eq!(ns.get("Deployment", "a").await?["spec"], before["spec"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_malformed_token_stops_no_tunnel_a_new_one_restarts_it_and_neither_is_shown() -> Result<()> {
     let ns = namespace(&Cluster::shared().await?).await?;
     let operator = operator().arg("--log-level=debug").start(&ns).await?;
-    ns.apply_object(entanglement("a", json!({}))).await?;
-    let running = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
-    ns.patch_status("Pod", &pod_name(&ns, "a").await?, running).await?;
+    ns.apply_object(publisher("a")).await?;
+    start_pod(&ns, "a").await?;
     ns.wait_ready(KIND, "a").await?;
     let before = ns.get("Deployment", "a").await?["spec"].take();
 

@@ -7,12 +7,12 @@ use harness::{Program, eventually};
 use serde_json::{Value, json};
 
 use crate::webhook::{PATH, Webhook, pod};
-use crate::{EXAMPLES, upstream};
+use crate::{EXAMPLES, labelled_pod, upstream};
 
-/// What kubectl shows beside its result when it creates the pod.
-async fn warnings(webhook: &Webhook, pod: Value) -> Result<String> {
+/// What kubectl shows beside its result when it creates the object.
+async fn warnings(webhook: &Webhook, object: Value) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, pod.to_string())?;
+    std::fs::write(&file, object.to_string())?;
     let mut kubectl = Command::new(Program::KUBECTL.path().await?);
     kubectl.env("KUBECONFIG", webhook.ns.cluster().kubeconfig()).env("NO_PROXY", "*").arg("--cache-dir=");
     let output = kubectl
@@ -28,19 +28,22 @@ async fn warnings(webhook: &Webhook, pod: Value) -> Result<String> {
 async fn a_pod_gains_the_sidecar_and_keeps_all_that_it_had() -> Result<()> {
     let defaults = r#"--pod-defaults={"resources": {"limits": {"memory": "64Mi"}}, "labels": {"a": "b"}}"#;
     let (webhook, operator, _port) = Webhook::start(&[defaults]).await?;
-    let mut asking = pod(json!({"service": "other", "direction": "entangle", "env.B": "2", "env.A": "1"}));
+    let mut asking = pod(
+        json!({"service": "other", "direction": "entangle", "nethost": "true", "env.B": "2", "env.A": "1"}),
+    );
     asking["spec"]["initContainers"] =
         json!([{"name": "proxy", "image": "proxy", "restartPolicy": "Always"}]);
     asking["spec"]["containers"][0]["resizePolicy"] =
         json!([{"resourceName": "cpu", "restartPolicy": "NotRequired"}]);
     let made = webhook.create(asking.clone()).await?;
     let (spec, sidecar) = (&made["spec"], &made["spec"]["containers"][1]);
+    asking["metadata"]["labels"]["entangle.kairos.io/sidecar"] = json!("true");
     assert_eq!(made["metadata"]["labels"], asking["metadata"]["labels"]);
     assert_eq!(spec["initContainers"][0]["restartPolicy"], "Always");
     assert_eq!(spec["containers"][0]["resizePolicy"], asking["spec"]["containers"][0]["resizePolicy"]);
     assert!(spec["hostNetwork"] == true && spec["dnsPolicy"] == "ClusterFirstWithHostNet", "{spec}");
     assert_eq!([&sidecar["name"], &sidecar["command"][0]], ["entanglement", "/usr/bin/edgevpn"]);
-    assert_eq!(sidecar["args"], json!(["service-add", "--log-level", "debug", "other", "127.0.0.1:5432"]));
+    assert_eq!(sidecar["args"], json!(["service-add", "--log-level", "info", "other", "127.0.0.1:5432"]));
     assert_eq!(sidecar["resources"]["limits"]["memory"], "64Mi");
     let token = json!({"secretKeyRef": {"name": "network", "key": "network_token"}});
     let env = json!([{"name": "EDGEVPNTOKEN", "valueFrom": token}, {"name": "A", "value": "1"}, {"name": "B", "value": "2"}]);
@@ -75,6 +78,7 @@ async fn mistakes_are_denied_or_warned_of() -> Result<()> {
         (json!({"name": "typo"}), "Secret typo does not exist"),
         (json!({"name": "network?watch=1"}), "does not exist"),
         (json!({"target_port": "http"}), "target_port must be a number"),
+        (json!({"nethost": "flase"}), "nethost must be true or false"),
     ] {
         let denial = webhook.create(pod(keys)).await.unwrap_err().to_string();
         assert!(denial.contains(complaint), "{denial}");
@@ -90,15 +94,51 @@ async fn mistakes_are_denied_or_warned_of() -> Result<()> {
         pod
     };
     for (pod, warning) in [
-        (pod(json!({})), "node's network"),
+        (pod(json!({"direction": "publish"})), "set entanglement.kairos.io/direction to entangle"),
         (pod(json!({"nethost": "false", "name": "bad"})), "Secret bad is not base64"),
-        (pod(json!({"nethost": "false", "net_host": ""})), "net_host is not a known key"),
+        (pod(json!({"nethost": "false", "ports": ""})), "ports is not a known key"),
         (without("service"), "lacks entanglement.kairos.io/service"),
         (without("name"), "lacks entanglement.kairos.io/name"),
     ] {
         let said = warnings(&webhook, pod).await?;
         assert!(said.contains(warning) && said.lines().count() == 1 && !said.contains("hunter2"), "{said}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn whoever_writes_a_workload_is_warned_and_a_near_miss_is_understood() -> Result<()> {
+    let (webhook, _operator, _port) = Webhook::start(&["--sidecar-host-network"]).await?;
+    let template = |keys: Value| {
+        let mut template = pod(keys);
+        template["metadata"]["labels"] = json!({"app": "a", "entanglement.kairos.io/name": "network"});
+        json!({"metadata": template["metadata"], "spec": template["spec"]})
+    };
+    let deployment = |keys: Value| {
+        let spec = json!({"selector": {"matchLabels": {"app": "a"}}, "template": template(keys)});
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "a"}, "spec": spec})
+    };
+    let mut job = json!({"spec": {"template": template(json!({"service": "db"}))}});
+    job["spec"]["template"]["spec"]["restartPolicy"] = json!("Never");
+    let spec = json!({"schedule": "@daily", "jobTemplate": job});
+    let cron_job =
+        json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "a"}, "spec": spec});
+    for (workload, warning) in [
+        (deployment(json!({"service": "db", "port": "80"})), "lacks entanglement.kairos.io/target_port"),
+        (deployment(json!({"service": "db", "target_port": "http"})), "New pods will be denied"),
+        (cron_job, "lacks entanglement.kairos.io/target_port"),
+    ] {
+        let said = warnings(&webhook, workload).await?;
+        assert!(said.contains(warning), "{said}");
+    }
+
+    let near_miss = deployment(json!({"service": "db", "target-port": "8080", "nethost": "False"}));
+    assert_eq!(warnings(&webhook, near_miss.clone()).await?, "");
+    webhook.ns.apply_object(near_miss).await?;
+    let made = webhook.ns.get("Pod", &labelled_pod(&webhook.ns, "app=a").await?).await?["spec"].take();
+    assert!(made["containers"][1]["args"][4] == "127.0.0.1:8080" && made["hostNetwork"].is_null(), "{made}");
+    // The flag is what made the key matter.
+    assert_eq!(webhook.create(pod(json!({}))).await?["spec"]["hostNetwork"], true);
     Ok(())
 }
 

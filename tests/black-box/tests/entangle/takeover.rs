@@ -45,7 +45,7 @@ async fn install(ns: &Namespace, object: Value) -> Result<()> {
     ns.create_as("manager", deployment).await.map(drop)
 }
 
-fn publisher(name: &str) -> Value {
+fn on_node(name: &str) -> Value {
     let node = json!({"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}});
     let env = json!([{"name": "EDGEVPNDHT", "value": "false"}, {"name": "EMPTY", "value": ""}, node]);
     entanglement(name, json!({"host": "192.0.2.20", "hostNetwork": true, "env": env}))
@@ -69,7 +69,7 @@ async fn a_takeover_restarts_nothing_and_later_edits_remove_what_go_had_set() ->
     consumer["spec"]["serviceSpec"]["ports"] =
         json!([{"name": "smb", "port": 445, "targetPort": 8445}, {"name": "same", "port": 8445}]);
     install(&ns, consumer).await?;
-    install(&ns, publisher("out")).await?;
+    install(&ns, on_node("out")).await?;
     let before = running_state(&ns).await?;
 
     let operator = operator().arg("--resync-period=300ms").start(&ns).await?;
@@ -98,7 +98,7 @@ async fn a_takeover_of_many_tunnels_raises_no_warning() -> Result<()> {
     let ns = namespace(&Cluster::shared().await?).await?;
     let names: Vec<_> = (0..8).map(|number| format!("tunnel-{number}")).collect();
     for name in &names {
-        install(&ns, publisher(name)).await?;
+        install(&ns, on_node(name)).await?;
     }
     running_state(&ns).await?;
     let _operator = operator().start(&ns).await?;

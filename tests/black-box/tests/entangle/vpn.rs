@@ -1,16 +1,14 @@
 //! The VPN kind, from creation or takeover to deletion.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use harness::{Cluster, Namespace};
+use harness::{Cluster, Namespace, Program};
 use serde_json::{Value, json};
 
-use crate::{EXAMPLES, container, message, namespace, new_token, operator, start, upstream};
+use crate::{EXAMPLES, container, message, namespace, new_token, operator, start, upstream, vpn};
 
 const KIND: &str = "VPN";
-
-fn vpn(spec: Value) -> Value {
-    json!({"apiVersion": "entangle.kairos.io/v1alpha1", "kind": KIND, "metadata": {"name": "a"}, "spec": spec})
-}
 
 async fn not_ready(ns: &Namespace, name: &str, reason: &str) -> Result<String> {
     Ok(message(&ns.wait_condition(KIND, name, "Ready", "False", reason).await?, "Ready").to_owned())
@@ -48,7 +46,7 @@ async fn install(ns: &Namespace) -> Result<Value> {
 async fn the_example_is_created_repaired_restored_and_deleted() -> Result<()> {
     let (ns, _operator) = start().await?;
     ns.apply_file(format!("{EXAMPLES}/more/vpn.yaml")).await?;
-    ns.wait_condition(KIND, "nodes", "AddressesDistinct", "True", "DHCP").await?;
+    ns.wait_condition(KIND, "nodes", "AddressesDistinct", "True", "Assigned").await?;
     ns.wait_for(KIND, "nodes", "the cause", |it| message(it, "Ready").starts_with("No node")).await?;
     let made = ns.get("DaemonSet", "nodes").await?;
     assert_eq!(made["spec"]["template"]["spec"]["tolerations"], json!([{"operator": "Exists"}]));
@@ -80,7 +78,7 @@ async fn a_takeover_restarts_nothing_and_then_edits_and_tokens_land() -> Result<
     assert_eq!([&after["metadata"]["uid"], &after["spec"]], [&before["metadata"]["uid"], &before["spec"]]);
 
     ns.patch(KIND, "a", json!({"spec": {"env": [{"name": "DHCP", "value": "true"}]}})).await?;
-    ns.wait_condition(KIND, "a", "AddressesDistinct", "True", "DHCP").await?;
+    ns.wait_condition(KIND, "a", "AddressesDistinct", "Unknown", "DHCP").await?;
     let edited = ns.get("DaemonSet", "a").await?;
     let names: Vec<_> = container(&edited)["env"].as_array().unwrap().iter().map(|it| &it["name"]).collect();
     assert_eq!(names, ["DHCP", "EDGEVPNTOKEN"]);
@@ -89,6 +87,35 @@ async fn a_takeover_restarts_nothing_and_then_edits_and_tokens_land() -> Result<
     ns.wait_for("DaemonSet", "a", "a restart", |it| it["spec"]["template"] != edited["spec"]["template"])
         .await?;
     Ok(())
+}
+
+/// Nodes are the cluster's, so this has one of its own.
+#[tokio::test]
+async fn each_node_gets_an_address_that_outlasts_its_pod_the_config_map_and_an_edit() -> Result<()> {
+    let ns = namespace(&Cluster::private_with_crds().await?).await?;
+    let _operator = operator().start(&ns).await?;
+    // The first two hash to one address of this pool, so one of them has it only by the record.
+    let spec = json!({"secretRef": "network", "addressPool": "10.1.0.8/30", "pod": {"tolerations": [{"operator": "Exists"}]}});
+    ns.apply_object(vpn(spec)).await?;
+    let mut addresses = Value::Null;
+    for node in ["node-3", "node-1", "node-2"] {
+        ns.cluster().create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}})).await?;
+        let assigned =
+            ns.wait_for(KIND, "a", "an address", |it| it["status"]["addresses"][node].is_string()).await?;
+        addresses = assigned["status"]["addresses"].clone();
+    }
+    let distinct: BTreeSet<_> = addresses.as_object().unwrap().values().map(Value::to_string).collect();
+    assert_eq!(distinct.len(), 3, "{addresses}");
+    let has_them = |it: &Value| it["data"] == addresses;
+
+    ns.cluster().run(Program::KUBECTL, &["delete", "pods", "--all", "--namespace", ns.name()]).await?;
+    ns.delete("ConfigMap", "a-edgevpn-addresses").await?;
+    ns.wait_for("ConfigMap", "a-edgevpn-addresses", "the same addresses", has_them).await?;
+
+    ns.patch(KIND, "a", json!({"spec": {"env": [{"name": "ADDRESS", "value": "10.1.0.7/24"}]}})).await?;
+    assert!(not_ready(&ns, "a", "SameAddress").await?.contains("spec.subnet"));
+    ns.patch(KIND, "a", json!({"spec": {"env": null}})).await?;
+    ns.wait_for(KIND, "a", "the same addresses", |it| it["status"]["addresses"] == addresses).await.map(drop)
 }
 
 #[tokio::test]

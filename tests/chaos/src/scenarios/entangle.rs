@@ -27,7 +27,15 @@ pub fn all() -> Vec<Scenario> {
                 json!({"inbound": false, "serviceSpec": null}),
                 json!({"port": "80", "serviceSpec": {"type": "NodePort", "ports": [{"port": 80}]}}),
             ])
-            .mistake(json!({"secretRef": "missing"}), "SecretNotFound"),
+            .reversible([json!({"additionalPorts": [{"serviceUUID": "web", "port": "8080"}]})])
+            .mistake(json!({"secretRef": "missing"}), "SecretNotFound")
+            // A publisher's identities stay, for when the spec goes back to publishing.
+            .remembering("-edgevpn-identity"),
+        base("entanglement-replicas")
+            .create(example!("entangle-operator/inbound.yaml"))
+            .until_reason("WaitingForPods")
+            .change("scale-up", json!({"replicas": 2}))
+            .change("scale-down", json!({"replicas": 1})),
         base("entanglement-publisher")
             .given(NAMESAKE)
             .create(example!("entangle-operator/publisher.yaml"))
@@ -36,7 +44,10 @@ pub fn all() -> Vec<Scenario> {
             .create(example!("entangle-operator/more/vpn.yaml"))
             .until_reason("WaitingForPods")
             .change("place", json!({"pod": {"nodeSelector": {"edge": "true"}, "tolerations": null}}))
-            .reversible([json!({"env": null}), json!({"env": [{"name": "ADDRESS", "value": "10.1.0.7/24"}]})])
+            .reversible([
+                json!({"addressPool": null}),
+                json!({"env": [{"name": "ADDRESS", "value": "10.1.0.7/24"}]}),
+            ])
             .reversible([json!({"pod": {"labels": {"a": "1"}}}), json!({"pod": {"resources": null}})])
             .mistake(json!({"secretRef": "missing"}), "SecretNotFound")
             // The server counts the edits of a DaemonSet here.
@@ -46,5 +57,10 @@ pub fn all() -> Vec<Scenario> {
 
 fn base(name: &'static str) -> Scenario {
     let secret = example!("entangle-operator/network.yaml").replace("replace-me", TOKEN);
-    Scenario::new(name, "entangle-operator").given(&secret).secret(TOKEN)
+    Scenario::new(name, "entangle-operator")
+        .given(&secret)
+        .secret(TOKEN)
+        // Each run draws its own keys.
+        .ignoring(".data.privkey-")
+        .ignoring(".status.peerIDs")
 }

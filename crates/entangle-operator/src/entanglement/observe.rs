@@ -1,0 +1,60 @@
+//! Reads what a tunnel refers to, and its pods.
+
+use anyhow::Result;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Pod, Secret, Service};
+use kube::ResourceExt;
+use reconcile_core::Pass;
+
+use super::act::Applied;
+use super::children::{self, PUBLISHES_LABEL};
+use super::connection::{self, ObserverState};
+use super::identity::{self, Identities};
+use super::plan::{Observed, has_running_pod};
+use super::tunnel::{Direction, Tunnel};
+use super::{observer, readiness};
+use crate::api::Entanglement;
+use crate::workload::{pod, secret};
+
+/// The pods of a Deployment that is not all up. Of one that is, they would tell nothing more.
+#[derive(Default)]
+pub struct Pods {
+    pub of_tunnel: Vec<Pod>,
+    pub of_observer: Vec<Pod>,
+}
+
+pub async fn observe(pass: &mut Pass<Entanglement>, tunnel: &Tunnel) -> Result<Observed> {
+    let deployment = pass.get::<Deployment>(&tunnel.name).await?;
+    let token = secret::read(pass, &tunnel.secret).await?;
+    let mut observed = Observed { token, deployment, target: None, identities: None, rivals: Vec::new() };
+    if let Direction::PublishService(name) = &tunnel.direction {
+        observed.target = pass.get::<Service>(name).await?;
+    }
+    if tunnel.publishes() {
+        let stored = pass.get::<Secret>(&identity::secret_name(tunnel)).await?;
+        observed.identities = Some(Identities::complete(tunnel, stored)?);
+    }
+    if tunnel.publishes() && observed.deployment.as_ref().is_some_and(has_running_pod) {
+        let publishers: Vec<Deployment> =
+            pass.list(PUBLISHES_LABEL, &children::publication(tunnel, &observed.token)).await?;
+        let running = publishers.iter().filter(|publisher| has_running_pod(publisher));
+        observed.rivals = running.map(ResourceExt::name_any).filter(|name| *name != tunnel.name).collect();
+    }
+    Ok(observed)
+}
+
+pub async fn pods(pass: &mut Pass<Entanglement>, tunnel: &Tunnel, applied: &Applied) -> Result<Pods> {
+    let mut pods = Pods::default();
+    if has_pods(&applied.deployment) && !readiness::is_rolled_out(tunnel, &applied.deployment) {
+        pods.of_tunnel = pass.list(pod::TUNNEL_LABEL, &tunnel.name).await?;
+    }
+    if matches!(&applied.observer, ObserverState::Applied(observer) if has_pods(observer) && !connection::is_available(observer))
+    {
+        pods.of_observer = pass.list(observer::LABEL, &tunnel.name).await?;
+    }
+    Ok(pods)
+}
+
+fn has_pods(deployment: &Deployment) -> bool {
+    deployment.status.as_ref().and_then(|status| status.replicas) > Some(0)
+}
