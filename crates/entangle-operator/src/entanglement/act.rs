@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::connection::ObserverState;
 use super::observer;
-use super::plan::{Plan, Wanted};
+use super::plan::{Plan, Wanted, has_running_pod};
 use super::tunnel::Tunnel;
 use crate::api::Entanglement;
 
@@ -43,10 +43,10 @@ pub async fn apply(pass: &mut Pass<Entanglement>, tunnel: &Tunnel, plan: Plan) -
         pass.apply(budget).await?;
     }
 
-    let unobserved = if matches!(plan.observer, Wanted::Absent) {
-        ObserverState::SwitchedOff
-    } else {
-        ObserverState::NotNeeded
+    let unobserved = match plan.observer {
+        Wanted::Absent => ObserverState::SwitchedOff,
+        _ if has_running_pod(&deployment) => ObserverState::Due,
+        _ => ObserverState::NotNeeded,
     };
     let observer = match settle(pass, &observer::name(tunnel), plan.observer).await {
         Ok(Some(observer)) => ObserverState::Applied(Box::new(observer)),

@@ -24,6 +24,8 @@ const NAME_NOT_HELD: &str = "NameNotHeld";
 pub enum ObserverState {
     /// The tunnel has no running pod, so there is nothing to observe.
     NotNeeded,
+    /// The tunnel's pod started during this pass, so the next one makes the observer.
+    Due,
     SwitchedOff,
     /// Its Deployment could not be written, for this cause.
     Refused(String),
@@ -37,6 +39,7 @@ pub fn judge(tunnel: &Tunnel, observer: &ObserverState, pods: &[Pod], now: Times
     let searching = Finding::new(None, SEARCHING, "The observer is looking for the other end");
     let deployment = match observer {
         ObserverState::NotNeeded => return Finding::new(false, "NotRunning", "edgevpn is not running"),
+        ObserverState::Due => return searching,
         ObserverState::SwitchedOff => {
             return Finding::new(
                 None,

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::scenario::Scenario;
+use crate::world::World;
 
 const TOKEN: &str =
     "b3RwOiB7ZGh0OiAmYSB7aW50ZXJ2YWw6IDksIGxlbmd0aDogOSwga2V5OiBwbGFudGVkfSwgY3J5cHRvOiAqYX0=";
@@ -39,7 +40,13 @@ pub fn all() -> Vec<Scenario> {
         base("entanglement-publisher")
             .given(NAMESAKE)
             .create(example!("entangle-operator/publisher.yaml"))
-            .meanwhile(super::start_pods),
+            .meanwhile(super::start_pods)
+            .until(async |world: &World| {
+                let publisher = world.ns.get("Entanglement", "orders-db-publisher").await?;
+                Ok(harness::condition(&publisher, "Connected").is_some_and(|it| it["status"] == "True"))
+            })
+            // The observer's first variable has the publisher's ID.
+            .ignoring(".env.0.value"),
         base("vpn")
             .create(example!("entangle-operator/more/vpn.yaml"))
             .until_reason("WaitingForPods")
@@ -61,6 +68,6 @@ fn base(name: &'static str) -> Scenario {
         .given(&secret)
         .secret(TOKEN)
         // Each run draws its own keys.
-        .ignoring(".data.privkey-")
+        .ignoring(".data.privkey")
         .ignoring(".status.peerIDs")
 }
