@@ -74,6 +74,7 @@ impl Request {
 pub struct Admission {
     pub(super) patch: Vec<Value>,
     pub(super) warnings: Vec<String>,
+    pub(super) notes: Vec<String>,
 }
 
 impl Admission {
@@ -85,5 +86,10 @@ impl Admission {
     /// Shows a line to whoever sent the request.
     pub fn warn(&mut self, message: impl Into<String>) {
         self.warnings.push(message.into());
+    }
+
+    /// Shows a line only where `--mode` withholds the change, to say what that would have been.
+    pub fn note(&mut self, message: impl Into<String>) {
+        self.notes.push(message.into());
     }
 }

@@ -36,18 +36,22 @@ pub(super) async fn answer(
 
 /// Turns what the mode forbids into a warning.
 fn within(mode: Mode, verdict: Result<Admission>) -> Result<Admission> {
+    let mut notes = Vec::new();
     let withheld = match verdict {
         _ if mode == Mode::Reconcile => return verdict,
         Ok(admission) if admission.patch.is_empty() => return Ok(admission),
-        Ok(_) => "changed this object".to_owned(),
+        Ok(admission) => {
+            notes = admission.notes;
+            "changed this object".to_owned()
+        }
         Err(error) => format!("denied this request: {}", describe(&error)),
     };
     let warning = format!("The operator's mode is {mode:?}, or it would have {withheld}");
-    Ok(Admission { patch: Vec::new(), warnings: vec![warning] })
+    Ok(Admission { warnings: [warning].into_iter().chain(notes).collect(), ..Admission::default() })
 }
 
 fn response(allowed: AdmissionResponse, verdict: Result<Admission>) -> AdmissionResponse {
-    let admit = |Admission { patch, warnings }: Admission| {
+    let admit = |Admission { patch, warnings, .. }: Admission| {
         let mut response = allowed.clone();
         response.warnings = Some(warnings);
         if patch.is_empty() {
