@@ -100,7 +100,7 @@ fn is_current(deployment: &Deployment) -> bool {
 }
 
 /// An evicted pod stays beside its successor.
-fn is_active(pod: &Pod) -> bool {
+pub fn is_active(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     pod.metadata.deletion_timestamp.is_none() && !matches!(phase, Some("Failed" | "Succeeded"))
 }

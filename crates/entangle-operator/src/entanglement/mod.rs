@@ -21,6 +21,8 @@ use crate::workload::pod::Defaults;
 
 pub fn controller(settings: &Settings) -> Controller {
     Controller::new(Entanglements { defaults: settings.tunnel_defaults(), observers: !settings.no_observers })
+        .conditions(&["Connected", "TokenValid"])
+        .transient_conditions(&["ServiceReachable"])
 }
 
 struct Entanglements {
@@ -39,6 +41,7 @@ impl Reconciler for Entanglements {
         for unused in tunnel::unused_fields(&pass.object().spec) {
             pass.warn("FieldIgnored", unused);
         }
+        tunnel.rights_note().into_iter().for_each(|note| pass.note(note));
 
         let observed = observe::observe(pass, &tunnel).await?;
         let plan = plan::plan(&tunnel, &observed, &self.defaults)?;

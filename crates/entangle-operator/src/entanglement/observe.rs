@@ -1,5 +1,7 @@
 //! Reads what a tunnel refers to, and its pods.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
@@ -26,7 +28,8 @@ pub struct Pods {
 pub async fn observe(pass: &mut Pass<Entanglement>, tunnel: &Tunnel) -> Result<Observed> {
     let deployment = pass.get::<Deployment>(&tunnel.name).await?;
     let token = secret::read(pass, &tunnel.secret).await?;
-    let mut observed = Observed { token, deployment, target: None, identities: None, rivals: Vec::new() };
+    let mut observed =
+        Observed { token, deployment, target: None, identities: None, rivals: Vec::new(), pod_address: None };
     if let Direction::PublishService(name) = &tunnel.direction {
         observed.target = pass.get::<Service>(name).await?;
     }
@@ -39,6 +42,9 @@ pub async fn observe(pass: &mut Pass<Entanglement>, tunnel: &Tunnel) -> Result<O
             pass.list(PUBLISHES_LABEL, &children::publication(tunnel, &observed.token)).await?;
         let running = publishers.iter().filter(|publisher| has_running_pod(publisher));
         observed.rivals = running.map(ResourceExt::name_any).filter(|name| *name != tunnel.name).collect();
+        if tunnel.ports[0].peer_port.is_some() {
+            observed.pod_address = address(&pass.list(pod::TUNNEL_LABEL, &tunnel.name).await?);
+        }
     }
     Ok(observed)
 }
@@ -53,6 +59,11 @@ pub async fn pods(pass: &mut Pass<Entanglement>, tunnel: &Tunnel, applied: &Appl
         pods.of_observer = pass.list(observer::LABEL, &tunnel.name).await?;
     }
     Ok(pods)
+}
+
+fn address(pods: &[Pod]) -> Option<IpAddr> {
+    let pod = pods.iter().find(|pod| connection::is_active(pod))?;
+    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
 }
 
 fn has_pods(deployment: &Deployment) -> bool {

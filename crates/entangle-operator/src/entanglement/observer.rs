@@ -4,6 +4,8 @@
 //! Each container of the pod asks it one question in its readiness probe. The answers thus arrive in the pod's
 //! status, and the operator needs no way to the pod and no polling.
 
+use std::net::IpAddr;
+
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy};
 use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec, Probe, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
@@ -65,7 +67,8 @@ pub fn name(tunnel: &Tunnel) -> String {
     format!("{}-edgevpn-observer", tunnel.name)
 }
 
-pub fn deployment(blueprint: &Blueprint) -> Deployment {
+/// `publisher` is the address of the tunnel's own pod.
+pub fn deployment(blueprint: &Blueprint, publisher: Option<IpAddr>) -> Deployment {
     let Blueprint { tunnel, defaults, baseline, token, .. } = *blueprint;
     // A Service that selects the tunnel's pod by the spec's labels must not lead to the observer.
     let own = tunnel.pod.clone().map(|own| PodSettings { labels: None, annotations: None, ..own });
@@ -73,6 +76,7 @@ pub fn deployment(blueprint: &Blueprint) -> Deployment {
 
     let mut variables = env::over_defaults(defaults, &tunnel.env);
     variables.retain(|entry| !NOT_SHARED.contains(&entry.name.as_str()));
+    variables.extend(publisher.and_then(|address| peers_variable(blueprint, address)));
     variables.push(names_variable(blueprint));
     let container = |check| container(check, blueprint, &variables, &settings);
     let pod_spec = PodSpec { containers: Check::all_of(tunnel).map(container).into(), ..Default::default() };
@@ -115,6 +119,16 @@ fn container(check: Check, blueprint: &Blueprint, variables: &[EnvVar], settings
         resources: Some(resources),
         ..container
     }
+}
+
+/// With private discovery, and a pod network that carries no multicast, nothing else leads to a publisher.
+fn peers_variable(blueprint: &Blueprint, address: IpAddr) -> Option<EnvVar> {
+    let family = if address.is_ipv4() { "ip4" } else { "ip6" };
+    let ports = blueprint.tunnel.ports.iter().zip(&blueprint.identities?.peer_ids);
+    let peers: Option<Vec<_>> = ports
+        .map(|(port, id)| Some(format!("/{family}/{address}/tcp/{}/p2p/{id}", port.peer_port?)))
+        .collect();
+    Some(env::literal(edgevpn::PEERS_VARIABLE, &peers?.join(",")))
 }
 
 fn names_variable(blueprint: &Blueprint) -> EnvVar {

@@ -1,5 +1,7 @@
 //! The children that a tunnel should have.
 
+use std::net::IpAddr;
+
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Secret, Service, ServicePort};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -24,6 +26,8 @@ pub struct Observed {
     pub identities: Option<Identities>,
     /// The other running publishers of the same name.
     pub rivals: Vec<String>,
+    /// That of a publisher's running pod, if it has `spec.peerPort`.
+    pub pod_address: Option<IpAddr>,
 }
 
 pub struct Plan {
@@ -83,7 +87,7 @@ pub fn plan(tunnel: &Tunnel, observed: &Observed, defaults: &Defaults) -> Result
         observer: match tunnel.observer {
             _ if !is_running => Wanted::AsItIs,
             Some(false) => Wanted::Absent,
-            _ => Wanted::Present(observer::deployment(&blueprint)),
+            _ => Wanted::Present(observer::deployment(&blueprint, observed.pod_address)),
         },
     })
 }
@@ -122,6 +126,7 @@ pub(super) mod tests {
     use super::super::tunnel::tests::entanglement;
     use super::*;
     use crate::edgevpn::token;
+    use crate::workload::pod::TEMPLATE_VERSION;
 
     pub fn observed(fields: Value, deployment: Value, target: Value) -> (Tunnel, Observed) {
         let object = entanglement("a", fields);
@@ -132,6 +137,7 @@ pub(super) mod tests {
             target: from_value(target).unwrap(),
             identities: tunnel.publishes().then(|| Identities::complete(&tunnel, None).unwrap()),
             rivals: Vec::new(),
+            pod_address: None,
         };
         (tunnel, observed)
     }
@@ -190,6 +196,18 @@ pub(super) mod tests {
         ] {
             assert_eq!(summary(&planned(fields.clone(), live, json!(null)).unwrap()), expected, "{fields}");
         }
+    }
+
+    #[test]
+    fn an_observer_dials_a_publisher_whose_port_is_known() {
+        let mut live = legacy(1, json!({"availableReplicas": 1}));
+        live["spec"]["template"] = json!({"metadata": {"annotations": {TEMPLATE_VERSION: "2"}}});
+        let (tunnel, mut observed) = observed(json!({"peerPort": 4001}), live, json!(null));
+        observed.pod_address = "fd00::1".parse().ok();
+        let plan = plan(&tunnel, &observed, &Defaults::default()).unwrap();
+        let Wanted::Present(observer) = plan.observer else { panic!("there is no observer") };
+        let peer = format!("/ip6/fd00::1/tcp/4001/p2p/{}", plan.peer_ids[0]);
+        assert!(json!(observer).to_string().contains(&peer));
     }
 
     #[test]

@@ -82,6 +82,14 @@ impl Tunnel {
         !matches!(self.direction, Direction::Consume(_))
     }
 
+    /// For the preview of a takeover, where the spec has what its author may not have been allowed to make.
+    pub fn rights_note(&self) -> Option<&'static str> {
+        let Direction::Consume(service) = &self.direction else { return None };
+        service.external_ips.iter().flatten().next().map(|_| {
+            "The Service keeps its externalIPs, but an edit of this spec takes the right to create services here"
+        })
+    }
+
     /// The ports' names on the peer network, for a message.
     pub fn port_names(&self) -> String {
         self.ports.iter().map(|port| port.name.as_str()).collect::<Vec<_>>().join(", ")

@@ -52,6 +52,11 @@ impl Webhook for Injector {
         keys.warnings().into_iter().for_each(|warning| admission.warn(warning));
         let Some(mut sidecar) = keys.sidecar()? else { return Ok(admission) };
         sidecar.host_network = sidecar.host_network.or(self.host_network);
+        if sidecar.host_network.is_none() && object["spec"]["hostNetwork"] != true {
+            admission.note(format!(
+                "This pod would keep its own network; for its node's, set {PREFIX}nethost to \"true\""
+            ));
+        }
 
         let name = &sidecar.secret;
         let found = request.get::<Secret>(name).await?;

@@ -19,7 +19,9 @@ use crate::workload::secret;
 
 /// Optional, so that tunnels work where only their own CRD is installed.
 pub fn controller(settings: &Settings) -> Controller {
-    Controller::new(Vpns { defaults: settings.vpn_defaults() }).optional()
+    Controller::new(Vpns { defaults: settings.vpn_defaults() })
+        .conditions(&["TokenValid", "AddressesDistinct"])
+        .optional()
 }
 
 struct Vpns {

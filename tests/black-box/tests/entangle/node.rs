@@ -53,7 +53,7 @@ async fn bytes_cross_tunnels_and_a_vpn_gets_its_interface() -> Result<()> {
     there.apply(ECHO).await?;
     here.apply_object(new_token("other").await?).await?;
     enforce("restricted", &restricted).await?;
-    there.apply_object(tunnel("out", json!({"serviceRef": "echo"}))).await?;
+    there.apply_object(tunnel("out", json!({"serviceRef": "echo", "peerPort": 4100}))).await?;
     let service = json!({"ports": [{"name": "first", "port": 8445}, {"name": "second", "port": 7}]});
     restricted.apply_object(tunnel("in", json!({"inbound": true, "serviceSpec": service}))).await?;
     here.apply_object(tunnel(

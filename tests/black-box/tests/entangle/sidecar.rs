@@ -189,5 +189,6 @@ async fn a_dry_run_only_says_what_it_would_do() -> Result<()> {
     let (webhook, _operator, _port) = Webhook::start(&["--mode=DryRun"]).await?;
     assert!(webhook.create(pod(json!({}))).await?["spec"]["containers"][1].is_null());
     assert!(warnings(&webhook, pod(json!({"name": "typo"}))).await?.contains("would have denied"));
+    assert!(warnings(&webhook, pod(json!({}))).await?.contains("would keep its own network"));
     Ok(())
 }

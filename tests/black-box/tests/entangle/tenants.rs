@@ -5,7 +5,9 @@ use harness::{Namespace, Program, Rights, eventually};
 use serde_json::{Value, json};
 
 use crate::webhook::{Webhook, pod};
-use crate::{KIND, applied, enforce, entanglement, inbound, labelled_pod, publisher, start, start_pod, vpn};
+use crate::{
+    KIND, applied, enforce, entanglement, inbound, labelled_pod, message, publisher, start, start_pod, vpn,
+};
 
 const OUR_KINDS: &str =
     "{apiGroups: [entangle.kairos.io], resources: [entanglements, vpns], verbs: [get, create, patch]}";
@@ -62,6 +64,17 @@ async fn an_edit_of_the_spec_needs_those_rights_and_one_of_the_labels_does_not()
         user.patch(KIND, "a", json!({"spec": with_external_ip()["spec"]})).await.unwrap_err().to_string();
     assert!(refused.contains("create services"), "{refused}");
     user.patch(KIND, "a", json!({"metadata": {"labels": {"team": "a"}}})).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_preview_names_the_right_that_external_ips_take() -> Result<()> {
+    let (ns, _operator) = start().await?;
+    let mut object = with_external_ip();
+    object["metadata"]["annotations"] = json!({"reconcile-core/mode": "DryRun"});
+    ns.apply_object(object).await?;
+    let previewed = ns.wait_condition(KIND, "a", "DryRun", "True", "").await?;
+    assert!(message(&previewed, "DryRun").contains("create services"), "{}", previewed["status"]);
+    Ok(())
 }
 
 #[tokio::test]
