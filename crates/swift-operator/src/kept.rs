@@ -8,12 +8,15 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::core::PartialObjectMeta;
 use kube::{Api, ResourceExt};
-use reconcile_core::{Object, Pass};
+use reconcile_core::{Object, Pass, list_paged};
 use serde_json::{Value, json};
 
 use crate::api::TopologyRef;
 use crate::pod::{Labels, labels};
+
+const BACKUP_LABEL: &str = "backup.openstack.org/backup";
 
 /// A built-in kind in the reconciled object's namespace.
 pub trait Namespaced: Object<Scope = NamespaceResourceScope> + Clone + Debug {}
@@ -23,7 +26,7 @@ impl<T: Object<Scope = NamespaceResourceScope> + Clone + Debug> Namespaced for T
 /// What OpenStack's backup tools select by. A lower `order` is restored earlier.
 pub fn backup_labels(order: &str) -> Labels {
     labels([
-        ("backup.openstack.org/backup", "true"),
+        (BACKUP_LABEL, "true"),
         ("backup.openstack.org/category", "controlplane"),
         ("backup.openstack.org/restore", "true"),
         ("backup.openstack.org/restore-order", order),
@@ -55,7 +58,8 @@ pub fn secret(metadata: ObjectMeta, key: &str, value: String) -> Secret {
 pub async fn create<K: Object, T: Namespaced>(pass: &mut Pass<K>, object: &T) -> Result<()> {
     // No garbage collector would take back what is made for an object that has just been deleted.
     pass.confirm().await?;
-    let (api, title) = (api::<K, T>(pass), title(object));
+    let api = api::<K, T>(pass);
+    let title = title(object);
     let effect = async {
         api.create(&PostParams::default(), object).await.with_context(|| format!("Writing {title}"))
     };
@@ -73,9 +77,13 @@ pub async fn patch<K: Object, T: Namespaced>(
     pass.amend(live, action, patch).await
 }
 
-/// Frees an object from the Go operator's owner reference, and guards it against deletion with `finalizer`.
+/// Frees an object from the Go operator's owner reference, guards it against deletion with `finalizer`, and labels it
+/// for backups.
 pub async fn protect<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, finalizer: &str) -> Result<T> {
     let mut finalizers = live.finalizers().to_vec();
+    if is_collected(live) {
+        return Ok(live.clone());
+    }
     if live.meta().deletion_timestamp.is_some() {
         let message = format!(
             "{} is being deleted and will go with this object; keep a copy, since the data depends on it",
@@ -85,20 +93,27 @@ pub async fn protect<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, fin
     } else if !finalizers.iter().any(|it| it == finalizer) {
         finalizers.push(finalizer.to_owned());
     }
-    free(pass, live, finalizers, format!("protect {} from deletion", title(live))).await
+    let live = free(pass, live, finalizers, format!("protect {} from deletion", title(live))).await?;
+    if live.labels().contains_key(BACKUP_LABEL) {
+        return Ok(live);
+    }
+    let labels = json!({"metadata": {"labels": backup_labels("10")}});
+    patch(pass, &live, format!("label {} for backups", title(&live)), labels).await
 }
 
 /// Frees an object from the Go operator's owner reference, and from `finalizer`.
 pub async fn release<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, finalizer: &str) -> Result<()> {
+    if is_collected(live) {
+        return release_and_replace(pass, live, finalizer).await;
+    }
     free(pass, live, without(live, finalizer), format!("release {}", title(live))).await.map(drop)
 }
 
 /// Releases all objects of a kind that have `finalizer` or that the reconciled object owns. The spec may no longer
 /// name them.
 pub async fn release_all<K: Object, T: Namespaced>(pass: &mut Pass<K>, finalizer: &str) -> Result<()> {
-    let (api, uid) = (api::<K, T>(pass), pass.object().uid());
-    let all = api.list_metadata(&Default::default()).await;
-    for found in all.with_context(|| format!("Listing {}", T::plural(&())))? {
+    let uid = pass.object().uid();
+    for found in list_metadata::<K, T>(pass).await? {
         let is_owned = found.owner_references().iter().any(|it| Some(&it.uid) == uid.as_ref());
         if (is_owned || found.finalizers().iter().any(|it| it == finalizer))
             && let Some(live) = pass.get::<T>(&found.name_any()).await?
@@ -146,19 +161,65 @@ pub async fn release_topologies<K: Object>(
     Ok(())
 }
 
+/// An object that the garbage collector is deleting keeps its owner, which shows that no user asked for that.
 async fn free<K: Object, T: Namespaced>(
     pass: &mut Pass<K>,
     live: &T,
     finalizers: Vec<String>,
     action: String,
 ) -> Result<T> {
-    let is_foreign = |owner: &&OwnerReference| !owner.api_version.starts_with("swift.openstack.org/");
-    let owners: Vec<_> = live.owner_references().iter().filter(is_foreign).collect();
+    let stays = |owner: &&OwnerReference| is_collected(live) || !is_our_kind(owner);
+    let owners: Vec<_> = live.owner_references().iter().filter(stays).collect();
     if owners.len() == live.owner_references().len() && finalizers == live.finalizers() {
         return Ok(live.clone());
     }
     patch(pass, live, action, json!({"metadata": {"ownerReferences": owners, "finalizers": finalizers}}))
         .await
+}
+
+fn is_our_kind(owner: &OwnerReference) -> bool {
+    owner.api_version.starts_with("swift.openstack.org/")
+}
+
+/// A foreground deletion reaches what the Go operator owned before we can free it.
+fn is_collected(live: &impl ResourceExt) -> bool {
+    live.meta().deletion_timestamp.is_some() && live.owner_references().iter().any(is_our_kind)
+}
+
+/// A deletion cannot be undone, so the object is made again. A spare copy covers the time in between.
+async fn release_and_replace<K: Object, T: Namespaced>(
+    pass: &mut Pass<K>,
+    live: &T,
+    finalizer: &str,
+) -> Result<()> {
+    let spare = format!("{}-rescued", live.name_any());
+    create_copy(pass, live, &spare).await?;
+    let finalizers = without(live, finalizer);
+    let is_last = finalizers.is_empty();
+    free(pass, live, finalizers, format!("release {}", title(live))).await?;
+    if is_last {
+        create_copy(pass, live, &live.name_any()).await?;
+        if let Some(spare) = pass.get::<T>(&spare).await? {
+            pass.delete(&spare).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn create_copy<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, name: &str) -> Result<()> {
+    let mut copy = live.clone();
+    let ObjectMeta { labels, annotations, .. } = live.meta().clone();
+    *copy.meta_mut() = ObjectMeta { name: Some(name.to_owned()), labels, annotations, ..Default::default() };
+    let Err(error) = create(pass, &copy).await else { return Ok(()) };
+    match error.downcast_ref() {
+        // An earlier pass made it, or the namespace is being deleted.
+        Some(kube::Error::Api(status))
+            if status.code == 409 || status.message.contains("being terminated") =>
+        {
+            Ok(())
+        }
+        _ => Err(error),
+    }
 }
 
 fn without(object: &impl ResourceExt, finalizer: &str) -> Vec<String> {
@@ -167,6 +228,14 @@ fn without(object: &impl ResourceExt, finalizer: &str) -> Vec<String> {
 
 pub fn api<K: Object, T: Namespaced>(pass: &Pass<K>) -> Api<T> {
     Api::namespaced(pass.client(), &pass.object().namespace().unwrap_or_default())
+}
+
+/// All objects of a kind in the namespace. Unlike a read through the pass, this wakes nothing.
+pub async fn list_metadata<K: Object, T: Namespaced>(
+    pass: &mut Pass<K>,
+) -> Result<Vec<PartialObjectMeta<T>>> {
+    let api = Api::namespaced(pass.client(), &pass.object().namespace().unwrap_or_default());
+    list_paged(&api, Default::default()).await.with_context(|| format!("Listing {}", T::plural(&())))
 }
 
 fn title<T: Namespaced>(object: &T) -> String {

@@ -15,6 +15,7 @@ mod ini;
 mod inputs;
 mod kept;
 mod pod;
+mod programs;
 mod proxy;
 mod quantity;
 mod reporter;
@@ -27,7 +28,7 @@ use std::process::ExitCode;
 
 use reconcile_core::Operator;
 
-use crate::reporter::Reporters;
+use crate::reporter::{Recon, Reporters};
 use crate::settings::Settings;
 
 fn main() -> ExitCode {
@@ -39,7 +40,7 @@ fn main() -> ExitCode {
             Ok(vec![
                 store::controller(images.clone()),
                 storage::controller(images.clone(), reporters.clone()),
-                rings::controller(reporters),
+                rings::controller(reporters, Recon::new()?),
                 proxy::controller(images),
             ])
         })

@@ -20,6 +20,8 @@ pub enum Error {
     PowerChanging,
     #[error("the ring does not bear this operator's mark")]
     NotOurs,
+    #[error("a copy has yet to end")]
+    Copying,
 
     #[error("part power {0} is not between 1 and {MOST_POWER}")]
     Power(u8),

@@ -13,6 +13,8 @@ type Object = Map<String, Value>;
 const MAGIC: &[u8] = b"R1NG";
 const FORMAT: u16 = 1;
 const MARK: &str = "swift-operator";
+/// In the header of a file whose second row holds the sources of a copy.
+const COPYING: &str = "swift-operator-copying";
 /// A small gzip file can unpack to a gigabyte. The header in turn bounds the table.
 const LONGEST_HEADER: usize = 4 << 20;
 
@@ -70,7 +72,9 @@ impl Ring {
                 return Err(Error::NoSuchDevice { part, id });
             }
         }
-        Ok(Ring { devices, table, history, other: header })
+        let is_copying = header.remove(COPYING).is_some() && table.replicas == 2;
+        let ring = Ring { devices, table, sources: None, history, other: header };
+        Ok(if is_copying { ring.split_sources() } else { ring })
     }
 
     /// Equal rings give equal bytes.
@@ -79,7 +83,8 @@ impl Ring {
         let mut header = self.other.clone();
         header.insert("devs".into(), entries.collect());
         header.insert("part_shift".into(), (32 - self.part_power()).into());
-        header.insert("replica_count".into(), self.replicas().into());
+        header.insert("replica_count".into(), (self.replicas() + usize::from(self.is_copying())).into());
+        header.extend(self.is_copying().then(|| (COPYING.into(), true.into())));
         header.insert("byteorder".into(), "little".into());
         header.extend(self.history.as_ref().map(|history| (MARK.into(), history.to_json())));
         let json = ascii(&Value::Object(header).to_string());
@@ -92,6 +97,8 @@ impl Ring {
                 let row: Vec<_> = self.table.iter().flat_map(|ids| ids[replica].to_le_bytes()).collect();
                 file.write_all(&row)?;
             }
+            let sources: Vec<_> = self.sources.iter().flatten().flat_map(|id| id.to_le_bytes()).collect();
+            file.write_all(&sources)?;
             file.finish()
         };
         write().expect("writing to memory cannot fail")

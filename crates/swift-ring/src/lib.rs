@@ -5,6 +5,7 @@
 //! goes as far towards it as is safe today. [`validate()`] shares no code with these.
 
 pub mod archive;
+mod copy;
 mod error;
 mod file;
 mod history;
@@ -64,6 +65,8 @@ pub struct Ring {
     /// By id. A removed device leaves a gap.
     devices: Vec<Option<Device>>,
     table: Table,
+    /// While the only replica of some partitions is being copied, the device that each partition had before.
+    sources: Option<Vec<u16>>,
     /// Having one is our mark.
     history: Option<History>,
     /// The header's remaining keys.
@@ -122,10 +125,11 @@ impl Ring {
         self.devices.iter().flatten()
     }
 
-    /// How many replicas of partitions that host's devices hold.
+    /// How many replicas of partitions that host's devices hold, also as the source of a copy.
     pub fn load(&self, host: &str) -> usize {
         let loads = self.devices.iter().zip(self.table.loads(self.devices.len()));
-        loads.filter(|(device, _)| device.as_ref().is_some_and(|it| it.host == host)).map(|it| it.1).sum()
+        let own = loads.filter(|(device, _)| device.as_ref().is_some_and(|it| it.host == host));
+        own.map(|(_, load)| load).sum::<usize>() + self.copies_from(host)
     }
 
     /// How far the worst device is from the load that its weight asks for, in percent.
@@ -148,8 +152,11 @@ impl Ring {
 
     /// The devices of each partition, in the order of the replicas.
     pub fn placement(&self) -> Vec<Vec<&Device>> {
-        let device = |&id: &u16| self.devices.get(usize::from(id))?.as_ref();
-        self.table.iter().map(|ids| ids.iter().filter_map(device).collect()).collect()
+        self.table.iter().map(|ids| ids.iter().filter_map(|&id| self.device(id)).collect()).collect()
+    }
+
+    fn device(&self, id: u16) -> Option<&Device> {
+        self.devices.get(usize::from(id))?.as_ref()
     }
 }
 

@@ -25,13 +25,16 @@ pub fn build(part_power: u8, goal: &Goal) -> Result<Ring, Error> {
     let devices = update_devices(&[], goal)?;
     let table = deal(&Tiers::new(&devices, goal.replicas), parts, goal.replicas);
     let other = Map::from_iter([(VERSION.into(), 1.into())]);
-    Ok(Ring { devices, table, history: Some(History::new(parts, |_| None)), other })
+    Ok(Ring { devices, table, sources: None, history: Some(History::new(parts, |_| None)), other })
 }
 
 /// One round of moves towards the goal. Repeat it until there is no next move.
 pub fn rebalance(old: &Ring, goal: &Goal) -> Result<Rebalanced, Error> {
     if !old.is_ours() {
         return Err(Error::NotOurs);
+    }
+    if old.is_copying() {
+        return Err(Error::Copying);
     }
     let parts = check(old.part_power(), goal)?;
     let devices = update_devices(&old.devices, goal)?;
@@ -41,7 +44,7 @@ pub fn rebalance(old: &Ring, goal: &Goal) -> Result<Rebalanced, Error> {
     let moved = (0..parts).map(arrivals).sum();
     let changed = |part| table.part(part) != old.table.part(part);
     let history = History::new(parts, |part| old.moved_at(part).max(changed(part).then_some(goal.now)));
-    let mut ring = Ring { devices, table, history: Some(history), other: old.other.clone() };
+    let mut ring = Ring { devices, table, sources: None, history: Some(history), other: old.other.clone() };
     if ring != *old {
         let version = old.other.get(VERSION).and_then(|it| it.as_u64()).unwrap_or(0);
         ring.other.insert(VERSION.into(), version.saturating_add(1).into());

@@ -4,7 +4,7 @@ clusterWide:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 namespaced:
   - {apiGroups: [swift.openstack.org], resources: [swifts], verbs: [get, list, watch, patch]}
-  - {apiGroups: [swift.openstack.org], resources: [swiftproxies, swiftstorages], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [swift.openstack.org], resources: [swiftproxies, swiftstorages], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [swift.openstack.org], resources: [swiftrings], verbs: [get, list, watch, create, patch, delete]}
   - apiGroups: [swift.openstack.org]
     resources: [swifts/status, swiftproxies/status, swiftrings/status, swiftstorages/status]
@@ -13,9 +13,9 @@ namespaced:
   - apiGroups: [swift.openstack.org]
     resources: [swifts/finalizers, swiftproxies/finalizers, swiftstorages/finalizers]
     verbs: [update]
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
   # Rings and hash values are never deleted, but some clusters ask for the verb before an owner reference is removed.
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [get, list, watch, create, patch, delete]}

@@ -15,6 +15,9 @@ spec:
     - jsonPath: .status.devices
       name: Devices
       type: integer
+    - jsonPath: .status.replicas
+      name: Replicas
+      type: integer
     - jsonPath: .status.balance
       name: Balance
       type: string
@@ -79,8 +82,9 @@ spec:
                 - message: must name at least one ConfigMap
                   rule: size(self) > 0
               ringReplicas:
-                default: 1
-                description: The number of copies of everything. It needs at least as many disks.
+                description: |-
+                  The number of copies of everything. It needs at least as many disks. Without it, a new store keeps as many as it
+                  has pods, up to three, and rings that exist keep their number. Fewer than the rings have also need an annotation.
                 format: int64
                 minimum: 1.0
                 type: integer
@@ -156,6 +160,10 @@ spec:
                 type: string
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              replicas:
+                description: The number of replicas in the object ring.
                 format: int64
                 type: integer
             type: object

@@ -15,6 +15,12 @@ spec:
     - jsonPath: .status.endpoints.public
       name: Endpoint
       type: string
+    - jsonPath: .status.used
+      name: Used
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Redundant")].status
+      name: Redundant
+      type: string
     - jsonPath: .status.conditions[0].status
       name: Status
       type: string
@@ -1157,7 +1163,6 @@ spec:
                   partPower: 10
                   ringConfigMaps:
                   - swift-ring-files
-                  ringReplicas: 1
                 description: The spec of the SwiftRing `<name>-ring`.
                 properties:
                   containerImage:
@@ -1200,8 +1205,9 @@ spec:
                     - message: must name at least one ConfigMap
                       rule: size(self) > 0
                   ringReplicas:
-                    default: 1
-                    description: The number of copies of everything. It needs at least as many disks.
+                    description: |-
+                      The number of copies of everything. It needs at least as many disks. Without it, a new store keeps as many as it
+                      has pods, up to three, and rings that exist keep their number. Fewer than the rings have also need an annotation.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -1691,14 +1697,16 @@ spec:
                     type: string
                   replicas:
                     default: 1
-                    description: >-
-                      The number of pods. With a lower number, the last pods go once their disks are
-                      drained.
+                    description: |-
+                      The number of pods. With a lower number, the last pods go once their disks are drained. 0 stops
+                      the store and keeps its data, unless the rings have other disks to drain to.
                     format: int32
                     minimum: 0.0
                     type: integer
                   resources:
-                    description: The resources of each of the three servers.
+                    description: |-
+                      The resources of each of the three servers. With this or `daemonResources`, each of Swift's programs has a
+                      container of its own. Otherwise they share one, which needs about half the memory.
                     properties:
                       claims:
                         items:
@@ -1873,6 +1881,9 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              used:
+                description: How full the fullest disk is, such as 42%.
+                type: string
               usersSecret:
                 description: With TempAuth, the Secret that holds the users and their keys.
                 type: string

@@ -18,6 +18,12 @@ spec:
     - jsonPath: .status.readyCount
       name: Running
       type: integer
+    - jsonPath: .status.capacity
+      name: Capacity
+      type: string
+    - jsonPath: .status.used
+      name: Used
+      type: string
     - jsonPath: .status.conditions[0].status
       name: Status
       type: string
@@ -506,14 +512,16 @@ spec:
                 type: string
               replicas:
                 default: 1
-                description: >-
-                  The number of pods. With a lower number, the last pods go once their disks are
-                  drained.
+                description: |-
+                  The number of pods. With a lower number, the last pods go once their disks are drained. 0 stops
+                  the store and keeps its data, unless the rings have other disks to drain to.
                 format: int32
                 minimum: 0.0
                 type: integer
               resources:
-                description: The resources of each of the three servers.
+                description: |-
+                  The resources of each of the three servers. With this or `daemonResources`, each of Swift's programs has a
+                  container of its own. Otherwise they share one, which needs about half the memory.
                 properties:
                   claims:
                     items:
@@ -608,6 +616,9 @@ spec:
               observedGeneration: -1
             description: What the operator last observed.
             properties:
+              capacity:
+                description: The size of the disks that report, before replication.
+                type: string
               conditions:
                 description: >-
                   Ready is always present. Reconciling and Stalled are present only while they
@@ -675,6 +686,9 @@ spec:
                 description: The number of pods that are ready.
                 format: int32
                 type: integer
+              used:
+                description: How full the fullest of them is, such as 42%.
+                type: string
             type: object
         title: SwiftStorage
         type: object

@@ -40,6 +40,12 @@ pub struct SwiftDisk {
     pub is_up: bool,
     /// Whether it has yet to hand partitions over.
     pub is_replicating: bool,
+    /// Whether the rings reached it so lately that a proxy may not have them yet.
+    pub has_fresh_rings: bool,
+    /// Whether its replicators fail.
+    pub is_failing: bool,
+    /// Whether its filesystem has become read-only.
+    pub is_read_only: bool,
     /// Whether it holds no data.
     pub is_empty: bool,
     /// The used part of its ten gigabytes.
@@ -83,6 +89,11 @@ impl SwiftPods {
         self.shared.play().await
     }
 
+    /// The pod's address. Nothing listens on Swift's ports there, as if its NetworkPolicy were enforced.
+    pub async fn address(&self, pod: &str) -> Result<Ipv4Addr> {
+        self.shared.address(pod).await
+    }
+
     /// Changes what a pod says. At first it is up, idle and empty.
     pub fn edit(&self, pod: &str, edit: impl FnOnce(&mut SwiftDisk)) {
         let mut disk = self.shared.disk(pod);
@@ -99,7 +110,15 @@ impl Drop for SwiftPods {
 
 impl Shared {
     fn disk(&self, pod: &str) -> SwiftDisk {
-        let idle = SwiftDisk { is_up: true, is_replicating: false, is_empty: true, gigabytes: 1 };
+        let idle = SwiftDisk {
+            is_up: true,
+            is_replicating: false,
+            has_fresh_rings: false,
+            is_failing: false,
+            is_read_only: false,
+            is_empty: true,
+            gigabytes: 1,
+        };
         lock(&self.disks).get(pod).copied().unwrap_or(idle)
     }
 
@@ -185,9 +204,16 @@ impl Shared {
             rings.insert(name.to_owned(), hex::encode(&digest(&SHA256, &bytes).as_ref()[..16]).into());
         }
         let disk = self.disk(pod);
+        let clean_pass = match disk {
+            SwiftDisk { is_failing: true, .. } => json!({"afterRings": null, "age": 7200}),
+            SwiftDisk { has_fresh_rings: true, .. } => json!({"afterRings": 60, "age": 30}),
+            _ => json!({"afterRings": 1000, "age": 30}),
+        };
         let report = json!({
             "rings": rings,
             "replicated": true,
+            "cleanPass": clean_pass,
+            "writeError": if disk.is_read_only { "Read-only file system" } else { "" },
             "misplaced": disk.is_replicating,
             "empty": disk.is_empty,
             "used": disk.gigabytes * GIGABYTE,

@@ -76,7 +76,7 @@ pub struct Reported {
 pub struct Condition {
     #[serde(rename = "type")]
     kind: String,
-    status: String,
+    pub status: String,
     pub reason: String,
     pub message: String,
 }

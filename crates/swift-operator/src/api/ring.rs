@@ -17,6 +17,7 @@ use super::common::{Reported, Tls, ring_files};
     namespaced,
     status = "SwiftRingStatus",
     printcolumn(name = "Devices", type_ = "integer", json_path = ".status.devices"),
+    printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.replicas"),
     printcolumn(name = "Balance", type_ = "string", json_path = ".status.balance"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
@@ -24,10 +25,11 @@ use super::common::{Reported, Tls, ring_files};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SwiftRingSpec {
-    /// The number of copies of everything. It needs at least as many disks.
-    #[serde(default = "one")]
+    /// The number of copies of everything. It needs at least as many disks. Without it, a new store keeps as many as it
+    /// has pods, up to three, and rings that exist keep their number. Fewer than the rings have also need an annotation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
-    pub ring_replicas: i64,
+    pub ring_replicas: Option<i64>,
     /// A ring has 2 to this power partitions; aim for 100 per disk at the largest size. It counts only at creation.
     #[serde(default = "ten")]
     #[schemars(range(min = 1))]
@@ -61,6 +63,9 @@ pub struct SwiftRingStatus {
     /// The number of devices in the object ring.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub devices: Option<i64>,
+    /// The number of replicas in the object ring.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i64>,
     /// How far the worst device is from its share, in percent. 0 is perfect.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub balance: String,
@@ -95,10 +100,6 @@ impl SwiftRing {
     pub fn seniority(&self) -> impl Ord + use<> {
         (self.creation_timestamp(), self.name_any())
     }
-}
-
-fn one() -> i64 {
-    1
 }
 
 fn ten() -> i64 {

@@ -21,13 +21,16 @@ use super::common::{PodOptions, Reported, Tls, TopologyRef, memcached, one, ring
     status = "SwiftStorageStatus",
     printcolumn(name = "Replicas", type_ = "integer", json_path = ".spec.replicas"),
     printcolumn(name = "Running", type_ = "integer", json_path = ".status.readyCount"),
+    printcolumn(name = "Capacity", type_ = "string", json_path = ".status.capacity"),
+    printcolumn(name = "Used", type_ = "string", json_path = ".status.used"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SwiftStorageSpec {
-    /// The number of pods. With a lower number, the last pods go once their disks are drained.
+    /// The number of pods. With a lower number, the last pods go once their disks are drained. 0 stops
+    /// the store and keeps its data, unless the rings have other disks to drain to.
     #[serde(default = "one")]
     #[schemars(range(min = 0))]
     pub replicas: i32,
@@ -71,7 +74,8 @@ pub struct SwiftStorageSpec {
     /// Runs the container sharder.
     #[serde(default)]
     pub container_sharder_enabled: bool,
-    /// The resources of each of the three servers.
+    /// The resources of each of the three servers. With this or `daemonResources`, each of Swift's programs has a
+    /// container of its own. Otherwise they share one, which needs about half the memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<ResourceRequirements>")]
     pub resources: Option<ResourceRequirements>,
@@ -101,6 +105,12 @@ pub struct SwiftStorageStatus {
     /// The number of pods that are ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_count: Option<i32>,
+    /// The size of the disks that report, before replication.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub capacity: String,
+    /// How full the fullest of them is, such as 42%.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub used: String,
     /// Under `input`, a digest of the config files and certificates that the pods start with.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hash: BTreeMap<String, String>,

@@ -18,6 +18,12 @@ use super::{SwiftProxySpec, SwiftRingSpec, SwiftStorageSpec};
     namespaced,
     status = "SwiftStatus",
     printcolumn(name = "Endpoint", type_ = "string", json_path = ".status.endpoints.public"),
+    printcolumn(name = "Used", type_ = "string", json_path = ".status.used"),
+    printcolumn(
+        name = "Redundant",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Redundant\")].status"
+    ),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
@@ -69,6 +75,9 @@ pub struct SwiftStatus {
     /// With TempAuth, the Secret that holds the users and their keys.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub users_secret: String,
+    /// How full the fullest disk is, such as 42%.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub used: String,
     /// How far the rings' worst device is from its share, in percent. 0 is perfect.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub balance: String,

@@ -2,9 +2,8 @@
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::PodSpec;
-use reconcile_core::{Object, Outcome, Pass, digest};
+use reconcile_core::{Object, Outcome, Pass, SecretRef, digest};
 
-use super::secret_value;
 use crate::checks::given;
 use crate::{ini, pod};
 
@@ -23,9 +22,9 @@ impl SwiftConf {
     pub async fn read<K: Object>(pass: &mut Pass<K>, asked: &str, live: Option<&PodSpec>) -> Result<Self> {
         let in_use = live.and_then(pod::swift_conf);
         let name = given(asked).or(in_use).unwrap_or(SWIFT_CONF);
-        let value = secret_value(pass, name, SWIFT_CONF_KEY).await?;
+        let value = file(pass, name).await?;
         if let Some(in_use) = in_use.filter(|in_use| *in_use != name)
-            && let Ok(old) = secret_value(pass, in_use, SWIFT_CONF_KEY).await?
+            && let Ok(old) = file(pass, in_use).await?
             && hash_values(&old) != hash_values(value.as_ref().map_err(Outcome::clone)?)
         {
             let message = format!(
@@ -37,6 +36,12 @@ impl SwiftConf {
         let digest = value.as_ref().ok().map(|file| digest(hash_values(file).join(&b'\n')));
         Ok(Self { name: name.to_owned(), digest, missing: value.err() })
     }
+}
+
+/// The outer error is a failed request, and the inner one a Secret or key that is not there.
+async fn file<K: Object>(pass: &mut Pass<K>, name: &str) -> Result<Result<Vec<u8>, Outcome>> {
+    let secret = pass.secret(SecretRef { namespace: None, name, field: "spec.swiftConfSecret" }).await?;
+    Ok(secret.and_then(|secret| secret.bytes(SWIFT_CONF_KEY).map(<[u8]>::to_vec)))
 }
 
 fn hash_values(swift_conf: &[u8]) -> [&[u8]; 2] {

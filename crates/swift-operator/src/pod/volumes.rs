@@ -93,7 +93,7 @@ impl Volumes {
         pod.volumes = Some(self.sources);
     }
 
-    fn add(&mut self, volume: Volume, path: &str, key: Option<&str>) {
+    pub fn add(&mut self, volume: Volume, path: &str, key: Option<&str>) {
         self.mount(&volume.name, path, key);
         self.sources.push(volume);
     }

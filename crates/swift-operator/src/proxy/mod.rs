@@ -116,6 +116,7 @@ impl Needs {
         let cache = Cache::shared(pass, &proxy.spec.memcached_instance).await?;
         let mut certificates = inputs::certificates(pass, proxy.ca_bundle(), &cache).await?;
         certificates.extend(tls::certificates(pass, proxy).await?);
+        certificates.extend(swift_conf.digest);
         let auth = Auth::read(pass, proxy, in_use).await?;
         let encryption = Encryption::read(pass, proxy, in_use, &auth).await?;
         Ok(Self { rings, swift_conf: swift_conf.name, cache, auth, encryption, certificates })

@@ -1,41 +1,46 @@
-//! Reconciles a SwiftRing: read the rings and the disks, plan the next rings, validate and publish them.
+//! Reconciles a SwiftRing: read the rings and the disks, plan the next rings, publish them and report.
 //!
-//! The rings in the ConfigMap are the only record. Each change is one write of all three, guarded by the version that
+//! The ConfigMap of the rings is the only record. Each change is one write of all three, guarded by the version that
 //! the plan was made from.
 
-mod members;
+mod act;
+mod devices;
+mod disks;
+mod observe;
 mod plan;
+mod redundancy;
+mod replication;
 mod report;
+mod rules;
+mod shrink;
 mod stored;
+mod takeover;
+#[cfg(test)]
+mod tests;
 mod zones;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
-use self::plan::Rules;
-use self::stored::Stored;
-use crate::api::{Swift, SwiftRing};
-use crate::checks::Problems;
-use crate::kept;
-use crate::reporter::Reporters;
+use self::rules::Rules;
+use self::stored::Contents;
+use crate::api::SwiftRing;
+use crate::reporter::{Recon, Reporters};
 
-const FINALIZER: &str = "openstack.org/swiftring";
-/// What held the rings until mid-2024.
-const FORMER_FINALIZER_OF_RINGS: &str = "swift-ring/finalizer";
-
-pub fn controller(reporters: Reporters) -> Controller {
-    Controller::new(Rings { reporters })
-        .finalizer(FINALIZER)
+pub fn controller(reporters: Reporters, recon: Recon) -> Controller {
+    Controller::new(Rings { reporters, recon })
+        .finalizer(act::FINALIZER)
         .former_finalizer("SwiftRing")
         .mirror_ready("SwiftRingReady")
+        .conditions(&["Balanced", "Redundant"])
+        .transient_conditions(&["DisksRetired", "FieldsIgnored", "WeightsKept"])
         .condition_severity()
 }
 
 struct Rings {
     reporters: Reporters,
+    recon: Recon,
 }
 
 #[async_trait]
@@ -43,88 +48,33 @@ impl Reconciler for Rings {
     type Object = SwiftRing;
 
     async fn reconcile(&self, pass: &mut Pass<SwiftRing>) -> Result<Outcome> {
-        let rules = rules(pass.object())?;
-        let mut stored = Stored::read(pass).await?;
-        if !is_enabled(pass).await? {
-            report::figures(pass, None, None);
-            return Ok(Outcome::ready(SwiftRing::NOT_ENABLED, "No ring is written, since enabled is false"));
-        }
-        ensure_sole_writer(pass).await?;
-        let old = match stored.rings(pass, rules.now).await? {
-            Ok(old) => old,
-            Err(left_alone) => {
-                report::figures(pass, None, None);
-                return Ok(left_alone);
-            }
+        let rules = Rules::new(pass.object(), Timestamp::now().as_second())?;
+        let mut stored = observe::stored(pass).await?;
+        act::protect(pass, &mut stored).await?;
+        let old = match stored.contents(&rules) {
+            Contents::Rings(rings) => Some(*rings),
+            Contents::Nothing => None,
+            Contents::LeftAlone(why) => return Ok(report::left_alone(pass, why)),
         };
-        let members = members::read(pass, &stored, old.as_ref(), &self.reporters).await?;
-        let is_first = old.is_none();
-        let planning = tokio::task::spawn_blocking(move || {
-            let plan = plan::next(old, &members, &rules);
-            (plan, members)
-        });
-        let (plan, members) = planning.await?;
-        let plan = plan?;
+        let disks = observe::disks(pass, &stored, old.as_ref(), &rules, &self.reporters, &self.recon).await?;
 
-        if plan.is_new {
-            stored.publish(pass, &plan).await?;
-        }
-        if !(is_first && pass.is_dry_run()) {
-            members::stamp_claims(pass, &members, &plan.rings).await?;
-        }
-        Ok(report::conclude(pass, &plan, &members, &rules))
+        let history = stored.history(old.as_ref(), &disks, &rules);
+        let planning = tokio::task::spawn_blocking(move || {
+            plan::next(old.as_ref(), &disks, &rules, history).map(|plan| (plan, old, disks, rules))
+        });
+        let (plan, old, disks, rules) = planning.await??;
+
+        let is_published = act::carry_out(pass, &stored, &plan, &disks).await?;
+        let in_place = if is_published { Some(&plan.rings) } else { old.as_ref() };
+        Ok(report::conclude(pass, in_place, &plan, &disks, &rules))
     }
 
     async fn cleanup(&self, pass: &mut Pass<SwiftRing>) -> Result<Outcome> {
-        let (all, own) = (pass.list_all::<SwiftRing>().await?, pass.object().uid());
-        for finalizer in [FINALIZER, FORMER_FINALIZER_OF_RINGS] {
-            if all.iter().all(|other| other.uid() == own || other.metadata.deletion_timestamp.is_some()) {
-                kept::release_all::<_, ConfigMap>(pass, finalizer).await?;
-            } else if let Some(name) = pass.object().spec.ring_config_maps.first().cloned()
-                && all.iter().all(|other| other.uid() == own || !other.writes_to(std::slice::from_ref(&name)))
-                && let Some(map) = pass.get::<ConfigMap>(&name).await?
-            {
-                kept::release(pass, &map, finalizer).await?;
-            }
-        }
+        act::release(pass).await?;
         Ok(Outcome::ready("Deleted", "The rings are kept"))
     }
-}
 
-fn rules(object: &SwiftRing) -> Result<Rules, Outcome> {
-    let (spec, mut problems) = (&object.spec, Problems::default());
-    problems.within("ringReplicas", spec.ring_replicas, 1..=16);
-    problems.within("partPower", spec.part_power, 1..=swift_ring::MOST_POWER.into());
-    problems.within("minPartHours", spec.min_part_hours, 0..=255);
-    problems.ring_maps(&spec.ring_config_maps);
-    problems.finish()?;
-    Ok(Rules {
-        part_power: spec.part_power as u8,
-        replicas: spec.ring_replicas as usize,
-        rest_seconds: spec.min_part_hours * 3600,
-        now: Timestamp::now().as_second(),
-    })
-}
-
-/// The Go operator wrote `enabled: false` into every SwiftRing that it made for a Swift, and then ignored it.
-async fn is_enabled(pass: &mut Pass<SwiftRing>) -> Result<bool> {
-    match pass.object().owner_references().iter().find(|owner| owner.kind == "Swift").cloned() {
-        Some(owner) => Ok(pass.get::<Swift>(&owner.name).await?.is_some_and(|it| it.spec.swift_ring.enabled)),
-        None => Ok(pass.object().spec.enabled),
+    async fn abandon(&self, pass: &mut Pass<SwiftRing>) -> Result<Outcome> {
+        self.cleanup(pass).await
     }
-}
-
-/// Two objects with different specs would move the data back and forth.
-async fn ensure_sole_writer(pass: &mut Pass<SwiftRing>) -> Result<()> {
-    let all = pass.list_all::<SwiftRing>().await?;
-    let (own, map) = (pass.object(), &pass.object().spec.ring_config_maps[..1]);
-    let Some(older) = all.iter().find(|it| it.writes_to(map) && it.seniority() < own.seniority()) else {
-        return Ok(());
-    };
-    let message = format!(
-        "SwiftRing {} writes to ConfigMap {}; delete one of the two, or change spec.ringConfigMaps",
-        older.name_any(),
-        map[0]
-    );
-    Err(Outcome::stalled("RingsTaken", message).into())
 }

@@ -6,30 +6,46 @@ use kube::{Api, ResourceExt};
 use reconcile_core::{Pass, digest};
 use swift_ring::Device;
 
+use super::disks::Place;
 use crate::api::SwiftRing;
 use crate::pod::{Labels, ZONE_LABEL};
 use crate::storage::Disk;
 
 const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
-/// A region and a zone.
-pub type Zone = (u32, u32);
-type Names = [Option<String>; 2];
+/// Where a disk is.
+struct Site {
+    /// The labels of its Node, if they were read.
+    names: Option<Names>,
+    /// Its place in the rings, if it has one.
+    given: Option<Place>,
+}
 
-/// A zone for each disk. Nodes are read only while a disk is about to join, since a device never changes its zone.
-pub async fn choose(pass: &mut Pass<SwiftRing>, disks: &[Disk], known: &[Device]) -> Result<Vec<Zone>> {
-    let given = |disk: &Disk| known.iter().find(|it| it.host == disk.host).map(|it| (it.region, it.zone));
+#[derive(Default, PartialEq)]
+struct Names {
+    region: Option<String>,
+    zone: Option<String>,
+}
+
+/// A place for each disk. Nodes are read only while a disk is about to join, since a device never changes its zone.
+pub async fn choose(pass: &mut Pass<SwiftRing>, disks: &[Disk], known: &[Device]) -> Result<Vec<Place>> {
+    let given = |disk: &Disk| {
+        let device = known.iter().find(|device| device.host == disk.host)?;
+        Some(Place { region: device.region, zone: device.zone })
+    };
     let is_joining =
         |disk: &Disk| given(disk).is_none() && disk.node().is_some() && !disk.is_leaving && !disk.is_retired;
-    let (any_joins, mut places) = (disks.iter().any(is_joining), Vec::new());
+    let any_joins = disks.iter().any(is_joining);
+    let mut sites = Vec::new();
     for disk in disks {
         let labels = if any_joins { node_labels(pass, disk).await? } else { None };
-        let names = labels.map(|labels| [REGION_LABEL, ZONE_LABEL].map(|key| labels.get(key).cloned()));
-        places.push((names, given(disk)));
+        let names =
+            labels.map(|mut it| Names { region: it.remove(REGION_LABEL), zone: it.remove(ZONE_LABEL) });
+        sites.push(Site { names, given: given(disk) });
     }
-    Ok(places
+    Ok(sites
         .iter()
-        .map(|(names, _)| names.as_ref().map_or((1, 1), |names| number(names, &places)))
+        .map(|site| site.names.as_ref().map_or(Place::DEFAULT, |names| place(names, &sites)))
         .collect())
 }
 
@@ -50,16 +66,16 @@ async fn node_labels(pass: &mut Pass<SwiftRing>, disk: &Disk) -> Result<Option<L
 }
 
 /// A disk joins those in the same place. Only a new place gets a new number, which follows from its name.
-fn number(names: &Names, places: &[(Option<Names>, Option<Zone>)]) -> Zone {
-    let neighbour = |depth: usize| {
-        let is_near = |other: &Names| other[..depth] == names[..depth];
-        places.iter().find_map(|(other, zone)| zone.filter(|_| other.as_ref().is_some_and(is_near)))
+fn place(names: &Names, sites: &[Site]) -> Place {
+    let neighbour = |is_near: &dyn Fn(&Names) -> bool| {
+        sites.iter().find_map(|site| site.given.filter(|_| site.names.as_ref().is_some_and(is_near)))
     };
-    let of_name = |name: &Option<String>| {
+    let number = |name: &Option<String>| {
         name.as_ref().map_or(1, |name| 2 + u32::from_str_radix(&digest(name)[..6], 16).unwrap_or_default())
     };
-    neighbour(2)
-        .unwrap_or((neighbour(1).map_or(of_name(&names[0]), |(region, _)| region), of_name(&names[1])))
+    let region =
+        neighbour(&|other| other.region == names.region).map_or(number(&names.region), |it| it.region);
+    neighbour(&|other| other == names).unwrap_or(Place { region, zone: number(&names.zone) })
 }
 
 #[cfg(test)]
@@ -68,12 +84,16 @@ mod tests {
 
     #[test]
     fn a_disk_joins_its_neighbours_or_founds_a_zone() {
-        let place = |region: &str, zone: &str| [Some(region.to_owned()), Some(zone.to_owned())];
-        let places =
-            [(None, Some((9, 9))), (Some(place("eu", "a")), Some((1, 7))), (Some(place("eu", "b")), None)];
-        assert_eq!(number(&[None, None], &places), (1, 1));
-        assert_eq!(number(&place("eu", "a"), &places), (1, 7));
-        let [b, c, far] = [("eu", "b"), ("eu", "c"), ("us", "a")].map(|(r, z)| number(&place(r, z), &places));
-        assert!(b.0 == 1 && c.0 == 1 && far.0 > 1 && b.1 > 1 && b.1 != c.1, "{b:?} {c:?} {far:?}");
+        let names = |region: &str, zone: &str| Names { region: Some(region.into()), zone: Some(zone.into()) };
+        let sites = [
+            Site { names: None, given: Some(Place { region: 9, zone: 9 }) },
+            Site { names: Some(names("eu", "a")), given: Some(Place { region: 1, zone: 7 }) },
+            Site { names: Some(names("eu", "b")), given: None },
+        ];
+        assert_eq!(place(&Names::default(), &sites), Place::DEFAULT);
+        assert_eq!(place(&names("eu", "a"), &sites), Place { region: 1, zone: 7 });
+        let [b, c, far] = [names("eu", "b"), names("eu", "c"), names("us", "a")].map(|it| place(&it, &sites));
+        assert!(b.region == 1 && c.region == 1 && far.region > 1, "{b:?} {c:?} {far:?}");
+        assert!(b.zone > 1 && b.zone != c.zone, "{b:?} {c:?}");
     }
 }

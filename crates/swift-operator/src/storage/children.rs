@@ -1,7 +1,8 @@
 //! The Service, the NetworkPolicy, the ConfigMap and the StatefulSet.
 
 use k8s_openapi::api::apps::v1::{
-    StatefulSet, StatefulSetPersistentVolumeClaimRetentionPolicy, StatefulSetSpec,
+    RollingUpdateStatefulSetStrategy, StatefulSet, StatefulSetPersistentVolumeClaimRetentionPolicy,
+    StatefulSetSpec, StatefulSetUpdateStrategy,
 };
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec, Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::networking::v1::{
@@ -38,7 +39,7 @@ pub fn service(shape: &Shape, has_inherited_pods: bool) -> Service {
     Service { metadata: named(shape.service_name.clone(), shape), spec: Some(spec), status: None }
 }
 
-/// The storage ports have no authentication, so this is their only guard.
+/// Swift's own ports have no authentication, so this is their only guard.
 pub fn network_policy(storage: &Storage, seen: &Observed, has_inherited_pods: bool) -> NetworkPolicy {
     let rules = seen.policy.iter().filter_map(|policy| policy.spec.as_ref()?.ingress.as_ref()).flatten();
     let admitted: Vec<_> = rules.flat_map(|rule| rule.from.iter().flatten()).collect();
@@ -62,7 +63,8 @@ pub fn network_policy(storage: &Storage, seen: &Observed, has_inherited_pods: bo
             namespace_selector: Some(LabelSelector::default()),
             ..pods(labels([("app.kubernetes.io/name", "swift-operator")]))
         };
-        rules.push(rule(vec![operator], [reporter::PORT]));
+        // A pod that has been away asks the others when they ran.
+        rules.push(rule(vec![operator, pods(seen.shape.shared_labels())], [reporter::PORT]));
     }
     let spec = NetworkPolicySpec {
         pod_selector: seen.shape.selector.clone().into(),
@@ -83,10 +85,16 @@ pub fn config_map(storage: &Storage, seen: &Observed, mut files: Files) -> Confi
     ConfigMap { metadata, data: Some(files), ..Default::default() }
 }
 
-pub fn stateful_set(shape: &Shape, template: PodTemplateSpec) -> StatefulSet {
+/// Only the pods from the ordinal `partition` upwards get the template.
+pub fn stateful_set(shape: &Shape, pods: i32, template: PodTemplateSpec, partition: i32) -> StatefulSet {
+    let rolling = RollingUpdateStatefulSetStrategy { partition: Some(partition), max_unavailable: None };
     let retain = || Some("Retain".to_owned());
     let spec = StatefulSetSpec {
-        replicas: Some(shape.replicas),
+        replicas: Some(pods),
+        update_strategy: Some(StatefulSetUpdateStrategy {
+            type_: Some("RollingUpdate".to_owned()),
+            rolling_update: Some(rolling),
+        }),
         selector: shape.selector.clone(),
         service_name: shape.service_name.clone().into(),
         pod_management_policy: shape.pod_management.clone(),

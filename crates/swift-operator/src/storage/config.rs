@@ -11,13 +11,14 @@ use serde_json::json;
 
 use super::shape::DEVICES_DIR;
 use crate::inputs::Cache;
-use crate::{ini, pod};
+use crate::{ini, pod, programs};
 
 pub type Files = BTreeMap<String, String>;
 
 pub const SERVERS: [(&str, i32); 3] = [("account", 6202), ("container", 6201), ("object", 6200)];
 pub const RSYNC_PORT: i32 = 873;
 pub const CACHE_DIR: &str = "/var/cache/swift";
+pub const SHARDER: &str = "container-sharder";
 pub const SERVICES: [&str; 4] = ["account-server", "container-server", "object-server", "object-expirer"];
 
 /// Each file's key in the ConfigMap, and its path in `/etc/swift`.
@@ -28,6 +29,11 @@ pub fn paths() -> impl Iterator<Item = (String, String)> {
         })
     });
     layered.chain(["internal-client.conf", "rsyncd.conf"].map(|file| (file.to_owned(), file.to_owned())))
+}
+
+/// The same for the operator's own programs, which no override replaces.
+pub fn program_paths() -> impl Iterator<Item = (String, String)> {
+    programs::FILES.into_iter().map(|(name, _)| (name.to_owned(), format!("{}/{name}", programs::FOLDER)))
 }
 
 pub fn is_file(key: &str) -> bool {
@@ -47,12 +53,14 @@ pub fn files(overrides: &Files, cache: &Cache, bind_ip: &str) -> Files {
     internal.set("account_autocreate", true).filter("symlink", "symlink");
     files.insert("internal-client.conf".to_owned(), internal.finish());
     files.insert("rsyncd.conf".to_owned(), rsyncd());
+    files.extend(programs::FILES.map(|(name, text)| (name.to_owned(), text.to_owned())));
     files.extend(overrides.clone().into_iter().filter(|(key, _)| is_file(key)));
     files
 }
 
-pub fn hash(files: &Files, certificates: &[String]) -> String {
-    digest(json!([files, certificates]).to_string())
+/// A digest of what a pod reads only when it starts.
+pub fn hash(files: &Files, certificates: &[String], hash_values: Option<&str>) -> String {
+    digest(json!([files, certificates, hash_values]).to_string())
 }
 
 /// A wildcard, since a replicator finds its devices by the addresses that its server listens on. `::` takes IPv4 too.
@@ -77,6 +85,10 @@ fn server(kind: &str, port: i32, bind_ip: &str) -> String {
     file.filter("healthcheck", "healthcheck").filter("recon", "recon");
     for daemon in daemons(kind).into_iter().chain((kind == "container").then_some("sharder")) {
         file.section(&format!("{kind}-{daemon}"));
+        // An account's quota goes by the sizes that this daemon reports.
+        if (kind, daemon) == ("container", "updater") {
+            file.set("interval", 60);
+        }
     }
     file.finish()
 }
@@ -92,6 +104,8 @@ fn client(cache: &Cache, filters: &str) -> ini::Writer {
     file
 }
 
+/// `programs/rsyncd.py` adds the login. Here it would also reach pods that have yet to be replaced, since rsync reads
+/// this file on every connection.
 fn rsyncd() -> String {
     let modules = [("account", 2), ("container", 4), ("object", 8)].map(|(module, connections)| {
         format!(

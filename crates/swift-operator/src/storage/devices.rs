@@ -11,14 +11,9 @@ pub const CONFIG_MAP: &str = "swift-storage-devices";
 const KEY: &str = "devices.csv";
 
 /// One line of region, zone, host, device and weight for each of `claims`, which are in the order of the pods.
-pub fn list(shape: &Shape, claims: &[Option<PersistentVolumeClaim>]) -> ConfigMap {
+pub fn list<'a>(shape: &Shape, claims: impl Iterator<Item = Option<&'a PersistentVolumeClaim>>) -> ConfigMap {
     let lines = (0..).zip(claims).map(|(ordinal, claim)| {
-        format!(
-            "1,1,{},{},{}\n",
-            shape.host(ordinal),
-            shape.device,
-            weight(claim.as_ref(), shape.claim_spec())
-        )
+        format!("1,1,{},{},{}\n", shape.host(ordinal), shape.device, weight(claim, shape.claim_spec()))
     });
     ConfigMap {
         metadata: ObjectMeta { name: Some(CONFIG_MAP.to_owned()), ..Default::default() },

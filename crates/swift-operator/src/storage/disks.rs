@@ -4,7 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
-use reconcile_core::{Mode, Object, Pass};
+use reconcile_core::{Object, Pass};
 use swift_ring::Device;
 
 use super::devices;
@@ -30,45 +30,51 @@ pub struct Disk {
     pub may_hold_data: bool,
 }
 
-impl Disk {
-    /// `None` while the SwiftStorage cannot be relied on. `known` is the devices in the rings.
-    pub async fn all_of<K: Object>(
-        pass: &mut Pass<K>,
-        object: &SwiftStorage,
-        known: &[Device],
-    ) -> Result<Option<Vec<Self>>> {
-        // A lower count in an object that is paused, or only previewed, must not start a drain.
-        let is_live = pass.mode_of(object) <= if pass.is_dry_run() { Mode::DryRun } else { Mode::Reconcile };
-        let Some(storage) = Storage::check(object).ok().filter(|_| is_live) else { return Ok(None) };
-        let is_its_own = |live: &StatefulSet| {
-            live.owner_references().iter().any(|it| Some(&it.uid) == object.uid().as_ref())
-        };
-        let live = pass.get::<StatefulSet>(&storage.name).await?.filter(is_its_own);
-        let Some(StatefulSet { metadata, spec: Some(live), .. }) = live else { return Ok(None) };
-        let Ok(shape) = Shape::of_live(&storage, &live, known) else { return Ok(None) };
-        let mounted = live.template.spec.as_ref().map(pod::config_maps).unwrap_or_default();
-        let has_a_past = !live.template.metadata.as_ref().is_some_and(pod::is_own)
-            || !storage.spec.ring_config_maps.iter().all(|map| mounted.contains(&map.as_str()));
+pub enum DisksOf {
+    Running(Vec<Disk>),
+    Stopped,
+}
 
-        let mut disks = Vec::new();
-        for ordinal in 0..shape.replicas {
-            let claim = pass.get::<PersistentVolumeClaim>(&shape.claim_name(ordinal)).await?;
-            let is_older =
-                |claim: &PersistentVolumeClaim| claim.creation_timestamp() < metadata.creation_timestamp;
-            disks.push(Self {
-                pod_name: shape.pod_name(ordinal),
-                host: shape.host(ordinal),
-                device: shape.device.clone(),
-                pod: pass.get(&shape.pod_name(ordinal)).await?,
-                is_leaving: ordinal >= storage.spec.replicas,
-                is_retired: claim.as_ref().is_some_and(is_retired),
-                may_hold_data: claim.as_ref().is_some_and(|it| is_bound(it) && (has_a_past || is_older(it))),
-                claim,
-            });
-        }
-        Ok(Some(disks))
+/// `None` while the SwiftStorage cannot be relied on. `known` is the devices in the rings.
+pub async fn disks_of<K: Object>(
+    pass: &mut Pass<K>,
+    object: &SwiftStorage,
+    known: &[Device],
+) -> Result<Option<DisksOf>> {
+    // A lower count in an object that is paused, or only previewed, must not start a drain.
+    let is_live = pass.mode_of(object) <= pass.mode_of(pass.object());
+    let Some(storage) = Storage::check(object).ok().filter(|_| is_live) else { return Ok(None) };
+    let is_its_own =
+        |live: &StatefulSet| live.owner_references().iter().any(|it| Some(&it.uid) == object.uid().as_ref());
+    let live = pass.get::<StatefulSet>(&storage.name).await?.filter(is_its_own);
+    let Some(StatefulSet { metadata, spec: Some(live), .. }) = live else { return Ok(None) };
+    let Ok(shape) = Shape::of_live(&storage, &live, known) else { return Ok(None) };
+    if shape.is_stopped && shape.known_ordinals().next().is_some() {
+        return Ok(Some(DisksOf::Stopped));
     }
+    let mounted = live.template.spec.as_ref().map(pod::config_maps).unwrap_or_default();
+    let has_a_past = !live.template.metadata.as_ref().is_some_and(pod::is_own)
+        || !storage.spec.ring_config_maps.iter().all(|map| mounted.contains(&map.as_str()));
+    let is_older = |claim: &PersistentVolumeClaim| claim.creation_timestamp() < metadata.creation_timestamp;
 
+    let mut disks = Vec::new();
+    for ordinal in 0..shape.replicas {
+        let claim = pass.get::<PersistentVolumeClaim>(&shape.claim_name(ordinal)).await?;
+        disks.push(Disk {
+            pod_name: shape.pod_name(ordinal),
+            host: shape.host(ordinal),
+            device: shape.device.clone(),
+            pod: pass.get(&shape.pod_name(ordinal)).await?,
+            is_leaving: ordinal >= storage.spec.replicas,
+            is_retired: claim.as_ref().is_some_and(is_retired),
+            may_hold_data: claim.as_ref().is_some_and(|it| is_bound(it) && (has_a_past || is_older(it))),
+            claim,
+        });
+    }
+    Ok(Some(DisksOf::Running(disks)))
+}
+
+impl Disk {
     /// The disk of a device whose host name is that of a storage pod in this namespace.
     pub fn named_by(device: &Device, namespace: &str) -> Option<Self> {
         let (pod, domain) = device.host.split_once('.')?;

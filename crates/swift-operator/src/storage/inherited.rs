@@ -3,23 +3,22 @@
 //! Their template and config files stay as they are. The StatefulSet's own metadata gets a digest of what was asked
 //! for at the takeover. Once that differs, the pods would restart anyway, and they get our template.
 
-use anyhow::Result;
-use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
 use kube::ResourceExt;
-use reconcile_core::{Pass, digest};
+use reconcile_core::digest;
 use serde_json::json;
 
 use super::config::{self, Files};
-use super::observe::Observed;
+use super::inputs::MEMCACHED;
+use super::observe::{Observed, Scripts};
+use super::refusal;
 use super::validate::Storage;
-use super::{rollout, template};
-use crate::api::SwiftStorage;
 use crate::inputs::SWIFT_CONF;
 use crate::pod::{self, is_own};
-use crate::quantity;
+use crate::{programs, quantity};
 
-const TAKEN_OVER_WITH: &str = "swift.openstack.org/taken-over-with";
+pub const TAKEN_OVER_WITH: &str = "swift.openstack.org/taken-over-with";
+pub const RESTORE_SCRIPT: &str = "xattr-restore.sh";
 
 /// Whether the pods are the Go operator's, and still what the spec asks for.
 pub fn still_serves(storage: &Storage, seen: &Observed) -> bool {
@@ -28,41 +27,36 @@ pub fn still_serves(storage: &Storage, seen: &Observed) -> bool {
     };
     // The ConfigMap is written first, so its mark shows a change that a crash cut short.
     !is_own(&config.metadata)
-        && !seen.template().and_then(|template| template.metadata.as_ref()).is_some_and(is_own)
-        && !seen.lacks_scripts
-        // They have no reporter, without which no disk is known to be empty.
-        && seen.shape.replicas == storage.spec.replicas
+        && seen.is_inherited()
+        && !storage.replaces_pods
+        && !matches!(seen.scripts, Scripts::Missing)
         && workload.annotations().get(TAKEN_OVER_WITH).is_none_or(|then| *then == fingerprint(storage, seen))
-        && pod::swift_conf(pod).unwrap_or(SWIFT_CONF) == seen.needs.swift_conf.name
-        && seen
-            .needs
-            .cache
-            .sidecar
-            .as_deref()
-            .is_none_or(|image| pod::image(pod, template::MEMCACHED) == Some(image))
+        && pod::swift_conf(pod).unwrap_or(SWIFT_CONF) == seen.inputs.swift_conf.name
+        && seen.inputs.cache.sidecar.as_deref().is_none_or(|image| pod::image(pod, MEMCACHED) == Some(image))
         && agrees(storage, pod, &config.data.clone().unwrap_or_default())
 }
 
-/// Records the takeover and follows the number of pods.
-pub async fn keep(
-    pass: &mut Pass<SwiftStorage>,
-    storage: &Storage,
-    seen: &Observed,
-    live: &StatefulSet,
-) -> Result<StatefulSet> {
-    let mut live = live.clone();
-    if !live.annotations().contains_key(TAKEN_OVER_WITH) {
-        let action = format!("mark StatefulSet {} as taken over, without a restart", storage.name);
-        let mark = json!({"metadata": {"annotations": {TAKEN_OVER_WITH: fingerprint(storage, seen)}}});
-        live = pass.amend(&live, action, mark).await?;
-    }
-    rollout::scale(pass, seen, &live).await
+/// Whether this pass takes the StatefulSet over.
+pub fn is_first_sight(seen: &Observed) -> bool {
+    seen.is_inherited()
+        && seen.workload.as_ref().is_some_and(|it| !it.annotations().contains_key(TAKEN_OVER_WITH))
+}
+
+/// Our own program in place of the Go operator's script, once a pod fails in that. It does so for good when a file
+/// in a backup hook's dump has gone.
+pub fn mended_script(seen: &Observed) -> Option<String> {
+    let Scripts::Found(scripts) = &seen.scripts else { return None };
+    seen.instances.iter().find_map(|instance| refusal::failure(instance.pod.as_ref()?))?;
+    let script =
+        format!("exec python3 - {} <<'PYTHON'\n{}PYTHON\n", seen.shape.mount_path(), programs::XATTRS);
+    (*scripts.data.as_ref()?.get(RESTORE_SCRIPT)? != script).then_some(script)
 }
 
 /// Covers what [`agrees`] cannot see, such as an override that was removed. It is stored, so a release that adds to
 /// this list restarts all inherited pods.
-fn fingerprint(storage: &Storage, seen: &Observed) -> String {
-    let (spec, inputs) = (&storage.spec, &seen.needs);
+pub fn fingerprint(storage: &Storage, seen: &Observed) -> String {
+    let spec = &storage.spec;
+    let inputs = &seen.inputs;
     let overrides: Vec<_> =
         spec.default_config_overwrite.iter().filter(|(key, _)| config::is_file(key)).collect();
     let cache = json!([inputs.cache.servers, inputs.cache.tls]);
@@ -82,7 +76,7 @@ fn agrees(storage: &Storage, live: &PodSpec, files: &Files) -> bool {
     let resources = pod::container(live, "object-server").and_then(|server| server.resources.as_ref());
     let mut overrides = spec.default_config_overwrite.iter().filter(|(key, _)| config::is_file(key));
     config::SERVICES.into_iter().zip(images).all(|(name, image)| pod::image(live, name) == Some(image))
-        && pod::container(live, template::SHARDER).is_some() == spec.container_sharder_enabled
+        && pod::container(live, config::SHARDER).is_some() == spec.container_sharder_enabled
         && live.node_selector.clone().unwrap_or_default() == spec.node_selector
         && amounts(resources) == amounts(spec.resources.as_ref())
         && spec.daemon_resources.is_none()
@@ -103,7 +97,7 @@ fn amounts(resources: Option<&ResourceRequirements>) -> [Vec<(&String, Option<f6
 
 #[cfg(test)]
 mod tests {
-    use super::super::validate::tests::storage;
+    use super::super::tests::storage;
     use super::*;
     use crate::pod::labels;
 

@@ -1,42 +1,71 @@
-//! Reconciles a SwiftStorage: validate, find out what exists, apply the children, report on the pods.
+//! Reconciles a SwiftStorage: validate, read what exists and what the disks say, plan, write, report.
 
+mod act;
 mod children;
+mod claims;
 mod config;
 mod devices;
 mod disks;
+mod health;
 mod inherited;
-mod needs;
+mod inputs;
+mod metrics;
 mod observe;
+mod peers;
+mod plan;
+mod refusal;
 mod report;
 mod resize;
 mod rollout;
 mod shape;
 mod template;
+#[cfg(test)]
+mod tests;
 mod validate;
 
-use anyhow::Result;
-use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
+use std::time::Duration;
 
-pub use self::disks::{Disk, RETIRED};
+use anyhow::Result;
+use reconcile_core::{Controller, Gauges, Outcome, Pass, Reconciler, async_trait};
+
+pub use self::disks::{Disk, DisksOf, RETIRED, disks_of};
+use self::metrics::Metrics;
 use self::observe::Observed;
+use self::plan::Plan;
+use self::rollout::Rollout;
 pub use self::shape::is_claim_of;
 use self::validate::Storage;
 use crate::api::SwiftStorage;
-use crate::reporter::Reporters;
+use crate::kept;
+use crate::reporter::{PolicyProbe, Reporters};
 use crate::settings::Images;
-use crate::{kept, pod};
+
+/// Nothing in the cluster changes when a disk fills up or fails.
+const LOOK_AT_DISKS_EVERY: Duration = Duration::from_secs(60);
 
 pub fn controller(images: Images, reporters: Reporters) -> Controller {
-    Controller::new(Storages { images, reporters })
+    let storages = Storages { images, reporters, probe: PolicyProbe::default(), metrics: Metrics::default() };
+    Controller::new(storages)
         .finalizer("openstack.org/swiftstorage")
         .former_finalizer("SwiftStorage")
         .mirror_ready("SwiftStorageReady")
+        .conditions(&["InputReady", "NetworkPolicyEnforced", "RsyncProtected"])
+        .transient_conditions(&[
+            "FieldsIgnored",
+            "MemcachedReady",
+            "NetworkAttachmentsReady",
+            "TLSInputReady",
+            "TopologyReady",
+        ])
         .condition_severity()
+        .resync_every(LOOK_AT_DISKS_EVERY)
 }
 
 struct Storages {
     images: Images,
     reporters: Reporters,
+    probe: PolicyProbe,
+    metrics: Metrics,
 }
 
 #[async_trait]
@@ -48,35 +77,19 @@ impl Reconciler for Storages {
         let workload = observe::own_workload(pass, &storage.name).await?;
         // A missing input can end the pass, and the count must not go stale meanwhile.
         report::count_pods(pass, workload.as_ref());
-        let mut seen = Observed::read(pass, &storage, workload).await?;
-        needs::bind_hash_values(pass, &mut seen).await?;
-        let surplus = resize::release_pods(pass, &storage, &mut seen, &self.reporters).await?;
-        let unexpanded = resize::expand_claims(pass, &storage, &seen).await?;
-        report::remarks(pass, &storage, &seen, unexpanded);
+        let seen = Observed::read(pass, &storage, workload, &self.reporters, &self.probe).await?;
+        self.metrics.record(pass.object(), &seen);
 
-        // The list's name is fixed. A second newcomer stops here, but pods that exist are still looked after.
-        let listed = match pass.apply(devices::list(&seen.shape, &seen.claims)).await {
-            Err(error) if seen.workload.is_none() => return Err(error),
-            listed => listed,
-        };
+        let plan = Plan::new(&storage, &seen)?;
+        let prepared = act::prepare(pass, &storage, &seen, &plan).await?;
+        // The pods' config depends on the address families that the server has given the Service.
+        let rollout = Rollout::new(&storage, &seen, &plan, &prepared.service);
+        let workload = act::roll_out(pass, &seen, &plan, &rollout).await?;
 
-        let keeps_pods = inherited::still_serves(&storage, &seen);
-        let service = pass.apply(children::service(&seen.shape, keeps_pods)).await?;
-        pass.apply(children::network_policy(&storage, &seen, keeps_pods)).await?;
-        pass.apply(pod::disruption_budget(&storage.name, &seen.shape.selector)).await?;
-        let (workload, held) = match &seen.workload {
-            Some(live) if keeps_pods => (inherited::keep(pass, &storage, &seen, live).await?, None),
-            // New pods could not start, so a mistyped reference must not replace working ones.
-            Some(live) if seen.needs.would_stop(live) => (rollout::scale(pass, &seen, live).await?, None),
-            _ => rollout::apply(pass, &storage, &seen, &service).await?,
-        };
         report::count_pods(pass, Some(&workload));
-
-        listed?;
-        match held.or(surplus) {
-            Some(outcome) => Ok(outcome),
-            None => report::outcome(pass, &seen, &workload).await,
-        }
+        report::remarks(pass, &storage, &seen, prepared.unexpanded);
+        prepared.listed?;
+        Ok(report::outcome(&seen, &plan, &rollout, &workload))
     }
 
     /// The children go with their owner, and the claims stay.
@@ -84,6 +97,15 @@ impl Reconciler for Storages {
         let SwiftStorage { spec, status, .. } = pass.object().clone();
         kept::release_topologies(pass, [spec.topology_ref, status.and_then(|it| it.last_applied_topology)])
             .await?;
+        self.metrics.forget(pass.object());
         Ok(Outcome::ready("Deleted", "The claims and their data are kept"))
+    }
+
+    async fn abandon(&self, pass: &mut Pass<SwiftStorage>) -> Result<Outcome> {
+        self.cleanup(pass).await
+    }
+
+    fn measure(&self, objects: impl Iterator<Item = SwiftStorage>, gauges: &mut Gauges) {
+        self.metrics.add_to(gauges, objects);
     }
 }

@@ -1,99 +1,126 @@
-//! Changes the pods without costing a quorum.
+//! Changes the pods without costing a quorum or the only good copy of something.
 //!
-//! A StatefulSet replaces its pods from the last to the first and waits for each, but it does not look at those that
-//! come later in that order. So a change waits while one of those is down.
+//! A StatefulSet replaces its pods from the last to the first and waits for each to be ready. It looks neither at the
+//! pods that come later in that order nor at the data. So its `partition` lets it take one working pod at a time.
 
-use anyhow::Result;
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::ResourceExt;
-use reconcile_core::{Outcome, Pass, digest};
+use reconcile_core::{Outcome, digest};
 use serde_json::json;
 
-use super::observe::Observed;
-use super::validate::Storage;
+use super::observe::{Instance, Observed, ready_pods};
+use super::plan::Plan;
+use super::validate::{FORCE_ROLLOUT, Storage};
 use super::{children, config, template};
-use crate::api::SwiftStorage;
-use crate::{checks, pod};
+use crate::reporter::POLL;
 
-/// On the StatefulSet: a digest of the template as it was sent, before the server added its defaults.
-const TEMPLATE: &str = "swift.openstack.org/template";
-/// On the SwiftStorage, from a user.
-const FORCE: &str = "swift.openstack.org/force-rollout";
+/// On the StatefulSet and its pods: a digest of the template as it was sent, before the server added its defaults.
+pub const TEMPLATE: &str = "swift.openstack.org/template";
 
-/// Returns the StatefulSet, and why it does not have the new template.
-pub async fn apply(
-    pass: &mut Pass<SwiftStorage>,
-    storage: &Storage,
-    seen: &Observed,
-    service: &Service,
-) -> Result<(StatefulSet, Option<Outcome>)> {
-    let bind_ip = config::bind_ip(service, seen.config.as_ref());
-    let files = config::files(&storage.spec.default_config_overwrite, &seen.needs.cache, bind_ip);
-    let hash = config::hash(&files, &seen.needs.certificates);
-    let template = template::new(storage, seen, &hash);
-    let version = digest(json!(template).to_string());
-
-    if let Some(live) =
-        seen.workload.as_ref().filter(|live| live.annotations().get(TEMPLATE) != Some(&version))
-        && !checks::is_set(pass.object(), FORCE)
-        && let Some(down) = blocker(&readiness(pass, seen).await?)
-    {
-        let message = format!(
-            "The pods need a restart, which waits until pod {} is ready, so that two are never down at once; if \
-             the change is its cure, annotate this object with {FORCE}=true",
-            seen.shape.pod_name(down)
-        );
-        return Ok((scale(pass, seen, live).await?, Some(Outcome::waiting("RolloutHeld", message))));
-    }
-
-    pass.apply(children::config_map(storage, seen, files)).await?;
-    let mut workload = children::stateful_set(&seen.shape, template);
-    workload.annotations_mut().insert(TEMPLATE.to_owned(), version);
-    let workload = pass.apply(workload).await?;
-    if !pass.is_dry_run() {
-        pass.object_mut().status.get_or_insert_default().hash.insert("input".to_owned(), hash);
-    }
-    Ok((workload, None))
+#[derive(Default)]
+pub struct Rollout {
+    /// Without it, the StatefulSet keeps its template and only follows the number of pods.
+    pub children: Option<Children>,
+    /// Why the next pod is not replaced yet.
+    pub held: Option<Outcome>,
 }
 
-/// Follows the number of pods. An apply would replace the template too.
-pub async fn scale(
-    pass: &mut Pass<SwiftStorage>,
-    seen: &Observed,
-    live: &StatefulSet,
-) -> Result<StatefulSet> {
-    let replicas = seen.shape.replicas;
-    if live.spec.as_ref().and_then(|spec| spec.replicas) == Some(replicas) {
-        return Ok(live.clone());
-    }
-    let action = format!("scale StatefulSet {} to {replicas}", seen.shape.name);
-    pass.amend(live, action, json!({"spec": {"replicas": replicas}})).await
+pub struct Children {
+    pub config: ConfigMap,
+    pub workload: StatefulSet,
 }
 
-async fn readiness(pass: &mut Pass<SwiftStorage>, seen: &Observed) -> Result<Vec<bool>> {
-    let mut all = Vec::new();
-    for ordinal in 0..seen.shape.replicas {
-        all.push(pass.get::<Pod>(&seen.shape.pod_name(ordinal)).await?.as_ref().is_some_and(pod::is_ready));
-    }
-    Ok(all)
-}
+impl Rollout {
+    pub fn new(storage: &Storage, seen: &Observed, plan: &Plan, service: &Service) -> Self {
+        if plan.keeps_pods || would_stop_pods(seen) {
+            return Self::default();
+        }
+        let inputs = &seen.inputs;
+        let bind_ip = config::bind_ip(service, seen.config.as_ref());
+        let files = config::files(&storage.spec.default_config_overwrite, &inputs.cache, bind_ip);
+        let hash = config::hash(&files, &inputs.certificates, inputs.swift_conf.digest.as_deref());
+        let mut template = template::new(storage, seen, &hash);
+        let version = digest(json!(template).to_string());
+        let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
+        annotations.insert(TEMPLATE.to_owned(), version.clone());
 
-/// A pod that would still be down when a ready one is replaced.
-fn blocker(readiness: &[bool]) -> Option<i32> {
-    let last_ready = readiness.iter().rposition(|&is_ready| is_ready)?;
-    (0..).zip(&readiness[..last_ready]).find_map(|(ordinal, is_ready)| (!is_ready).then_some(ordinal))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_pods_that_are_replaced_first_may_be_down() {
-        for (pods, expected) in
-            [("+++", None), ("+--", None), ("---", None), ("-++", Some(0)), ("+-+-", Some(1))]
-        {
-            let readiness: Vec<_> = pods.chars().map(|it| it == '+').collect();
-            assert_eq!(super::blocker(&readiness), expected, "{pods}");
+        let step = if storage.forces_rollout { Step::All } else { next_step(seen, plan, &version) };
+        let held = |why: &str| {
+            let message = format!(
+                "The pods need a restart, which waits until {why}; if the change is the cure, annotate this object \
+                 with {FORCE_ROLLOUT}=true"
+            );
+            Some(Outcome::waiting("RolloutHeld", message).recheck_after(POLL))
+        };
+        let has_begun =
+            seen.workload.as_ref().is_none_or(|live| live.annotations().get(TEMPLATE) == Some(&version));
+        let (partition, held) = match step {
+            Step::All => (0, None),
+            Step::Replace(ordinal) => (ordinal, None),
+            Step::AwaitLater(ordinal) => (ordinal + 1, None),
+            // A container that restarts meanwhile would find the new config files.
+            Step::Hold(_, why) if !has_begun => return Self { children: None, held: held(&why) },
+            Step::Hold(ordinal, why) => (ordinal + 1, held(&why)),
+        };
+        let mut workload = children::stateful_set(&seen.shape, plan.pods, template, partition);
+        workload.annotations_mut().insert(TEMPLATE.to_owned(), version);
+        Self {
+            children: Some(Children { config: children::config_map(storage, seen, files), workload }),
+            held,
         }
     }
+}
+
+/// Each ordinal is that of the last working pod that has the old template.
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// There is no such pod.
+    All,
+    Replace(i32),
+    /// A pod after it is down, and is replaced first.
+    AwaitLater(i32),
+    /// The text completes "waits until ...".
+    Hold(i32, String),
+}
+
+pub fn next_step(seen: &Observed, plan: &Plan, version: &str) -> Step {
+    let running = plan.instances.iter().filter(|it| it.ordinal < plan.pods && !it.is_retired());
+    let is_old = |it: &&Instance| {
+        it.pod.as_ref().is_some_and(|pod| pod.annotations().get(TEMPLATE).is_none_or(|it| it != version))
+    };
+    let Some(next) = running.clone().filter(|it| it.is_ready()).rfind(is_old).map(|it| it.ordinal) else {
+        return Step::All;
+    };
+    if let Some(down) = running.clone().find(|it| !it.is_ready()) {
+        if down.ordinal > next {
+            return Step::AwaitLater(next);
+        }
+        let why = format!("pod {} is ready, so that two are never down at once", seen.pod_name(down));
+        return Step::Hold(next, why);
+    }
+    // What was written while a pod was away has fewer copies until every other has replicated since its return.
+    let all_up_for = seen.now - running.clone().filter_map(ready_since).max().unwrap_or_default();
+    let lags = |it: &&Instance| {
+        let pass = it.report.as_ref().ok().and_then(|report| report.clean_pass);
+        seen.is_in_rings(it) && pass.is_some_and(|pass| pass.after_rings.is_none() || pass.age > all_up_for)
+    };
+    match running.clone().find(lags).filter(|_| plan.pods > 1) {
+        Some(lagging) => {
+            Step::Hold(next, format!("pod {} has replicated without a failure", seen.pod_name(lagging)))
+        }
+        None => Step::Replace(next),
+    }
+}
+
+/// New pods could not start, so a mistyped reference must not replace working ones.
+fn would_stop_pods(seen: &Observed) -> bool {
+    seen.workload.as_ref().is_some_and(|live| {
+        seen.inputs.would_lose_rings || (seen.inputs.missing().is_some() && ready_pods(live) > 0)
+    })
+}
+
+fn ready_since(instance: &Instance) -> Option<i64> {
+    let conditions = instance.pod.as_ref()?.status.as_ref()?.conditions.as_ref()?;
+    Some(conditions.iter().find(|it| it.type_ == "Ready")?.last_transition_time.as_ref()?.0.as_second())
 }

@@ -34,6 +34,8 @@ pub struct Shape {
     pub device: String,
     /// The number of pods, which is more than the spec's if that would leave data behind.
     pub replicas: i32,
+    /// Whether the spec asks for no pods, and the rings have no other disks to drain them to.
+    pub is_stopped: bool,
     /// What follows `<pod>.<service>` in the host names that are known, by ordinal.
     domains: BTreeMap<i32, String>,
     /// The same for other pods.
@@ -51,10 +53,10 @@ impl Shape {
             claims.contains(&&mount.name).then(|| (mount.name.clone(), device.to_owned()))
         });
         let service_name = live.service_name.clone().unwrap_or_else(|| storage.name.clone());
-        let members = members(storage, &service_name, known);
+        let addresses = addresses(storage, &service_name, known);
         let (claim, device) = match (mounted, claims.as_slice()) {
             (Some(mounted), _) => mounted,
-            (None, [claim]) => ((*claim).clone(), device_name(claim, &members)),
+            (None, [claim]) => ((*claim).clone(), device_name(claim, &addresses)),
             (None, _) => {
                 let message = format!(
                     "StatefulSet {} mounts no claim in {DEVICES_DIR}; restore its mount",
@@ -66,11 +68,12 @@ impl Shape {
         Ok(Self {
             name: storage.name.clone(),
             selector: live.selector.clone(),
-            service_name,
             pod_management: live.pod_management_policy.clone(),
             replicas: storage.spec.replicas.max(live.replicas.unwrap_or(1)),
-            domain: domain(storage, &claim, &members),
-            domains: members.into_iter().map(|(ordinal, member)| (ordinal, member.domain)).collect(),
+            is_stopped: is_stopped(storage, &service_name, known),
+            domain: domain(storage, &claim, &addresses),
+            domains: addresses.into_iter().map(|(ordinal, address)| (ordinal, address.domain)).collect(),
+            service_name,
             claim_templates,
             claim,
             device,
@@ -90,9 +93,9 @@ impl Shape {
                 return Err(Outcome::stalled("AmbiguousClaims", message));
             }
         };
-        let members = members(storage, &storage.name, known);
+        let addresses = addresses(storage, &storage.name, known);
         // A claim that the rings have let go of holds nothing that is still needed.
-        let last = left.keys().rfind(|ordinal| members.is_empty() || members.contains_key(ordinal));
+        let last = left.keys().rfind(|ordinal| addresses.is_empty() || addresses.contains_key(ordinal));
         let labels = selector_labels(storage, left.values().next().and_then(|it| it.labels.as_ref()));
         Ok(Self {
             name: storage.name.clone(),
@@ -102,10 +105,11 @@ impl Shape {
             pod_management: Some("Parallel".to_owned()),
             claim_templates: vec![claim_template(storage, claim)],
             claim: claim.to_owned(),
-            device: device_name(claim, &members),
+            device: device_name(claim, &addresses),
             replicas: storage.spec.replicas.max(last.map_or(0, |last| last + 1)),
-            domain: domain(storage, claim, &members),
-            domains: members.into_iter().map(|(ordinal, member)| (ordinal, member.domain)).collect(),
+            is_stopped: is_stopped(storage, &storage.name, known),
+            domain: domain(storage, claim, &addresses),
+            domains: addresses.into_iter().map(|(ordinal, address)| (ordinal, address.domain)).collect(),
         })
     }
 
@@ -125,6 +129,15 @@ impl Shape {
     pub fn host(&self, ordinal: i32) -> String {
         let domain = self.domains.get(&ordinal).unwrap_or(&self.domain);
         format!("{}-{ordinal}.{}{domain}", self.name, self.service_name)
+    }
+
+    /// Whether a host is one of the pods that the rings or the device list name.
+    pub fn has_host(&self, host: &str) -> bool {
+        self.known_ordinals().any(|ordinal| self.host(ordinal) == host)
+    }
+
+    pub fn starts_in_order(&self) -> bool {
+        self.pod_management.as_deref() != Some("Parallel")
     }
 
     /// The pods that the rings or the device list name.
@@ -185,33 +198,44 @@ fn ordinal(text: &str) -> Option<i32> {
     text.parse().ok().filter(|number| (0..MOST_REPLICAS).contains(number) && number.to_string() == text)
 }
 
-struct Member {
+/// How the rings name a pod's disk.
+struct Address {
+    ordinal: i32,
     domain: String,
     device: String,
 }
 
-/// The devices that are this storage's pods, by ordinal. A ring may hold other storages' pods and outside disks too.
-fn members(storage: &Storage, service: &str, known: &[Device]) -> BTreeMap<i32, Member> {
+/// The devices that are this storage's pods, by ordinal.
+fn addresses(storage: &Storage, service: &str, known: &[Device]) -> BTreeMap<i32, Address> {
+    known.iter().filter_map(|device| address(storage, service, device)).map(|it| (it.ordinal, it)).collect()
+}
+
+/// `None` for another storage's pod, and for a disk outside the cluster.
+fn address(storage: &Storage, service: &str, device: &Device) -> Option<Address> {
     let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let member = |device: &Device| {
-        let (number, rest) = device.host.strip_prefix(&storage.name)?.strip_prefix('-')?.split_once('.')?;
-        let domain = rest.strip_prefix(service)?;
-        let is_here = domain.is_empty() || domain.split('.').take(2).eq(["", &storage.namespace]);
-        let is_plain = is_word(domain) && is_word(&device.name) && !device.name.trim_matches('.').is_empty();
-        let member = Member { domain: domain.to_owned(), device: device.name.clone() };
-        (is_here && is_plain).then_some((ordinal(number)?, member))
-    };
-    known.iter().filter_map(member).collect()
+    let (number, rest) = device.host.strip_prefix(&storage.name)?.strip_prefix('-')?.split_once('.')?;
+    let domain = rest.strip_prefix(service)?;
+    let is_here = domain.is_empty() || domain.split('.').take(2).eq(["", &storage.namespace]);
+    let is_plain = is_word(domain) && is_word(&device.name) && !device.name.trim_matches('.').is_empty();
+    let address =
+        Address { ordinal: ordinal(number)?, domain: domain.to_owned(), device: device.name.clone() };
+    (is_here && is_plain).then_some(address)
 }
 
-fn device_name(claim: &str, members: &BTreeMap<i32, Member>) -> String {
+fn is_stopped(storage: &Storage, service: &str, known: &[Device]) -> bool {
+    let could_take_data =
+        |device: &Device| device.weight > 0.0 && address(storage, service, device).is_none();
+    storage.spec.replicas == 0 && !known.iter().any(could_take_data)
+}
+
+fn device_name(claim: &str, addresses: &BTreeMap<i32, Address>) -> String {
     let usual = if claim == EARLY_CLAIM { "d1" } else { "pv" };
-    members.values().next().map_or(usual, |member| &member.device).to_owned()
+    addresses.values().next().map_or(usual, |address| &address.device).to_owned()
 }
 
-fn domain(storage: &Storage, claim: &str, members: &BTreeMap<i32, Member>) -> String {
-    match members.values().next_back() {
-        Some(member) => member.domain.clone(),
+fn domain(storage: &Storage, claim: &str, addresses: &BTreeMap<i32, Address>) -> String {
+    match addresses.values().next_back() {
+        Some(address) => address.domain.clone(),
         None if claim == EARLY_CLAIM => String::new(),
         None => format!(".{}.svc", storage.namespace),
     }
@@ -239,7 +263,7 @@ fn claim_template(storage: &Storage, name: &str) -> PersistentVolumeClaim {
 mod tests {
     use serde_json::json;
 
-    use super::super::validate::tests::storage;
+    use super::super::tests::storage;
     use super::*;
 
     fn summary(claims: &[&str], ring: &[(&str, &str)]) -> String {

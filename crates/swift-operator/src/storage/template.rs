@@ -1,41 +1,38 @@
-//! The storage pod, with a container for each daemon.
+//! The storage pod.
 
 use k8s_openapi::api::core::v1::{
-    ConfigMapProjection, Container, KeyToPath, Pod, PodTemplateSpec, Sysctl, VolumeProjection,
+    ConfigMapProjection, ConfigMapVolumeSource, Container, ContainerPort, KeyToPath, PodTemplateSpec, Sysctl,
+    Volume, VolumeProjection,
 };
 
-use super::config::{self, CACHE_DIR, RSYNC_PORT, SERVERS};
+use super::config::{self, CACHE_DIR, RSYNC_PORT, SERVERS, SHARDER};
+use super::inputs::MEMCACHED;
 use super::observe::Observed;
 use super::validate::Storage;
-use crate::pod::{self, SWIFT_DIR, Volumes, daemon, new_container, script, serving};
-use crate::reporter;
+use super::{peers, refusal};
+use crate::pod::{self, SWIFT_DIR, Volumes, new_container, serving};
+use crate::{programs, reporter};
 
-pub const MEMCACHED: &str = "memcached";
-pub const SHARDER: &str = "container-sharder";
-
-const PREPARE: &str = "xattr-restore";
-const PREPARE_DISK: &str = include_str!("scripts/prepare-disk.sh");
-const NO_XATTRS_EXIT_CODE: i32 = 95;
-/// A shell that is process 1 ignores SIGTERM unless it traps it, and would hold up every restart.
-const RECON_LOOP: &str =
-    r#"trap 'exit 0' TERM; while true; do swift-recon-cron "$1"; sleep 300 & wait $!; done"#;
+const EXPIRER: &str = "object-expirer";
 
 pub fn new(storage: &Storage, seen: &Observed, config_hash: &str) -> PodTemplateSpec {
-    let (image, disk) = (&storage.spec.container_image_object, seen.shape.mount_path());
+    let image = &storage.spec.container_image_object;
+    let disk = seen.shape.mount_path();
     let (metadata, mut pod) = pod::template(&seen.shape.selector, &storage.placement(), seen.template());
     let low_ports =
         Sysctl { name: "net.ipv4.ip_unprivileged_port_start".to_owned(), value: RSYNC_PORT.to_string() };
     pod.security_context.get_or_insert_default().sysctls = Some(vec![low_ports]);
-    pod.init_containers = Some(vec![script(PREPARE, image, PREPARE_DISK, &[&disk])]);
-    pod.containers = daemons(storage);
-    pod.containers.push(reporter::container(image, &disk, CACHE_DIR));
+    let port = reporter::PORT.to_string();
+    pod.init_containers = Some(vec![program(refusal::CONTAINER, image, "prepare", &[&disk, &port])]);
+    pod.containers = swift(storage, &disk);
+    pod.containers.push(rsync(image));
+    pod.containers.push(reporter(image, &disk));
     volumes(storage, seen, config_hash).attach(&mut pod, image);
-    if let Some(image) = &seen.needs.cache.sidecar {
-        pod.containers.push(new_container(
-            MEMCACHED,
-            image,
-            &["memcached", "--listen=127.0.0.1", "--port=11211"],
-        ));
+    // Where rings are unpacked, that is also what puts our programs into place.
+    pod.init_containers.get_or_insert_default().rotate_left(1);
+    if let Some(image) = &seen.inputs.cache.sidecar {
+        let command = ["memcached", "--listen=127.0.0.1", "--port=11211"];
+        pod.containers.push(new_container(MEMCACHED, image, &command));
     }
 
     for container in pod.init_containers.iter_mut().flatten().chain(&mut pod.containers) {
@@ -49,68 +46,130 @@ pub fn new(storage: &Storage, seen: &Observed, config_hash: &str) -> PodTemplate
     PodTemplateSpec { metadata: Some(metadata), spec: Some(pod) }
 }
 
-pub fn lacks_xattrs(pod: &Pod) -> bool {
-    let statuses = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
-    statuses.filter(|status| status.name == PREPARE).any(|status| {
-        let end =
-            [&status.state, &status.last_state].into_iter().find_map(|it| it.as_ref()?.terminated.as_ref());
-        end.is_some_and(|end| end.exit_code == NO_XATTRS_EXIT_CODE)
-    })
-}
-
 fn volumes(storage: &Storage, seen: &Observed, hash: &str) -> Volumes {
-    let files = config::paths().map(|(key, path)| KeyToPath { key, path, mode: None }).collect();
+    let paths = config::paths().chain(config::program_paths());
+    let files = paths.map(|(key, path)| KeyToPath { key, path, mode: None }).collect();
     let config = ConfigMapProjection { name: storage.config_name(), items: Some(files), optional: None };
     let inputs = pod::Inputs {
         config: VolumeProjection { config_map: Some(config), ..Default::default() },
         hash,
-        swift_conf: &seen.needs.swift_conf.name,
+        swift_conf: &seen.inputs.swift_conf.name,
         ring_maps: &storage.spec.ring_config_maps,
-        rings: &seen.needs.rings,
+        rings: &seen.inputs.rings,
         ca_bundle: storage.ca_bundle(),
-        cache: &seen.needs.cache,
+        cache: &seen.inputs.cache,
     };
     let mut volumes = Volumes::new(&inputs, seen.pod());
     volumes.mount(&seen.shape.claim, &seen.shape.mount_path(), None);
     volumes.add_scratch("cache", CACHE_DIR);
     volumes.add_scratch("lock", "/var/lock");
+    let config_map = Some(ConfigMapVolumeSource { name: peers::name(seen), ..Default::default() });
+    volumes.add(
+        Volume { name: peers::VOLUME.to_owned(), config_map, ..Default::default() },
+        peers::DIR,
+        None,
+    );
     volumes
 }
 
-fn daemons(storage: &Storage) -> Vec<Container> {
+/// Swift's programs share a container, unless the spec gives them resources or images of their own.
+fn swift(storage: &Storage, disk: &str) -> Vec<Container> {
+    let spec = &storage.spec;
+    let image = &spec.container_image_object;
+    let others =
+        [&spec.container_image_account, &spec.container_image_container, &spec.container_image_proxy];
+    let can_share = spec.resources.is_none() && spec.daemon_resources.is_none() && others == [image; 3];
+    let mut containers = if can_share { vec![shared(image, disk)] } else { separate(storage, disk) };
+    if spec.container_sharder_enabled {
+        containers.push(daemon(SHARDER, &spec.container_image_container, "container-server", disk));
+    }
+    containers
+}
+
+/// It has the name that backup hooks run their commands in.
+fn shared(image: &str, disk: &str) -> Container {
+    let mut names = vec![EXPIRER.to_owned()];
+    for (kind, _) in SERVERS {
+        names
+            .extend(["server"].into_iter().chain(config::daemons(kind)).map(|role| format!("{kind}-{role}")));
+    }
+    let arguments: Vec<_> = [disk].into_iter().chain(names.iter().map(String::as_str)).collect();
+    let [.., objects] = SERVERS;
+    let port = |(kind, port): (&str, i32)| ContainerPort {
+        name: Some(kind.to_owned()),
+        container_port: port,
+        ..Default::default()
+    };
+    Container {
+        ports: Some(SERVERS.map(port).into()),
+        resources: Some(pod::requests("100m", "256Mi")),
+        ..server(program("object-server", image, "daemons", &arguments), objects)
+    }
+}
+
+fn separate(storage: &Storage, disk: &str) -> Vec<Container> {
     let spec = &storage.spec;
     let images =
         [&spec.container_image_account, &spec.container_image_container, &spec.container_image_object];
     let mut containers = Vec::new();
     for ((kind, port), image) in SERVERS.into_iter().zip(images) {
         let name = format!("{kind}-server");
-        let server =
-            Container { resources: Some(pod::requests("20m", "96Mi")), ..daemon(&name, image, &name) };
-        containers.push(serving(server, (kind, port), pod::http_probe("HTTP", port, "/healthcheck")));
-        containers.extend(config::daemons(kind).map(|role| daemon(&format!("{kind}-{role}"), image, &name)));
+        let resources = Some(pod::requests("20m", "96Mi"));
+        containers.push(server(Container { resources, ..daemon(&name, image, &name, disk) }, (kind, port)));
+        containers
+            .extend(config::daemons(kind).map(|role| daemon(&format!("{kind}-{role}"), image, &name, disk)));
     }
-    let image = &spec.container_image_object;
-    let rsync =
-        ["rsync", "--daemon", "--no-detach", "--config=/etc/swift/rsyncd.conf", "--log-file=/dev/stdout"];
-    let rsync =
-        serving(new_container("rsync", image, &rsync), ("rsync", RSYNC_PORT), pod::tcp_probe(RSYNC_PORT));
-    containers.extend([
-        daemon("object-expirer", &spec.container_image_proxy, "object-expirer"),
-        // It logs every connection, and no client waits for it.
-        Container { readiness_probe: None, ..rsync },
-        script("swift-recon-cron", image, RECON_LOOP, &[&format!("{SWIFT_DIR}/object-server.conf.d")]),
-    ]);
-    if spec.container_sharder_enabled {
-        containers.push(daemon(SHARDER, &spec.container_image_container, "container-server"));
-    }
+    containers.push(daemon(EXPIRER, &spec.container_image_proxy, EXPIRER, disk));
+    containers.push(program("swift-recon-cron", &spec.container_image_object, "chores", &[disk]));
     containers
+}
+
+fn server(container: Container, (kind, port): (&str, i32)) -> Container {
+    serving(container, (kind, port), pod::http_probe("HTTP", port, "/healthcheck"))
+}
+
+/// One of Swift's programs, with the config directory of `service`.
+fn daemon(name: &str, image: &str, service: &str, disk: &str) -> Container {
+    program(
+        name,
+        image,
+        "start",
+        &[disk, &format!("swift-{name}"), &format!("{SWIFT_DIR}/{service}.conf.d"), "-v"],
+    )
+}
+
+fn rsync(image: &str) -> Container {
+    let container = small(program("rsync", image, "rsyncd", &[&RSYNC_PORT.to_string()]));
+    // It logs every connection, and no client waits for it.
+    Container {
+        readiness_probe: None,
+        ..serving(container, ("rsync", RSYNC_PORT), pod::tcp_probe(RSYNC_PORT))
+    }
+}
+
+fn reporter(image: &str, disk: &str) -> Container {
+    let container =
+        small(program(reporter::CONTAINER, image, "reporter", &[disk, &reporter::PORT.to_string()]));
+    let container = serving(container, (reporter::CONTAINER, reporter::PORT), pod::tcp_probe(reporter::PORT));
+    // A restart cures no disk, so only readiness depends on it.
+    Container { readiness_probe: Some(pod::http_probe("HTTP", reporter::PORT, "/ready")), ..container }
+}
+
+fn small(container: Container) -> Container {
+    Container { resources: Some(pod::requests("5m", "16Mi")), ..container }
+}
+
+/// One of the operator's own programs.
+fn program(name: &str, image: &str, program: &str, arguments: &[&str]) -> Container {
+    let path = format!("{SWIFT_DIR}/{}/{program}.py", programs::FOLDER);
+    new_container(name, image, &[&["python3", "-B", "-u", &path], arguments].concat())
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use super::super::validate::tests::storage;
+    use super::super::tests::storage;
     use super::*;
     use crate::inputs::Cache;
 
@@ -124,22 +183,32 @@ mod tests {
             "containerImageProxy": "proxy",
         }));
         let files = config::files(&Default::default(), &Cache::default(), "::");
-        let mut containers = daemons(&storage);
-        assert_eq!(containers.len(), 16);
-        containers.retain(|container| !["rsync", "swift-recon-cron"].contains(&container.name.as_str()));
+        let mut containers = swift(&storage, "/disk");
+        assert_eq!(containers.len(), 15);
+        containers.retain(|container| container.name != "swift-recon-cron");
         for Container { name, image, command, .. } in containers {
             let kind = name.split('-').next().unwrap();
-            let (expected, service) = if name == "object-expirer" {
-                ("proxy", name.clone())
-            } else {
-                (kind, format!("{kind}-server"))
-            };
-            assert_eq!(image.unwrap(), expected);
+            assert_eq!(image.unwrap(), if name == EXPIRER { "proxy" } else { kind });
+            let service = if name == EXPIRER { name.clone() } else { format!("{kind}-server") };
             assert_eq!(
-                command.unwrap(),
-                [&format!("swift-{name}"), &format!("/etc/swift/{service}.conf.d"), "-v"]
+                command.unwrap()[4..],
+                ["/disk", &format!("swift-{name}"), &format!("/etc/swift/{service}.conf.d"), "-v"]
             );
             assert!(files[&format!("00-{service}.conf")].contains(&format!("{name}]\n")), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_shared_container_runs_the_same_daemons() {
+        let [shared] = swift(&storage(json!({})), "/disk").try_into().unwrap();
+        let mut together = shared.command.unwrap().split_off(5);
+        together.push("swift-recon-cron".to_owned());
+        together.sort();
+        for field in ["resources", "daemonResources"] {
+            let containers = swift(&storage(json!({field: {}})), "/disk");
+            let mut apart: Vec<_> = containers.into_iter().map(|container| container.name).collect();
+            apart.sort();
+            assert_eq!(apart, together, "{field}");
         }
     }
 }

@@ -4,10 +4,13 @@ use kube::ResourceExt;
 use reconcile_core::Outcome;
 
 use crate::api::{SwiftStorage, SwiftStorageSpec};
-use crate::checks::{Problems, given};
+use crate::checks::{Problems, given, is_set};
 use crate::pod::Placement;
 use crate::quantity;
 use crate::settings::Images;
+
+pub const FORCE_ROLLOUT: &str = "swift.openstack.org/force-rollout";
+pub const REPLACE_PODS: &str = "swift.openstack.org/replace-pods";
 
 /// A StatefulSet adds eleven characters to its name in a label of its pods.
 const LONGEST_NAME: usize = 52;
@@ -19,13 +22,24 @@ pub struct Storage {
     pub name: String,
     pub namespace: String,
     pub spec: SwiftStorageSpec,
+    /// Whether pods may be replaced although the data is not healthy.
+    pub forces_rollout: bool,
+    /// Whether the Go operator's pods are to be replaced although nothing has changed.
+    pub replaces_pods: bool,
 }
 
 impl Storage {
     pub fn check(object: &SwiftStorage) -> Result<Self, Outcome> {
-        let (name, spec) = (object.name_any(), object.spec.clone());
+        let name = object.name_any();
+        let spec = object.spec.clone();
         problems(&name, &spec).finish()?;
-        Ok(Self { name, namespace: object.namespace().unwrap_or_default(), spec })
+        Ok(Self {
+            name,
+            namespace: object.namespace().unwrap_or_default(),
+            spec,
+            forces_rollout: is_set(object, FORCE_ROLLOUT),
+            replaces_pods: is_set(object, REPLACE_PODS),
+        })
     }
 
     pub fn with_defaults(mut self, images: &Images) -> Self {
@@ -90,14 +104,11 @@ fn problems(name: &str, spec: &SwiftStorageSpec) -> Problems {
 }
 
 #[cfg(test)]
-pub mod tests {
-    use serde_json::{Value, json};
+mod tests {
+    use serde_json::json;
 
+    use super::super::tests::storage;
     use super::*;
-
-    pub fn storage(spec: Value) -> Storage {
-        Storage { name: "s".into(), namespace: "ns".into(), spec: serde_json::from_value(spec).unwrap() }
-    }
 
     #[test]
     fn each_problem_names_its_field() {

@@ -1,6 +1,6 @@
 //! The hash values, which are made once and then kept for as long as there is data.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret};
 use kube::ResourceExt;
@@ -14,7 +14,8 @@ use crate::{ini, kept, pod, storage};
 
 /// Returns the name of the Secret.
 pub async fn provide(pass: &mut Pass<Swift>) -> Result<String> {
-    let (spec, storage) = (pass.object().spec.clone(), parts::name(pass.object(), "storage"));
+    let spec = pass.object().spec.clone();
+    let storage = parts::name(pass.object(), "storage");
     let live = pass.get::<StatefulSet>(&storage).await?.and_then(|live| live.spec?.template.spec);
     let asked = given(&spec.swift_conf_secret).or(given(&spec.swift_storage.swift_conf_secret));
     let name = asked.or(live.as_ref().and_then(pod::swift_conf)).unwrap_or(SWIFT_CONF);
@@ -24,8 +25,8 @@ pub async fn provide(pass: &mut Pass<Swift>) -> Result<String> {
     } else if let Some(witness) = sign_of_data(pass, &storage, &spec.ring_config_maps).await? {
         let message = format!(
             "Secret {name} does not exist, but {witness} does, and under new hash values no stored object could be \
-             found; restore the Secret or correct spec.swiftConfSecret. If there is no data, delete the claims and \
-             the rings, or create the Secret yourself"
+             found; restore the Secret or correct spec.swiftConfSecret. Each disk keeps a copy in its file \
+             .swift.conf. If there is no data, delete the claims and the rings"
         );
         bail!(Outcome::stalled("HashValuesLost", message));
     } else {
@@ -43,8 +44,7 @@ pub async fn provide(pass: &mut Pass<Swift>) -> Result<String> {
 }
 
 async fn sign_of_data(pass: &mut Pass<Swift>, storage: &str, maps: &[String]) -> Result<Option<String>> {
-    let claims = kept::api::<_, PersistentVolumeClaim>(pass).list_metadata(&Default::default()).await;
-    for claim in claims.context("Listing claims")? {
+    for claim in kept::list_metadata::<_, PersistentVolumeClaim>(pass).await? {
         // A store of another name leaves its claims too. Unlike the list, the read wakes the object when one goes.
         let is_swifts = claim.labels().get("component").is_some_and(|it| it == "swift-storage");
         if (is_swifts || storage::is_claim_of(storage, &claim.name_any()))

@@ -8,9 +8,13 @@ use crate::api::{Reported, Swift, SwiftProxy, SwiftRing, SwiftStorage};
 use crate::checks;
 
 const STALLED: &str = "PartStalled";
-/// What the Swift repeats of its ring: the type, and the reasons for true and false.
-const OF_RING: [(&str, &str, &str); 2] =
-    [("Redundant", "Replicated", "SingleReplica"), ("Balanced", "Balanced", "Rebalancing")];
+/// The conditions that the Swift repeats of its ring and its storage, each with the reasons that it can have.
+const REPEATED: [(&str, &[&str]); 4] = [
+    ("Redundant", &["Replicated", "SingleReplica", "SingleNode", "Replicating", "DiskDown", "NotReported"]),
+    ("Balanced", &["Balanced", "Rebalancing"]),
+    ("NetworkPolicyEnforced", &["Enforced", "NotEnforced", "NotMeasured"]),
+    ("RsyncProtected", &["LoginRequired", "NoLogin"]),
+];
 
 /// The outcome is that of the first part that is stalled, or else of the first that is not ready.
 pub fn conclude(
@@ -30,9 +34,11 @@ pub fn conclude(
         Vec::from_iter(ring.map(|ring| mirror(pass, "SwiftRingReady", ring, &of_ring.reported)));
     outcomes.push(mirror(pass, "SwiftStorageReady", storage, &of_storage.reported));
     outcomes.extend([cache, mirror(pass, "SwiftProxyReady", proxy, &of_proxy.reported)]);
-    for (kind, good, bad) in OF_RING {
-        if let Some(it) = of_ring.reported.condition(kind) {
-            pass.set_condition(kind, it.is_true(), if it.is_true() { good } else { bad }, &it.message);
+    for (kind, reasons) in REPEATED {
+        if let Some(it) = of_ring.reported.condition(kind).or(of_storage.reported.condition(kind))
+            && let Some(reason) = reasons.iter().find(|reason| **reason == it.reason)
+        {
+            pass.set_condition(kind, it.status.to_lowercase().parse::<bool>().ok(), reason, &it.message);
         }
     }
 
@@ -49,10 +55,13 @@ pub fn conclude(
     let status = pass.object_mut().status.get_or_insert_default();
     (status.endpoints, status.users_secret) = (of_proxy.endpoints, of_proxy.users_secret);
     (status.balance, status.next_move) = (of_ring.balance, of_ring.next_move);
+    status.used = of_storage.used;
 
     let stalled = outcomes.iter().find(|outcome| outcome.reason() == STALLED);
     let worst = stalled.or(outcomes.iter().find(|outcome| !outcome.is_ready()));
-    worst.cloned().unwrap_or(Outcome::ready("Ready", "Setup complete"))
+    let stopped = of_storage.reported.condition("Ready").filter(|ready| ready.reason == "Stopped");
+    let stopped = stopped.map(|ready| Outcome::ready("Stopped", &ready.message));
+    worst.cloned().or(stopped).unwrap_or(Outcome::ready("Ready", "Setup complete"))
 }
 
 fn mirror<T: Object>(pass: &mut Pass<Swift>, kind: &'static str, part: &T, reported: &Reported) -> Outcome {

@@ -1,3 +1,4 @@
+mod copies;
 mod files;
 mod moves;
 mod rules;

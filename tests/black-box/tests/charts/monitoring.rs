@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::examples::Examples;
-use crate::{CLOUDSTACK, first, items, render};
+use crate::{CLOUDSTACK, SWIFT, first, items, render};
 
 const MONITORED: &str = "serviceMonitor.enabled=true,serviceMonitor.labels.release=a,\
     prometheusRule.enabled=true,prometheusRule.labels.release=b";
@@ -28,8 +28,8 @@ async fn alert_rules() -> Result<Value> {
     Ok(first(&objects, "PrometheusRule")?["spec"].clone())
 }
 
-fn dashboard_queries() -> Result<Vec<String>> {
-    let dashboard = fs::read(workspace::root().join("deploy/monitoring/dashboard.json"))?;
+fn dashboard_queries(file: &str) -> Result<Vec<String>> {
+    let dashboard = fs::read(workspace::root().join("deploy/monitoring").join(file))?;
     let dashboard: Value = serde_json::from_slice(&dashboard)?;
     let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
     Ok(targets.filter_map(|it| Some(it["expr"].as_str()?.replace("$__rate_interval", "5m"))).collect())
@@ -44,8 +44,10 @@ async fn promtool_accepts_the_metrics_and_every_query_names_one_of_them() -> Res
     fs::write(dir.path().join("metrics"), &metrics)?;
     run(promtool(&dir).await?.args(["check", "metrics"]).stdin(File::open(dir.path().join("metrics"))?))?;
 
-    let mut queries = dashboard_queries()?;
-    let records: Vec<_> = queries.iter().map(|query| json!({"record": "panel", "expr": query})).collect();
+    let mut queries = dashboard_queries("dashboard.json")?;
+    let of_swift = dashboard_queries("swift.json")?;
+    let records: Vec<_> =
+        queries.iter().chain(&of_swift).map(|query| json!({"record": "panel", "expr": query})).collect();
     fs::write(
         dir.path().join("panels"),
         json!({"groups": [{"name": "panels", "rules": records}]}).to_string(),
@@ -84,22 +86,58 @@ async fn each_alert_fires_on_lasting_trouble_and_not_otherwise() -> Result<()> {
         ("OperatorForbidden", "rest_client_requests_total", "code='403'", rising, blip),
         ("OperatorPanicked", "controller_runtime_reconcile_panics_total", "", blip, "0x100 1x80"),
     ];
-    let (rules, dir) = (alert_rules().await?, TempDir::new()?);
+    let rules = alert_rules().await?;
     let alerts: Vec<_> = items(&rules["groups"][0]["rules"]).iter().map(|rule| &rule["alert"]).collect();
     assert_eq!(alerts, cases.map(|case| case.0));
 
     let mut tests = Vec::new();
     for (alert, metric, labels, trouble, calm) in cases {
-        let firing =
-            format!("count(ALERTS{{alertname='{alert}',alertstate='firing',{TARGET}}}) or vector(0)");
         for (values, expected) in [(trouble, 1), (calm, 0)] {
-            tests.push(json!({
-                "interval": "1m",
-                "input_series": [{"series": format!("{metric}{{{TARGET},{labels}}}"), "values": values}],
-                "promql_expr_test": [{"expr": firing, "eval_time": "3h", "exp_samples": [{"value": expected}]}],
-            }));
+            let series = json!({"series": format!("{metric}{{{TARGET},{labels}}}"), "values": values});
+            tests.push(firing_test(alert, TARGET, &[series], expected));
         }
     }
+    test_rules(&rules, tests).await
+}
+
+#[tokio::test]
+async fn each_alert_on_swifts_disks_fires_on_lasting_trouble_and_not_otherwise() -> Result<()> {
+    let cases = [
+        ("SwiftDiskDown", "swift_disk_reporting", "1x160 0x20", "1x175 0x5"),
+        ("SwiftDiskUnwritable", "swift_disk_writable", "1x170 0x10", "1x178 0 0"),
+        ("SwiftDiskFilling", "swift_disk_used_bytes", "90x180", "80x180"),
+        ("SwiftReplicationStalled", "swift_disk_replication_lag_seconds", "20000+60x180", "0+60x180"),
+        ("SwiftDataQuarantined", "swift_disk_quarantined", "0x170 3x10", "3x180"),
+    ];
+    let objects = render(&workspace::chart(SWIFT), MONITORED).await?;
+    let rules = &objects.iter().find(|it| it["spec"]["groups"][0]["name"] == "swift-disks").unwrap()["spec"];
+    let alerts: Vec<_> = items(&rules["groups"][0]["rules"]).iter().map(|rule| &rule["alert"]).collect();
+    assert_eq!(alerts, cases.map(|case| case.0));
+
+    let disk = r#"store_namespace="store",disk="swift-storage-0""#;
+    let series = |metric: &str, values: &str| json!({"series": format!("{metric}{{{},{disk}}}", TARGET.replace(CLOUDSTACK, SWIFT)), "values": values});
+    let mut tests = Vec::new();
+    for (alert, metric, trouble, calm) in cases {
+        for (values, expected) in [(trouble, 1), (calm, 0)] {
+            let input = [series(metric, values), series("swift_disk_size_bytes", "100x180")];
+            tests.push(firing_test(alert, disk, &input, expected));
+        }
+    }
+    test_rules(rules, tests).await
+}
+
+/// A test for promtool of how many alerts with these labels fire after three hours.
+fn firing_test(alert: &str, labels: &str, series: &[Value], expected: u32) -> Value {
+    let firing = format!("count(ALERTS{{alertname='{alert}',alertstate='firing',{labels}}}) or vector(0)");
+    json!({
+        "interval": "1m",
+        "input_series": series,
+        "promql_expr_test": [{"expr": firing, "eval_time": "3h", "exp_samples": [{"value": expected}]}],
+    })
+}
+
+async fn test_rules(rules: &Value, tests: Vec<Value>) -> Result<()> {
+    let dir = TempDir::new()?;
     fs::write(dir.path().join("rules"), rules.to_string())?;
     fs::write(dir.path().join("tests"), json!({"rule_files": ["rules"], "tests": tests}).to_string())?;
     run(promtool(&dir).await?.args(["check", "rules", "rules"]))?;

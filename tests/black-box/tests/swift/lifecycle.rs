@@ -19,7 +19,7 @@ async fn the_example_waits_for_its_inputs_and_follows_its_pod() -> Result<()> {
     let selector = json!({"service": "swift", "component": NAME, "app.kubernetes.io/instance": NAME});
     assert_eq!(workload["spec"]["selector"]["matchLabels"], selector);
     assert_eq!(workload["spec"]["podManagementPolicy"], "Parallel");
-    assert_eq!(pod(&workload)["containers"].as_array().unwrap().len(), 16);
+    assert_eq!(pod(&workload)["containers"].as_array().unwrap().len(), 16, "one image differs");
     for container in pod(&workload)["containers"].as_array().unwrap() {
         assert!(container["resources"]["requests"]["memory"].is_string(), "{container}");
         assert_eq!(container["ports"].is_array(), container["livenessProbe"].is_object(), "{container}");
@@ -236,7 +236,7 @@ async fn a_dry_run_makes_nothing_and_rest_writes_nothing() -> Result<()> {
     let children = ["configmaps", "networkpolicies", "services", "statefulsets"];
     assert_eq!(
         before.iter().filter(|it| children.contains(&it.resource.as_str())).count(),
-        5,
+        6,
         "one write each"
     );
     operator.restart().await?;

@@ -1,13 +1,16 @@
 //! swift-operator against a real API server. There is no node, so the tests play the kubelet's part.
 
 mod bad_input;
+mod copies;
 mod foreign_rings;
 mod go_operator;
+mod health;
 mod lifecycle;
 mod proxy;
 mod resizing;
 mod store;
 mod takeover;
+mod tools;
 mod unreadable;
 mod whole;
 
@@ -108,6 +111,12 @@ async fn why_not(ns: &Namespace, (kind, name): (&str, &str), reason: &str) -> Re
 async fn says(ns: &Namespace, (kind, name): (&str, &str), text: &str) -> Result<Value> {
     let holds = |it: &Value| current_condition(it, "Ready").is_some() && message(it, "Ready").contains(text);
     ns.wait_for(kind, name, text, holds).await
+}
+
+/// Sets an annotation of this API group.
+async fn annotate(ns: &Namespace, (kind, name): (&str, &str), key: &str, value: &str) -> Result<()> {
+    let key = format!("swift.openstack.org/{key}");
+    ns.patch(kind, name, json!({"metadata": {"annotations": {key: value}}})).await.map(drop)
 }
 
 async fn secret_text(ns: &Namespace, name: &str, key: &str) -> Result<String> {

@@ -177,6 +177,48 @@ async fn a_restart_waits_while_another_pod_is_down() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_restart_waits_for_replication_before_each_pod() -> Result<()> {
+    let store = Store::with_pods(3).await?;
+    let uid = async |ordinal| {
+        anyhow::Ok(store.ns.get("Pod", &format!("{NAME}-{ordinal}")).await?["metadata"]["uid"].take())
+    };
+    let before = [uid(0).await?, uid(1).await?, uid(2).await?];
+    // The last pod is replaced at once, since it is down. What it missed has then yet to reach it.
+    store.pods.edit("swift-storage-2", |disk| disk.is_up = false);
+    store.pods.edit("swift-storage-0", |disk| disk.is_failing = true);
+    not_ready(&store.ns, "WaitingForPods").await?;
+    store.edit(json!({"swiftStorage": {"containerSharderEnabled": true}})).await?;
+    store.ns.wait_for("Pod", "swift-storage-2", "a new pod", |it| it["metadata"]["uid"] != before[2]).await?;
+    store.pods.edit("swift-storage-2", |disk| disk.is_up = true);
+    assert!(not_ready(&store.ns, "RolloutHeld").await?.contains("pod swift-storage-0 has replicated"));
+    store.ns.wait_for("StatefulSet", NAME, "all pods", |it| it["status"]["availableReplicas"] == 3).await?;
+    assert_eq!([uid(0).await?, uid(1).await?], before[..2]);
+
+    store.pods.edit("swift-storage-0", |disk| disk.is_failing = false);
+    store.ready().await?;
+    assert_ne!(uid(0).await?, before[0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_store_is_stopped_and_started_with_its_rings_as_they_were() -> Result<()> {
+    let store = Store::with_pods(4).await?;
+    let before = store.ring().await?;
+    store.scale(0).await?;
+    let stopped = store.ns.wait_condition(SWIFT.0, SWIFT.1, "Ready", "True", "Stopped").await?;
+    assert!(message(&stopped, "Ready").contains("set replicas to 4"));
+    assert_eq!(store.ns.try_get("Pod", "swift-storage-0").await?, None);
+    assert_eq!(store.ring().await?, before);
+
+    // A disk that the rings use gets its pod back, whatever the number.
+    store.pods.edit(LAST, |disk| disk.is_empty = false);
+    store.scale(3).await?;
+    store.wait_loads(&[16, 16, 16, 0]).await?;
+    assert_eq!(store.pod_count().await?, 4);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_count_that_is_not_reconciled_starts_no_drain_however_its_mode_is_set() -> Result<()> {
     for (default, annotation) in [("DryRun", None), ("Disable", None), ("Reconcile", Some("DryRun"))] {
         let mut store = Store::with_pods(4).await?;

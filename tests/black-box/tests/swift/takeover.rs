@@ -36,9 +36,7 @@ fn assert_same_shape(installation: &Installation, before: &Value, after: &Value)
     }
     assert_eq!(mount_path(after, installation.claim), mount_path(before, installation.claim));
     assert_eq!(pod(after)["serviceAccountName"], "swift-swift");
-    assert!(
-        container(after, "object-updater").is_object() && named(&pod(after)["volumes"], "scripts").is_null()
-    );
+    assert!(container(after, "reporter").is_object() && named(&pod(after)["volumes"], "scripts").is_null());
     let sources = &named(&pod(after)["volumes"], "etc-swift")["projected"]["sources"];
     assert_eq!(sources[1]["secret"]["name"], installation.secret());
 }
@@ -51,7 +49,7 @@ async fn an_early_installation_keeps_its_archive_memcached_and_hash_values() -> 
     assert_eq!(container(&after, "memcached")["image"], "swift:1");
     assert_eq!(container(&after, "ring-sync")["image"], "swift:2");
     let first = &pod(&after)["initContainers"];
-    assert!(named(first, "ring-unpack").is_object() && named(first, "swift-init").is_null());
+    assert!(first[0]["name"] == "ring-unpack" && named(first, "swift-init").is_null());
     assert_eq!(config_file(&ns, "object-server.conf").await?, "theirs");
 
     ns.apply_object(rings(&[], "d1")).await?;
@@ -154,5 +152,48 @@ async fn the_upstream_sample_works_under_either_crd() -> Result<()> {
         ns.delete(KIND, NAME).await?;
         ns.wait_gone(KIND, NAME).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn inherited_pods_get_the_rsync_login_when_asked_and_replicate_meanwhile() -> Result<()> {
+    let (ns, _operator, before) = take_over(&CURRENT).await?;
+    let open = ns.wait_condition(KIND, NAME, "RsyncProtected", "False", "NoLogin").await?;
+    assert!(message(&open, "RsyncProtected").contains("swift.openstack.org/replace-pods=true"));
+
+    annotate(&ns, (KIND, NAME), "replace-pods", "true").await?;
+    ns.wait_for("StatefulSet", NAME, "our template", |it| pod(it) != pod(&before)).await?;
+    let admits = async |hosts: &str| {
+        let wanted = format!(r#""withoutLogin":[{hosts}]"#);
+        let holds = |it: &Value| it["data"]["peers.json"].as_str().is_some_and(|text| text.contains(&wanted));
+        ns.wait_for("ConfigMap", "swift-storage-peers", &wanted, holds).await
+    };
+    admits(r#""swift-storage-0.swift-storage","swift-storage-1.swift-storage""#).await?;
+    let _pods = SwiftPods::start(&ns);
+    admits("").await?;
+    ns.wait_condition(KIND, NAME, "RsyncProtected", "True", "LoginRequired").await.map(drop)
+}
+
+#[tokio::test]
+async fn an_inherited_pod_that_fails_on_a_stale_dump_starts_without_a_new_template() -> Result<()> {
+    let (ns, _operator, before) = take_over(&CURRENT).await?;
+    ns.patch("ConfigMap", CURRENT.scripts(), json!({"data": {"xattr-restore.sh": "false"}})).await?;
+    let failed = json!({"name": "xattr-restore", "image": "swift:1", "imageID": "", "ready": false,
+        "restartCount": 3, "state": {"terminated": {"exitCode": 1}}});
+    ns.patch_status("Pod", "swift-storage-0", json!({"initContainerStatuses": [failed]})).await?;
+    let mended = ns.wait_for("ConfigMap", CURRENT.scripts(), "a new script", |it| {
+        it["data"]["xattr-restore.sh"] != "false"
+    });
+    let script = mended.await?["data"]["xattr-restore.sh"].as_str().unwrap().to_owned();
+    assert_eq!(pod(&ns.get("StatefulSet", NAME).await?), pod(&before));
+
+    let disk = tempfile::tempdir()?;
+    let root = disk.path().to_str().unwrap();
+    std::fs::write(
+        disk.path().join(".swift-xattrs.dump"),
+        format!("# file: {root}/gone\nuser.swift.a=\"b\"\n"),
+    )?;
+    harness::run(std::process::Command::new("sh").args(["-c", &script.replace("/srv/node/pv", root)]))?;
+    assert!(disk.path().join(".swift-xattrs.dump.applied").exists());
     Ok(())
 }

@@ -11,7 +11,7 @@ const KEPT: [(&str, &str); 4] = [
     ("PersistentVolumeClaim", "swift-swift-storage-2"),
 ];
 
-async fn kept(ns: &Namespace) -> Result<Vec<Value>> {
+pub async fn kept(ns: &Namespace) -> Result<Vec<Value>> {
     let mut all = Vec::new();
     for (kind, name) in KEPT {
         let it = ns.get(kind, name).await?;
@@ -34,6 +34,7 @@ async fn the_example_gives_a_store_that_rests_and_comes_back_whole() -> Result<(
     let mut store = Store::empty().await?;
     let ns = store.ns.clone();
     ns.apply_file(format!("{EXAMPLES}/store/swift.yaml")).await?;
+    ns.wait_condition(SWIFT.0, SWIFT.1, "Redundant", "True", "Replicated").await?;
     let ready = store.ready().await?;
     assert_eq!(ready["status"]["endpoints"]["public"], format!("http://swift-public.{}.svc:8080", ns.name()));
     assert_eq!(ready["status"]["usersSecret"], "swift-proxy-users");

@@ -1,5 +1,6 @@
 //! Real Swift on a real node, through real clients.
 
+mod disks;
 mod going_back;
 mod store;
 
@@ -15,9 +16,12 @@ async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone(
     const PASSWORD: &str = "pass word=#1";
     let keystone = store.start_keystone(PASSWORD)?;
     let small = json!({"swiftStorage": {"replicas": 1}, "swiftRing": {"ringReplicas": 1}, "swiftProxy": {"replicas": 1}});
-    store.apply(small).await?;
+    store.apply(small.clone()).await?;
     store.ready("one replica is up").await?;
     store.run(&["put", "4"]).await?;
+    disks::rsync_needs_its_login(&store).await?;
+    disks::a_retained_volume_brings_its_hash_values_back(&store, &small).await?;
+    disks::a_stopped_store_starts_despite_a_stale_dump(&store, &small).await?;
     store.run(&["get", "4"]).await?;
     store.note(&format!("an object with much metadata was {}", store.run(&["oversize"]).await?));
 
@@ -69,7 +73,7 @@ async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone(
 }
 
 #[tokio::test]
-#[ignore = "it takes eight minutes; run it with `cargo xtask chaos swift-data`"]
+#[ignore = "it takes a quarter of an hour; run it with `cargo xtask chaos swift-data`"]
 async fn no_object_is_lost_to_growth_a_lost_pod_a_drain_or_a_deletion() -> Result<()> {
     const OBJECTS: usize = 200;
     let Some(store) = Store::prepare("real Swift's data").await? else { return Ok(()) };
@@ -77,14 +81,38 @@ async fn no_object_is_lost_to_growth_a_lost_pod_a_drain_or_a_deletion() -> Resul
     let with_pods =
         |pods| json!({"swiftStorage": {"replicas": pods}, "swiftRing": {"partPower": 5, "minPartHours": 0}});
     let copies = || (0..4).map(|ordinal| Ok(store.objects_on(ordinal)?.len())).collect::<Result<Vec<_>>>();
-    store.apply(with_pods(3)).await?;
-    store.ready("three replicas are up").await?;
+    let with_one_replica = |pods| {
+        let mut spec = with_pods(pods);
+        spec["swiftRing"]["ringReplicas"] = 1.into();
+        spec
+    };
+    store.apply(with_one_replica(1)).await?;
+    store.ready("one replica is up").await?;
     store.run(&["put", count]).await?;
 
     let dir = tempfile::tempdir()?;
     let stop = dir.path().join("stop");
     let reader = finish(store.client(&["watch", count, &stop.display().to_string()]).await?);
     let changes = async {
+        store.apply(with_one_replica(2)).await?;
+        store.ready("the second pod is in the rings").await?;
+        let is_shared = async || {
+            let copies = [store.objects_on(0)?.len(), store.objects_on(1)?.len()];
+            ensure!(copies[1] > OBJECTS / 4 && copies[0] + copies[1] == OBJECTS, "{copies:?}");
+            Ok(Some(copies))
+        };
+        let shared = within(PATIENCE, "the only replica to move", is_shared).await?;
+        store.note(&format!("the disks hold {shared:?}"));
+        let memory = disks::memory(&store).await?;
+        store.note(&format!("a storage pod takes {memory} MiB"));
+        ensure!(memory < 300, "a storage pod takes {memory} MiB");
+
+        store.apply(with_pods(3)).await?;
+        store.ready("three replicas are in the rings").await?;
+        // All pods are on one Node, which is the only doubt that remains once the copies exist.
+        ns.wait_condition("Swift", "swift", "Redundant", "False", "SingleNode").await?;
+        ensure!((0..3).all(|ordinal| store.objects_on(ordinal).is_ok_and(|it| it.len() == OBJECTS)));
+
         store.apply(with_pods(4)).await?;
         store.ready("the fourth pod is in the rings").await?;
         let is_spread = async || {

@@ -16,7 +16,7 @@ spec: {replicas: 2}
 apiVersion: swift.openstack.org/v1beta1
 kind: SwiftRing
 metadata: {name: rings}
-spec: {partPower: 4, minPartHours: 0}
+spec: {ringReplicas: 1, partPower: 4, minPartHours: 0}
 ";
 
 const PROXY: &str = "
