@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::connection::from_environment;
-use crate::guest::{ADOPT, Guest, owner_of};
+use crate::guest::{ADOPT, ADOPT_AS_IS, owner_of};
 use crate::problems::Problems;
-use crate::pve::{Client, GuestKind};
+use crate::pve::{Client, Guest, GuestKind};
 
 /// Print manifests that adopt existing guests, changing nothing in Proxmox
 ///
@@ -36,12 +36,11 @@ pub async fn run(flags: Import) -> Result<()> {
     listed.sort_by_key(|row| row.at.vmid);
 
     // Nothing is printed until all is read, so that a failure cannot leave half a list in a pipe.
-    let (mut yaml, mut names) = (String::new(), BTreeSet::new());
+    let mut yaml = String::new();
+    let mut names = BTreeSet::new();
     for at in listed.into_iter().map(|row| row.at) {
-        let context = || format!("Reading {at} on node {}; --node leaves other nodes out", at.node);
-        let (config, power) =
-            (client.config(&at).await.with_context(context)?, client.power(&at).await.with_context(context)?);
-        let guest = Guest { at, config, power };
+        let context = format!("Reading {at} on node {}; --node leaves other nodes out", at.node);
+        let guest = client.guest(at).await.context(context)?;
         match manifest(&guest, flags.connection.as_deref(), &mut names) {
             Ok(manifest) => yaml += &format!("---\n{}", serde_saphyr::to_string(&manifest)?),
             Err(why) => eprintln!("Skipping {}: {why}", guest.at),
@@ -63,7 +62,7 @@ fn manifest(
         return Err("it is a template");
     }
     if owner_of(guest).is_some() {
-        return Err("it already bears an object's mark");
+        return Err("it already bears an object's mark; apply that object's manifest, and run `reconnect`");
     }
     problems.or(()).map_err(|_| "it has no name that is a valid host name")?;
     let mut object_name = name.to_lowercase();
@@ -83,14 +82,15 @@ fn manifest(
         "nodeName": at.node,
         "vmid": at.vmid,
         "deletionProtection": true,
-        "powerState": if power.is_running() { "Running" } else { "Stopped" },
+        "enableAutoStart": power.is_running(),
         "rebootPolicy": "Manual",
         "template": template,
     });
     if let Some(connection) = connection {
         spec["connectionRef"] = json!({"name": connection});
     }
-    let metadata = json!({"name": object_name, "annotations": {ADOPT: at.vmid.to_string()}});
+    let annotations = json!({ADOPT: at.vmid.to_string(), ADOPT_AS_IS: "true"});
+    let metadata = json!({"name": object_name, "annotations": annotations});
     Ok(
         json!({"apiVersion": "proxmox.alperen.cloud/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}),
     )

@@ -13,6 +13,7 @@ mod metrics;
 mod policy;
 mod problems;
 mod pve;
+mod reconnect;
 mod set;
 mod settings;
 mod snapshot;
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         .lease("ecb2f1ff.alperen.cloud")
         .crds(|settings| api::crds(&settings.container_scope))
         .command("import", import::run)
+        .command("reconnect", reconnect::run)
         .run(|settings| {
             let proxmox = Arc::new(Proxmox::new(settings));
             // Older installations lack the CRDs of the other kinds, and need not install them.

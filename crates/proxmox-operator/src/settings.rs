@@ -18,6 +18,9 @@ pub struct Settings {
     /// The shortest time that a snapshot policy may leave between snapshots.
     #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = reconcile_core::parse_duration)]
     pub min_snapshot_interval: Duration,
+    /// How long to wait for a restore from a backup before a guest that was destroyed in Proxmox is created anew.
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = reconcile_core::parse_duration)]
+    pub recreate_after: Duration,
     /// Copy the log of each finished Proxmox task to the operator's log.
     #[arg(long, env = "ENABLE_PROXMOX_TASK_LOG")]
     pub enable_task_logs: bool,

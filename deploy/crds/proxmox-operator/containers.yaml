@@ -90,7 +90,7 @@ spec:
                   not moved back.
                 type: string
               pool:
-                description: The resource pool to create the guest in.
+                description: "The resource pool to create the guest in. Default: the one that the connection is limited to, if any."
                 type: string
               powerState:
                 description: Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
@@ -99,11 +99,20 @@ spec:
                 - Stopped
                 type: string
               rebootPolicy:
-                description: "What happens to a change that needs a reboot: Automatic (the default) reboots, Manual leaves it pending."
+                description: |-
+                  What happens to a change that needs a reboot. Automatic (the default) reboots, and leaves the change pending if
+                  the guest does not shut down in time. Force then cuts its power. Manual leaves it pending.
                 enum:
                 - Automatic
                 - Manual
+                - Force
                 type: string
+              shutdownTimeoutSeconds:
+                description: "How long the guest may take to shut down. Default: `down` of its Proxmox option `startup`, or else 60."
+                format: int64
+                maximum: 86400.0
+                minimum: 1.0
+                type: integer
               startOnBoot:
                 description: Whether Proxmox starts the guest when its node boots.
                 type: boolean
@@ -152,8 +161,8 @@ spec:
                     type: array
                   image:
                     description: >-
-                      An OCI image to create the guest from; needs Proxmox VE 9.1. Changing it
-                      destroys the guest and its disk.
+                      An OCI image to create the guest from; needs Proxmox VE 9.1. A change gives the
+                      guest a new root disk.
                     properties:
                       reference:
                         description: An image with its tag, such as `nginx:alpine`.
@@ -330,11 +339,16 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              record:
+                description: >-
+                  A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace`
+                  drops.
+                type: string
               status:
                 description: The guest.
                 properties:
                   IPAddress:
-                    description: Its first IPv4 address, or `nil`.
+                    description: The IPv4 address of its first network device that has one, or `nil`.
                     type: string
                   OSInfo:
                     description: Its operating system.

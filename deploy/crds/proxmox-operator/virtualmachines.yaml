@@ -64,7 +64,7 @@ spec:
                   type: string
                 description: >-
                   Further Proxmox options by name. They win over the other fields. One that
-                  leaves the map stays set.
+                  leaves the map is undone.
                 type: object
               connectionRef:
                 description: The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
@@ -93,7 +93,7 @@ spec:
                   not moved back.
                 type: string
               pool:
-                description: The resource pool to create the guest in.
+                description: "The resource pool to create the guest in. Default: the one that the connection is limited to, if any."
                 type: string
               powerState:
                 description: Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
@@ -102,11 +102,20 @@ spec:
                 - Stopped
                 type: string
               rebootPolicy:
-                description: "What happens to a change that needs a reboot: Automatic (the default) reboots, Manual leaves it pending."
+                description: |-
+                  What happens to a change that needs a reboot. Automatic (the default) reboots, and leaves the change pending if
+                  the guest does not shut down in time. Force then cuts its power. Manual leaves it pending.
                 enum:
                 - Automatic
                 - Manual
+                - Force
                 type: string
+              shutdownTimeoutSeconds:
+                description: "How long the guest may take to shut down. Default: `down` of its Proxmox option `startup`, or else 60."
+                format: int64
+                maximum: 86400.0
+                minimum: 1.0
+                type: integer
               startOnBoot:
                 description: Whether Proxmox starts the guest when its node boots.
                 type: boolean
@@ -544,11 +553,16 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              record:
+                description: >-
+                  A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace`
+                  drops.
+                type: string
               status:
                 description: The guest.
                 properties:
                   IPAddress:
-                    description: Its first IPv4 address, or `nil`.
+                    description: The IPv4 address of its first network device that has one, or `nil`.
                     type: string
                   OSInfo:
                     description: Its operating system.

@@ -125,7 +125,7 @@ spec:
                 - mode
                 type: object
               pool:
-                description: The resource pool to create the guest in.
+                description: "The resource pool to create the guest in. Default: the one that the connection is limited to, if any."
                 type: string
               powerState:
                 description: Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
@@ -134,15 +134,24 @@ spec:
                 - Stopped
                 type: string
               rebootPolicy:
-                description: "What happens to a change that needs a reboot: Automatic (the default) reboots, Manual leaves it pending."
+                description: |-
+                  What happens to a change that needs a reboot. Automatic (the default) reboots, and leaves the change pending if
+                  the guest does not shut down in time. Force then cuts its power. Manual leaves it pending.
                 enum:
                 - Automatic
                 - Manual
+                - Force
                 type: string
               replicas:
                 description: How many. Lowering it deletes the highest-numbered ones.
                 format: int64
                 minimum: 0.0
+                type: integer
+              shutdownTimeoutSeconds:
+                description: "How long the guest may take to shut down. Default: `down` of its Proxmox option `startup`, or else 60."
+                format: int64
+                maximum: 86400.0
+                minimum: 1.0
                 type: integer
               startOnBoot:
                 description: Whether Proxmox starts the guest when its node boots.

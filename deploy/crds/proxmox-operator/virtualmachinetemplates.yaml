@@ -282,7 +282,7 @@ spec:
                 description: The template.
                 properties:
                   IPAddress:
-                    description: Its first IPv4 address, or `nil`.
+                    description: The IPv4 address of its first network device that has one, or `nil`.
                     type: string
                   OSInfo:
                     description: Its operating system.
@@ -309,6 +309,11 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              record:
+                description: >-
+                  A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace`
+                  drops.
+                type: string
               status:
                 description: Never set; the Ready condition tells whether the template can be cloned.
                 type: string

@@ -92,7 +92,17 @@ impl Simulator {
 
     /// Sets whether a guest stays up when asked to shut down. The wait then takes one task duration.
     pub fn set_ignores_shutdown(&self, vmid: u32, ignores: bool) {
-        self.edit(vmid, |guest| guest.ignores_shutdown = ignores);
+        self.set_shutdown_seconds(vmid, if ignores { u64::MAX } else { 0 });
+    }
+
+    /// Sets how long a guest needs to shut down. With a shorter timeout it stays up or loses its power.
+    pub fn set_shutdown_seconds(&self, vmid: u32, seconds: u64) {
+        self.edit(vmid, |guest| guest.shutdown_seconds = seconds);
+    }
+
+    /// Halts a running VM in a state such as `paused` or `io-error`, or with `None` resumes it.
+    pub fn set_halted(&self, vmid: u32, state: Option<&str>) {
+        self.edit(vmid, |guest| guest.halted = state.map(str::to_owned));
     }
 
     /// Sets whether the guest agent runs inside a VM and its future clones, as it does at first.

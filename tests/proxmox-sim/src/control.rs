@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::error::{Error, Result};
 use crate::task::Mishap;
 use crate::world::World;
-use crate::{Simulator, TaskKind};
+use crate::{Config, Simulator, TaskKind};
 
 /// A way for the whole API to be out of service. Tasks carry on meanwhile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,12 @@ pub struct Faults {
     pub missing: BTreeSet<String>,
     /// The true checksums of downloads, by URL.
     pub checksums: BTreeMap<String, String>,
+    /// The options that an OCI image brings besides the usual ones, by its reference.
+    pub image_options: BTreeMap<String, Config>,
+    /// The OCI references whose containers fail to start.
+    pub broken_images: BTreeSet<String>,
+    /// The volumes that the destruction of a VM fails to remove.
+    pub stuck_volumes: BTreeSet<String>,
     steals_vmid: bool,
     traps: Vec<Trap>,
 }
@@ -101,6 +107,22 @@ impl Simulator {
     /// Sets whether the registry has `reference`. If not, pulling it fails in the task.
     pub fn set_pullable(&self, reference: &str, pullable: bool) {
         self.set_missing(reference, !pullable);
+    }
+
+    /// Makes an OCI image bring an option, such as `env` or `lxc.init.cwd`, to the containers created from it.
+    pub fn set_image_option(&self, reference: &str, option: &str, value: &str) {
+        let images = &mut self.world().faults.image_options;
+        images.entry(reference.to_owned()).or_default().insert(option.to_owned(), value.to_owned());
+    }
+
+    /// Makes every container fail to start whose root disk was unpacked from this OCI image.
+    pub fn break_image(&self, reference: &str) {
+        self.world().faults.broken_images.insert(reference.to_owned());
+    }
+
+    /// Makes the destruction of a VM leave this volume behind, and say so only in its log.
+    pub fn make_volume_stuck(&self, volid: &str) {
+        self.world().faults.stuck_volumes.insert(volid.to_owned());
     }
 
     /// Sets whether the web has `url`. If not, downloading it fails in the task.

@@ -77,12 +77,17 @@ pub struct Guest {
     pub boots: Vec<Config>,
     /// Whether it is a resource of the HA manager.
     pub ha_managed: bool,
+    /// How often it lost its power because it did not shut down in time.
+    pub power_cuts: u32,
     pub(crate) started: Option<Instant>,
+    /// The state, such as `io-error`, of a VM that has a process and executes nothing.
+    pub(crate) halted: Option<String>,
     pub(crate) snapshots: Vec<Snapshot>,
     /// The keys that were put into a container when it was created.
     pub(crate) installed_keys: String,
     pub(crate) runs_agent: bool,
-    pub(crate) ignores_shutdown: bool,
+    /// How long it takes to shut down. No test waits for that: it is only compared with the timeout.
+    pub(crate) shutdown_seconds: u64,
 }
 
 impl Guest {
@@ -154,6 +159,29 @@ impl Guest {
         self.pending.get(option).map_or_else(|| self.get(option), Option::as_deref)
     }
 
+    /// As QEMU and the cluster's list show it.
+    pub(crate) fn state(&self) -> &str {
+        self.halted.as_deref().unwrap_or(if self.running() { "running" } else { "stopped" })
+    }
+
+    /// Whether the guest is down once the timeout has passed, by itself or by force.
+    pub(crate) fn goes_down(&mut self, timeout: u64, is_forced: bool) -> bool {
+        let is_in_time = self.shutdown_seconds <= timeout && self.halted.is_none();
+        self.power_cuts += u32::from(is_forced && !is_in_time);
+        is_in_time || is_forced
+    }
+
+    /// The volumes that the configuration names, attached or not.
+    pub(crate) fn volumes(&self) -> Vec<String> {
+        let pending = self.pending.values().flatten().map(|value| Properties::parse(value));
+        let disks = self.disks().into_iter().chain(self.devices("unused")).map(|(_, disk)| disk);
+        disks.chain(pending).map(|disk| disk.volume().to_owned()).collect()
+    }
+
+    pub(crate) fn is_in_snapshot(&self, volid: &str) -> bool {
+        self.snapshots.iter().flat_map(|snapshot| &snapshot.volumes).any(|used| used == volid)
+    }
+
     /// Keeps a detached disk under the first free `unused` key.
     pub(crate) fn keep_unused(&mut self, volid: &str) {
         let free_slot =
@@ -210,6 +238,10 @@ impl Guest {
         let lock = self.get("lock").unwrap_or_default();
         fail_if!(!lock.is_empty(), "{} is locked ({lock})", self.kind.label());
         Ok(())
+    }
+
+    pub(crate) fn check_unlocked_or_hibernated(&self) -> Result {
+        if self.get("lock") == Some("suspended") { Ok(()) } else { self.check_unlocked() }
     }
 
     pub(crate) fn check_unprotected(&self, action: &str) -> Result {

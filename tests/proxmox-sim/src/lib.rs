@@ -37,6 +37,7 @@
 mod access;
 mod admin;
 mod api;
+mod attachments;
 mod certificate;
 mod control;
 mod error;
@@ -59,6 +60,7 @@ use std::sync::MutexGuard;
 use std::time::Duration;
 
 pub use access::OPERATOR_PRIVILEGES;
+pub use attachments::Attachment;
 pub use certificate::Certificate;
 pub use control::Outage;
 pub use guest::{Config, Guest, GuestKind, Snapshot};

@@ -46,7 +46,7 @@ pub struct Volume {
     pub size: u64,
     /// The guest that owns this disk. A file has none.
     pub vmid: Option<u32>,
-    /// A file's URL or OCI reference; or what a disk was imported from, or as a linked clone depends on.
+    /// A file's URL or OCI reference; or what a disk was imported or unpacked from, or as a linked clone depends on.
     pub origin: Option<String>,
 }
 

@@ -47,6 +47,8 @@ pub enum TaskKind {
     Download,
     /// `imgdel`
     DeleteVolume,
+    /// `move_volume`
+    MoveVolume,
 }
 
 impl TaskKind {
@@ -69,6 +71,7 @@ impl TaskKind {
             Self::DeleteSnapshot => "delsnapshot",
             Self::Download => "download",
             Self::DeleteVolume => "imgdel",
+            Self::MoveVolume => "move_volume",
         }
     }
 
@@ -185,6 +188,8 @@ pub struct Tasks {
     pub all: Vec<Task>,
     pub held: BTreeSet<TaskKind>,
     pub mishaps: Vec<(TaskKind, Mishap)>,
+    /// What the running step has printed for its task's log.
+    pub output: Vec<String>,
     workers: Vec<Worker>,
 }
 
@@ -267,6 +272,7 @@ impl World {
             let step = job.opening.take().or_else(|| job.steps.pop_front());
             let outcome = step.map_or(Ok(()), |step| step(self));
             let worker = &mut self.tasks.workers[position];
+            self.tasks.all[worker.index].log.append(&mut self.tasks.output);
             worker.has_opened = true;
             if is_opening && outcome.is_err() {
                 worker.job.on_failure = None;
@@ -319,6 +325,8 @@ impl World {
             }
         };
         let task = &mut self.tasks.all[worker.index];
-        (task.exit_status, task.end_time, task.log) = (Some(status), Some(unix_time()), log);
+        task.exit_status = Some(status);
+        task.end_time = Some(unix_time());
+        task.log.extend(log);
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use crate::access::Access;
 use crate::api::qemu;
+use crate::attachments::Attachments;
 use crate::certificate::Certificates;
 use crate::control::Faults;
 use crate::error::{Error, Result, fail_if};
@@ -46,6 +47,7 @@ pub struct World {
     pub statistics: BTreeMap<u32, Guest>,
     pub storages: Storages,
     pub access: Access,
+    pub attachments: Attachments,
     pub tasks: Tasks,
     pub faults: Faults,
     pub requests: Vec<Request>,
@@ -66,6 +68,7 @@ impl World {
             statistics: BTreeMap::new(),
             storages: Storages { kinds: kinds.into(), ..Storages::default() },
             access: Access::default(),
+            attachments: Attachments::default(),
             tasks: Tasks::default(),
             faults: Faults::default(),
             requests: Vec::new(),
@@ -150,7 +153,9 @@ impl World {
             snapshots: Vec::new(),
             installed_keys: String::new(),
             runs_agent: true,
-            ignores_shutdown: false,
+            shutdown_seconds: 0,
+            power_cuts: 0,
+            halted: None,
         }))
     }
 

@@ -76,7 +76,7 @@ pub struct ContainerSpec {
 pub struct Template {
     /// The hostname of a stopped container or container template on the same node, to be cloned.
     pub name: Option<String>,
-    /// An OCI image to create the guest from; needs Proxmox VE 9.1. Changing it destroys the guest and its disk.
+    /// An OCI image to create the guest from; needs Proxmox VE 9.1. A change gives the guest a new root disk.
     pub image: Option<Image>,
     /// A system archive on the node to create the guest from, such as `local:vztmpl/debian-13-standard.tar.zst`.
     pub archive: Option<String>,
@@ -157,6 +157,8 @@ pub struct ContainerStatus {
     /// When `status` was last written. While nothing changes, that happens at most every ten minutes.
     #[schemars(extend("format" = "date-time"))]
     pub last_observed: Option<String>,
+    /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
+    pub record: Option<String>,
     /// The image that the guest was created from.
     pub applied_image_reference: Option<String>,
     /// The storage that the image was pulled to.

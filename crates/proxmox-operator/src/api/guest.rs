@@ -11,11 +11,15 @@ pub struct GuestOptions {
     pub vmid_range: Option<VmidRange>,
     /// Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
     pub power_state: Option<PowerState>,
-    /// What happens to a change that needs a reboot: Automatic (the default) reboots, Manual leaves it pending.
+    /// What happens to a change that needs a reboot. Automatic (the default) reboots, and leaves the change pending if
+    /// the guest does not shut down in time. Force then cuts its power. Manual leaves it pending.
     pub reboot_policy: Option<RebootPolicy>,
+    /// How long the guest may take to shut down. Default: `down` of its Proxmox option `startup`, or else 60.
+    #[schemars(range(min = 1, max = 86_400))]
+    pub shutdown_timeout_seconds: Option<i64>,
     /// Proxmox tags. Those that others put on the guest stay.
     pub tags: Option<Vec<String>>,
-    /// The resource pool to create the guest in.
+    /// The resource pool to create the guest in. Default: the one that the connection is limited to, if any.
     pub pool: Option<String>,
     /// Whether Proxmox starts the guest when its node boots.
     pub start_on_boot: Option<bool>,
@@ -41,6 +45,7 @@ pub enum PowerState {
 pub enum RebootPolicy {
     Automatic,
     Manual,
+    Force,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
@@ -62,7 +67,7 @@ pub struct GuestStatus {
     pub uptime: Option<String>,
     /// Its VMID.
     pub id: Option<i64>,
-    /// Its first IPv4 address, or `nil`.
+    /// The IPv4 address of its first network device that has one, or `nil`.
     #[serde(rename = "IPAddress")]
     pub ip_address: Option<String>,
     /// Its operating system.

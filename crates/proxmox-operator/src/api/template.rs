@@ -119,4 +119,6 @@ pub struct VirtualMachineTemplateStatus {
     /// When `guest` was last written.
     #[schemars(extend("format" = "date-time"))]
     pub last_observed: Option<String>,
+    /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
+    pub record: Option<String>,
 }

@@ -62,7 +62,7 @@ pub struct VirtualMachineSpec {
     pub template: Option<Cloned>,
     /// The hardware of a guest that is built from scratch.
     pub vm_spec: Option<Scratch>,
-    /// Further Proxmox options by name. They win over the other fields. One that leaves the map stays set.
+    /// Further Proxmox options by name. They win over the other fields. One that leaves the map is undone.
     pub additional_config: Option<BTreeMap<String, String>>,
     /// The VMID to create the guest with. Default: the lowest free one.
     #[schemars(range(min = 100, max = 999_999_999))]
@@ -171,6 +171,8 @@ pub struct VirtualMachineStatus {
     /// When `status` was last written. While nothing changes, that happens at most every ten minutes.
     #[schemars(extend("format" = "date-time"))]
     pub last_observed: Option<String>,
+    /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
+    pub record: Option<String>,
     #[serde(default, skip_serializing)]
     #[schemars(skip)]
     pub conditions: Conditions,

@@ -13,17 +13,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
-use reconcile_core::{Controller, Mode, Object, Outcome, Pass, Reconciler, async_trait};
+use reconcile_core::{Controller, Mode, Outcome, Pass, Reconciler, async_trait};
 use tokio::sync::OnceCell;
 
 pub use self::access::from_environment;
 pub use self::lookup::{Presence, name_in, presence};
 pub use self::sessions::{Session, Sessions};
 pub use self::tenants::allows_all_guests;
-use crate::api::{ConnectionRef, ProxmoxConnection};
+use crate::api::ProxmoxConnection;
 use crate::policy::Policy;
 use crate::settings::Settings;
-use crate::task::{Record, Tracker};
 
 /// What the controllers share.
 pub struct Proxmox {
@@ -48,16 +47,6 @@ impl Proxmox {
                 .context("No UID")
         };
         Ok(self.cluster_id.get_or_try_init(read).await?)
-    }
-
-    /// Connects for the pass's object, and picks up the work that its record shows.
-    pub async fn tracker<K: Object>(
-        &self,
-        pass: &mut Pass<K>,
-        reference: Option<ConnectionRef>,
-    ) -> Result<Tracker> {
-        let session = self.sessions.resolve(pass, reference).await?;
-        Ok(Tracker { session, record: Record::of(pass.object()), copy_logs: self.settings.enable_task_logs })
     }
 }
 

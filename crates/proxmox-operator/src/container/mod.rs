@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
 
-use crate::api::{Container, GuestStatus, Image, Network};
+use crate::api::{Container, Image, Network};
 use crate::connection::Proxmox;
-use crate::guest::{self, Basics, Disk, GuestObject, Setting, Slot, Source, Wanted};
+use crate::guest::{self, Basics, Disk, GuestObject, Setting, Slot, Source, StatusFields, Wanted};
 use crate::metrics;
 use crate::problems::{DISK_GIB, Problems, given};
 use crate::pve::{GuestKind, param};
@@ -22,18 +22,28 @@ impl GuestObject for Container {
     const KIND: GuestKind = GuestKind::Container;
 
     fn basics(&self) -> Basics<'_> {
-        let (spec, status) = (&self.spec, self.status.as_ref().and_then(|status| status.status.as_ref()));
+        let spec = &self.spec;
+        let status = self.status.as_ref().and_then(|status| status.status.as_ref());
         Basics {
             name: &spec.name,
             connection: &spec.connection_ref,
             protected: spec.deletion_protection,
+            pool: given(&spec.options.pool),
+            shutdown_timeout: spec
+                .options
+                .shutdown_timeout_seconds
+                .and_then(|seconds| seconds.try_into().ok()),
             status,
         }
     }
 
-    fn status_mut(&mut self) -> (&mut Option<GuestStatus>, &mut Option<String>) {
+    fn status_mut(&mut self) -> StatusFields<'_> {
         let status = self.status.get_or_insert_default();
-        (&mut status.status, &mut status.last_observed)
+        StatusFields {
+            guest: &mut status.status,
+            last_observed: &mut status.last_observed,
+            record: &mut status.record,
+        }
     }
 
     async fn wanted(pass: &mut Pass<Self>, _: &Settings) -> Result<Wanted> {
@@ -61,9 +71,10 @@ impl GuestObject for Container {
 }
 
 fn validate(container: &Container) -> Result<Wanted, Outcome> {
-    let (spec, mut problems) = (&container.spec, Problems::default());
+    let spec = &container.spec;
+    let mut problems = Problems::default();
     let template = spec.template.clone().unwrap_or_default();
-    let mut wanted = Wanted::new(container, "spec.nodeName", &spec.node_name, &mut problems);
+    let mut wanted = container.wanted_basics("spec.nodeName", &spec.node_name, &mut problems);
     wanted.auto_start = spec.enable_auto_start;
     wanted.options(spec.vmid, &spec.options, &mut problems);
     wanted.cpu_and_memory("spec.template", template.cores, template.memory, &mut problems);
@@ -103,7 +114,7 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
         !unpacked || (storage.is_some() && gib.is_some()),
         "spec.template.disk[0] needs a storage and a size",
     );
-    wanted.disks.push(Disk { slot: Slot::Option("rootfs".to_owned()), storage, gib, field });
+    wanted.disks.push(Disk::new(Slot::Option("rootfs".to_owned()), storage, gib, field));
     if disks.len() > 1 {
         wanted
             .unsupported
@@ -117,14 +128,10 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
             is_new && mount.path.starts_with('/'),
             format!("{at}.path must be an absolute path of its own"),
         );
-        let (storage, field) =
-            (Some(problems.id(&format!("{at}.storage"), &mount.storage)), format!("{at}.size"));
-        wanted.disks.push(Disk {
-            slot,
-            storage,
-            gib: problems.number(&field, Some(mount.size), DISK_GIB),
-            field,
-        });
+        let storage = problems.id(&format!("{at}.storage"), &mount.storage);
+        let field = format!("{at}.size");
+        let gib = problems.number(&field, Some(mount.size), DISK_GIB);
+        wanted.disks.push(Disk::new(slot, Some(storage), gib, field));
     }
 
     for (index, device) in template.network.iter().flatten().enumerate() {

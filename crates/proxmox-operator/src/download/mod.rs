@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use kube::api::ObjectMeta;
+use reconcile_core::operation::Followed;
 use reconcile_core::{Controller, Gauges, Mode, Outcome, Pass, Reconciler, async_trait, digest};
 
 use crate::api::{Download, StorageDownloadURL};
@@ -65,7 +66,7 @@ impl Downloads {
             .await
             .with_context(|| format!("Looking for {volume}"))?;
 
-        let record = &mut tracker.record;
+        let mut record = Record::of(pass.object());
         if let (Some(old_node), Some(old)) = (record.node.clone(), record.volume.clone())
             && (&old_node, &old) != (node, &volume)
         {
@@ -77,6 +78,7 @@ impl Downloads {
             record.fixed.clear();
         }
         if !present {
+            record.store(pass.object_mut())?;
             return fetch(pass, tracker, &download, finished).await;
         }
         let url = digest(&download.url);
@@ -87,7 +89,8 @@ impl Downloads {
             pass.warn("OnlyAtCreation", message);
         }
         let reason = if record.volume.is_some() { "Downloaded" } else { "Available" };
-        tracker.settle(pass)?;
+        record.store(pass.object_mut())?;
+        pass.settle(&mut tracker)?;
         // Without a record, this word would later pass for kubemox's claim on the file.
         if !pass.is_dry_run() {
             pass.checkpoint().await?;
@@ -107,7 +110,7 @@ impl Downloads {
         }
         let mut tracker = self.tracker(pass).await?;
         let endpoint = tracker.client().access().endpoint.to_string();
-        if tracker.record.endpoint.as_ref().is_some_and(|before| *before != endpoint) {
+        if Record::of(pass.object()).endpoint.is_some_and(|before| before != endpoint) {
             return Ok(Outcome::ready(
                 "Deleted",
                 format!("{volume} was downloaded through another endpoint, so it stays"),
@@ -121,19 +124,20 @@ impl Downloads {
             present => present.with_context(|| format!("Looking for {volume}"))?,
         };
         if present {
-            tracker.ensure_rested(pass)?;
             pass.confirm().await?;
             let action = format!("remove {volume} from node {node}");
-            tracker
-                .launch(pass, Work::RemovingFile, action, session.client.delete_file(&node, &volume))
-                .await?;
+            let call = session.client.delete_file(&node, &volume);
+            if let Some(outcome) = tracker.start(pass, Work::RemovingFile, action, call).await?.outcome() {
+                return Ok(outcome);
+            }
         }
         Ok(Outcome::ready("Deleted", format!("{volume} is gone")))
     }
 
     async fn tracker(&self, pass: &mut Pass<StorageDownloadURL>) -> Result<Tracker> {
         let tracker = self.0.tracker(pass, pass.object().spec.connection_ref.clone()).await?;
-        Ok(Tracker { record: claim(pass.object()), ..tracker })
+        claim(pass.object()).store(pass.object_mut())?;
+        Ok(tracker)
     }
 }
 
@@ -144,41 +148,45 @@ async fn fetch(
     finished: Option<Work>,
 ) -> Result<Outcome> {
     let (session, volume) = (tracker.session.clone(), download.volume());
-    if finished == Some(Work::Downloading) && tracker.record.volume.is_some() {
-        return tracker.fail(pass, format!("The download ended, but {volume} is not on the storage"));
+    let mut record = Record::of(pass.object());
+    if finished == Some(Work::Downloading) && record.volume.is_some() {
+        return pass.fail(&mut tracker, format!("The download ended, but {volume} is not on the storage"));
     }
-    tracker.ensure_rested(pass)?;
-    if !pass.is_dry_run() {
-        let record = &mut tracker.record;
-        (record.node, record.volume) = (Some(download.node.clone()), Some(volume.clone()));
-        record.endpoint = Some(session.client.access().endpoint.to_string());
-        record.fixed.insert(URL.to_owned(), digest(&download.url));
-        record.keep(pass)?;
-        pass.object_mut().status.get_or_insert_default().status = None;
-        pass.checkpoint().await?;
+    if let Some(outcome) = pass.backoff(&tracker) {
+        return Ok(outcome);
     }
-    let call = session.client.download(&download.node, &download.storage, params(download));
     let action = format!("download {volume} on node {}", download.node);
-    let launched = tracker.launch(pass, Work::Downloading, action, call).await;
-    if launched.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(pve::Error::had_no_effect)) {
-        disown(pass, &mut tracker)?;
+    let missing = Outcome::waiting("Downloading", format!("{volume} is missing"));
+    if !pass.approve_one(&action) {
+        return Ok(missing);
     }
-    launched.map(|()| Outcome::waiting("Downloading", format!("{volume} is missing")))
+    (record.node, record.volume) = (Some(download.node.clone()), Some(volume.clone()));
+    record.endpoint = Some(session.client.access().endpoint.to_string());
+    record.fixed.insert(URL.to_owned(), digest(&download.url));
+    record.store(pass.object_mut())?;
+    pass.object_mut().status.get_or_insert_default().status = None;
+    pass.checkpoint().await?;
+    let call = session.client.download(&download.node, &download.storage, params(download));
+    let started = tracker.start(pass, Work::Downloading, action, call).await;
+    if started.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(pve::Error::had_no_effect)) {
+        disown(pass)?;
+    }
+    Ok(started?.outcome().unwrap_or(missing))
 }
 
 async fn follow(pass: &mut Pass<StorageDownloadURL>, tracker: &mut Tracker) -> Result<Option<Work>> {
-    let was_downloading = tracker.record.task.as_ref().is_some_and(|task| task.work == Work::Downloading);
-    let finished = tracker.follow_task(pass).await;
-    if was_downloading && finished.is_err() && tracker.record.task.is_none() {
-        disown(pass, tracker)?;
+    let was_downloading = Record::of(pass.object()).task.is_some_and(|task| task.work == Work::Downloading);
+    match tracker.follow(pass).await? {
+        Followed::Idle => Ok(None),
+        Followed::Succeeded(task) => Ok(Some(task.work)),
+        Followed::Failed(outcome) if was_downloading => disown(pass).and(Err(outcome.into())),
+        Followed::Running(outcome) | Followed::Failed(outcome) => Err(outcome.into()),
     }
-    finished
 }
 
 /// A download that failed made no file, so one that turns up later is someone else's.
-fn disown(pass: &mut Pass<StorageDownloadURL>, tracker: &mut Tracker) -> Result<()> {
-    (tracker.record.node, tracker.record.volume) = (None, None);
-    tracker.record.keep(pass)
+fn disown(pass: &mut Pass<StorageDownloadURL>) -> Result<()> {
+    Record::edit(pass.object_mut(), |record| (record.node, record.volume) = (None, None))
 }
 
 /// The record, or for an object that kubemox completed, one that says the same.

@@ -3,29 +3,13 @@
 use anyhow::Result;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reconcile_core::{Object, Pass, SecretRef};
-use secrecy::SecretString;
 
-use super::wanted::short_digest;
-use super::{Setting, Wanted};
+use super::wanted::{Password, Setting, Wanted, short_digest};
 use crate::api::{CloudInit, IpConfig};
 use crate::problems::{Problems, given};
 
 /// `sshkeys` is encoded once more than other options, and only these characters may stay bare in it.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-
-#[derive(Clone, Debug)]
-pub struct Password {
-    pub value: SecretString,
-    /// Changes when the value may have. It is stored on the object, so it must not give a Secret's value away.
-    pub version: String,
-}
-
-impl Password {
-    /// For one that is in the spec anyway.
-    pub fn inline(value: &str) -> Self {
-        Self { value: value.into(), version: short_digest(value) }
-    }
-}
 
 /// `at` is the path of the cloud-init settings in the spec.
 pub async fn read_password<K: Object>(

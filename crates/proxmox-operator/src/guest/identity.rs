@@ -3,14 +3,16 @@
 use kube::ResourceExt;
 use reconcile_core::Outcome;
 
-use super::mark::{Mark, Owner};
-use super::{Guest, GuestObject};
+use super::mark::{Mark, Owner, owner_of};
+use super::object::GuestObject;
 use crate::api::GuestStatus;
-use crate::pve::{GuestKind, Vmid};
-use crate::task::{self, Record};
+use crate::pve::{Guest, GuestKind, Vmid};
+use crate::task::Record;
 
 /// Set by users to the VMID of a guest that the object may take as its own.
 pub const ADOPT: &str = "proxmox.alperen.cloud/adopt";
+/// The condition of an object whose guest bears the mark of an earlier object of its name.
+pub const RECONNECTABLE: &str = "Reconnectable";
 
 /// Why a guest is ours.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +28,7 @@ pub enum Proof {
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub owner: Owner,
-    pub kind: GuestKind,
+    pub scope: Scope,
     /// Only such an object is ever bound to a Proxmox template.
     pub is_template: bool,
     pub name: String,
@@ -39,18 +41,47 @@ pub struct Identity {
     pub last_node: Option<String>,
     /// Whether status may be kubemox's word. Once we have written a record, status is only our own echo.
     pub inherits: bool,
-    pub adopt: Option<String>,
+    pub adopt: Option<Vmid>,
+    /// From the record of the object that this one was restored from.
+    pub predecessors: Option<Vmid>,
+    /// The address of the Proxmox cluster in which the recorded VMID is valid.
+    pub endpoint: Option<String>,
+}
+
+/// Where a guest is to be expected.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub kind: GuestKind,
+    pub pool: Option<String>,
+    /// The node on which it was asked for, until it is finished.
+    pub creating_on: Option<String>,
+}
+
+/// Why an object cannot go on while other guests have its guest's name.
+pub struct Conflict {
+    pub outcome: Outcome,
+    /// The message of the condition [`RECONNECTABLE`].
+    pub reconnectable: Option<String>,
+}
+
+/// The guest that a message of the condition [`RECONNECTABLE`] is about.
+pub fn reconnectable_vmid(message: &str) -> Option<Vmid> {
+    message.split(' ').nth(1)?.parse().ok()
 }
 
 impl Identity {
     pub fn of<K: GuestObject>(object: &K, cluster: &str) -> Self {
-        let super::Basics { name, status, .. } = object.basics();
-        let (record, own_name) = (Record::of(object), object.name_any());
+        let basics = object.basics();
+        let record = Record::of(object);
+        let own_name = object.name_any();
         let path = object
             .namespace()
             .map_or_else(|| own_name.clone(), |namespace| format!("{namespace}/{own_name}"));
         let inherits = record.vmid.is_none();
-        let maybe_early = inherits && own_name != name && (status.is_some() || object.namespace().is_some());
+        let maybe_early =
+            inherits && own_name != basics.name && (basics.status.is_some() || object.namespace().is_some());
+        let reported_node =
+            basics.status.and_then(|status| status.node.clone()).filter(|node| !node.is_empty());
         Self {
             owner: Owner {
                 cluster: cluster.to_owned(),
@@ -58,15 +89,21 @@ impl Identity {
                 object: path,
                 uid: record.uid,
             },
-            kind: K::KIND,
+            scope: Scope {
+                kind: K::KIND,
+                pool: record.pool.or(basics.pool.map(str::to_owned)),
+                creating_on: record.node.clone().filter(|_| record.new),
+            },
             is_template: K::IS_TEMPLATE,
-            name: name.to_owned(),
+            name: basics.name.to_owned(),
             early_name: maybe_early.then_some(own_name),
             bound: record.vmid,
-            reported: status.and_then(GuestStatus::vmid),
-            last_node: status.and_then(|status| status.node.clone()).filter(|node| !node.is_empty()),
+            reported: basics.status.and_then(GuestStatus::vmid),
+            last_node: reported_node.or(record.node),
             inherits,
-            adopt: object.annotations().get(ADOPT).map(|vmid| vmid.trim().to_owned()),
+            adopt: object.annotations().get(ADOPT).and_then(|vmid| vmid.trim().parse().ok()),
+            predecessors: Record::of_predecessor(object).and_then(|record| record.vmid),
+            endpoint: record.endpoint,
         }
     }
 
@@ -78,13 +115,13 @@ impl Identity {
         std::iter::once(&self.name).chain(&self.early_name).map(String::as_str).collect()
     }
 
-    /// `notes` with this object's mark for that VMID.
-    pub fn marked_notes(&self, vmid: Vmid, notes: Option<&str>) -> String {
-        Mark { owner: self.owner.clone(), vmid }.written_into(notes.unwrap_or_default())
+    pub fn could_be(&self, guest: &Guest) -> bool {
+        guest.at.kind == self.scope.kind && (self.is_template || !guest.is_template())
     }
 
-    pub fn could_be(&self, guest: &Guest) -> bool {
-        guest.at.kind == self.kind && (self.is_template || !guest.is_template())
+    /// Whether the guest bears the mark of this object or of an earlier one of its name.
+    pub fn is_named_by(&self, guest: &Guest) -> bool {
+        owner_of(guest).is_some_and(|owner| owner.has_same_name(&self.owner))
     }
 
     /// The caller must still check that an adopted guest's [former owner](owner_of) is gone.
@@ -92,60 +129,64 @@ impl Identity {
         if !self.could_be(guest) {
             return None;
         }
-        let (vmid, owner) = (guest.at.vmid, owner_of(guest));
-        if owner.as_ref() == Some(&self.owner) {
+        if owner_of(guest).as_ref() == Some(&self.owner) {
             return Some(Proof::Marked);
         }
-        let unmarked = Mark::find(guest.config.get("description").unwrap_or_default()).is_none();
-        if unmarked && self.inherits && self.reported == Some(vmid) && guest.is_named(&self.name) {
+        let vmid = Some(guest.at.vmid);
+        let unmarked = Mark::find(guest.notes()).is_none();
+        if unmarked && self.inherits && self.reported == vmid && guest.is_named(&self.name) {
             return Some(Proof::Inherited);
         }
-        // A guest that another owner took from us is not taken back, or the two would fight over it for ever.
-        let taken_from_us = owner.is_some() && self.bound == Some(vmid);
         // VMIDs are reused, so a forgotten annotation must not be enough.
-        let named = self.names().iter().any(|name| guest.is_named(name));
-        (self.adopt == Some(vmid.to_string()) && named && !taken_from_us).then_some(Proof::Adopted)
+        let named = self.is_named_by(guest) || self.names().iter().any(|name| guest.is_named(name));
+        (self.adopt == vmid && named && !self.was_taken(guest)).then_some(Proof::Adopted)
     }
 
-    /// Why nothing can be done while these guests have the name.
-    pub fn conflict(&self, namesakes: &[Guest]) -> Outcome {
-        let describe = |guest: &Guest| {
-            let whose = match owner_of(guest) {
-                Some(owner) if owner.cluster != self.owner.cluster => {
-                    format!("marked by cluster {}", owner.cluster)
-                }
-                Some(owner) if owner.object == self.owner.object => {
-                    "marked by an earlier object of this name".to_owned()
-                }
-                Some(owner) => format!("marked by {} {}", owner.kind, owner.object),
-                None => "unmarked".to_owned(),
-            };
-            format!("{} on {} ({}, {whose})", guest.at, guest.at.node, guest.name().unwrap_or_default())
-        };
-        let listed = namesakes.iter().map(describe).collect::<Vec<_>>().join(", ");
-        let cure = match namesakes {
-            [only] if owner_of(only).is_some() && self.bound == Some(only.at.vmid) => {
-                format!(
-                    "To take it back, remove the annotation {} and set {ADOPT}={}",
-                    task::ANNOTATION,
-                    only.at.vmid
-                )
+    pub fn conflict(&self, namesakes: &[Guest]) -> Conflict {
+        let earlier: Vec<_> =
+            namesakes.iter().filter(|it| self.is_named_by(it) && !self.was_taken(it)).collect();
+        let cure = match (namesakes, &earlier[..]) {
+            (_, [only]) => format!(
+                "To reconnect every such object, run `proxmox-operator reconnect`; for this one, set the annotation \
+                 {ADOPT}={}",
+                only.at.vmid
+            ),
+            ([only], _) if self.was_taken(only) => format!(
+                "To take it back, delete this object, which leaves the guest, and create it with the annotation \
+                 {ADOPT}={}",
+                only.at.vmid
+            ),
+            ([only], _) => {
+                format!("Change spec.name, or adopt it with the annotation {ADOPT}={}", only.at.vmid)
             }
-            [only] => format!("Change spec.name, or adopt it with the annotation {ADOPT}={}", only.at.vmid),
             _ => format!("Change spec.name, or adopt one with the annotation {ADOPT}=<VMID>"),
         };
-        Outcome::stalled(
-            "GuestNotOwned",
-            format!("Not provably this object's, and left alone: {listed}. {cure}"),
-        )
+        let listed = namesakes.iter().map(|guest| self.describe(guest)).collect::<Vec<_>>().join(", ");
+        let message = format!("Not provably this object's, and left alone: {listed}. {cure}");
+        Conflict {
+            outcome: Outcome::stalled("GuestNotOwned", message),
+            reconnectable: if let [only] = earlier[..] { Some(self.describe(only)) } else { None },
+        }
     }
-}
 
-/// The owner that a guest's mark names, unless the mark was copied from another guest.
-pub fn owner_of(guest: &Guest) -> Option<Owner> {
-    Mark::find(guest.config.get("description")?)
-        .filter(|mark| mark.vmid == guest.at.vmid)
-        .map(|mark| mark.owner)
+    /// A guest that another owner took from us is not taken back, or the two would fight over it for ever.
+    fn was_taken(&self, guest: &Guest) -> bool {
+        owner_of(guest).is_some() && self.bound == Some(guest.at.vmid)
+    }
+
+    fn describe(&self, guest: &Guest) -> String {
+        let whose = match owner_of(guest) {
+            Some(owner) if owner.cluster != self.owner.cluster => {
+                format!("marked by cluster {}", owner.cluster)
+            }
+            Some(owner) if owner.has_same_name(&self.owner) => {
+                "marked by an earlier object of this name".to_owned()
+            }
+            Some(owner) => format!("marked by {} {}", owner.kind, owner.object),
+            None => "unmarked".to_owned(),
+        };
+        format!("{} on {} ({}, {whose})", guest.at, guest.at.node, guest.name().unwrap_or_default())
+    }
 }
 
 #[cfg(test)]
@@ -164,7 +205,7 @@ mod tests {
                 object: "o".into(),
                 uid: "u".into(),
             },
-            kind: GuestKind::Container,
+            scope: Scope { kind: GuestKind::Container, pool: None, creating_on: None },
             is_template: false,
             name: "web".into(),
             early_name: None,
@@ -173,6 +214,8 @@ mod tests {
             last_node: None,
             inherits: true,
             adopt: None,
+            predecessors: None,
+            endpoint: None,
         }
     }
 
@@ -183,15 +226,33 @@ mod tests {
     }
 
     #[test]
+    fn only_the_one_guest_of_an_earlier_object_of_this_name_can_be_reconnected() {
+        let marked = |object: &str| {
+            let owner = Owner { object: object.into(), uid: "earlier".into(), ..fresh().owner };
+            guest("web", &Mark { owner, vmid: 100 }.to_string(), 0)
+        };
+        let taken = Identity { bound: Some(100), ..fresh() };
+        for (identity, namesakes, expected) in [
+            (fresh(), vec![marked("o"), guest("web", "", 0)], Some(100)),
+            (fresh(), vec![marked("o"), marked("o")], None),
+            (fresh(), vec![marked("other")], None),
+            (taken, vec![marked("o")], None),
+        ] {
+            let message = identity.conflict(&namesakes).reconnectable;
+            assert_eq!(message.as_deref().and_then(reconnectable_vmid), expected);
+        }
+    }
+
+    #[test]
     fn ownership() {
-        let ours = fresh().marked_notes(100, Some("notes"));
-        let copied = fresh().marked_notes(101, None);
+        let ours = Mark { owner: fresh().owner, vmid: 100 }.written_into("notes", None);
+        let copied = Mark { owner: fresh().owner, vmid: 101 }.to_string();
         let [other_cluster, other_uid] =
             [("cluster=c", "cluster=d"), ("uid=u", "uid=v")].map(|(a, b)| ours.replace(a, b));
         let kubemox = Identity { reported: Some(100), ..fresh() };
         let early = Identity { early_name: Some("o".into()), ..kubemox.clone() };
         let bound = Identity { bound: Some(100), inherits: false, ..kubemox.clone() };
-        let adopting = |identity: &Identity| Identity { adopt: Some("100".into()), ..identity.clone() };
+        let adopting = |identity: &Identity| Identity { adopt: Some(100), ..identity.clone() };
         for (row, (identity, guest, expected)) in [
             (fresh(), guest("renamed", &ours, 0), Some(Marked)),
             (fresh(), guest("web", "", 0), None),
@@ -210,7 +271,8 @@ mod tests {
             (adopting(&fresh()), guest("web", "", 1), None),
             (adopting(&bound), guest("web", "", 0), Some(Adopted)),
             (adopting(&bound), guest("web", &other_cluster, 0), None),
-            (Identity { adopt: Some("true".into()), ..fresh() }, guest("web", "", 0), None),
+            (Identity { adopt: Some(101), ..fresh() }, guest("web", "", 0), None),
+            (adopting(&fresh()), guest("renamed", &other_uid, 0), Some(Adopted)),
         ]
         .into_iter()
         .enumerate()

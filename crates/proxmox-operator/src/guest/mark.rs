@@ -6,12 +6,78 @@
 //!
 //! The notes are the one place that a clone call can write to, so a guest never exists without its mark. A copy
 //! made by hand inherits the line but not the VMID, and so is not taken for the original.
+//!
+//! A [`Summary`] may follow on a line of its own, as a comment that Proxmox does not show.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::pve::Vmid;
+use serde::{Deserialize, Serialize};
+
+use crate::pve::{Guest, Vmid};
+use crate::task::{Detached, Original, Record};
 
 const PREFIX: &str = "proxmox-operator:";
+const SUMMARY_START: &str = "<!-- proxmox-operator ";
+const SUMMARY_END: &str = " -->";
+/// Proxmox refuses longer notes.
+const LONGEST_NOTES: usize = 8192;
+
+/// The part of the record that an object needs if it has to start from its manifest alone. Whoever can edit the notes
+/// can forge it, so it holds no value that could be written to an option other than the guest's own devices.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Summary {
+    /// The options that go when they leave the spec.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub added: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub listed: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub fixed: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tolerated: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub detached: BTreeMap<String, Detached>,
+}
+
+impl Summary {
+    pub fn of(record: &Record) -> Self {
+        let added = record.originals.iter().flatten().filter(|(_, original)| **original == Original::Absent);
+        Self {
+            added: added.map(|(id, _)| id.clone()).collect(),
+            listed: record.listed.clone(),
+            fixed: record.fixed.clone(),
+            tolerated: record.tolerated.clone(),
+            detached: record.detached.clone(),
+        }
+    }
+
+    pub fn find(notes: &str) -> Option<Self> {
+        let json =
+            notes.lines().find_map(|line| line.trim().strip_prefix(SUMMARY_START)?.strip_suffix(SUMMARY_END));
+        serde_json::from_str(json?).ok()
+    }
+}
+
+/// The owner that a guest's mark names, unless the mark was copied from another guest.
+pub fn owner_of(guest: &Guest) -> Option<Owner> {
+    Mark::find(guest.notes()).filter(|mark| mark.vmid == guest.at.vmid).map(|mark| mark.owner)
+}
+
+/// What people wrote in the notes.
+pub fn text_of(notes: &str) -> String {
+    let is_ours = |line: &&str| Mark::find(line).is_some() || line.trim_start().starts_with(SUMMARY_START);
+    notes.lines().filter(|line| !is_ours(line)).collect::<Vec<_>>().join("\n").trim_end().to_owned()
+}
+
+/// The notes with another text beside our lines.
+pub fn with_text(notes: &str, text: &str) -> String {
+    match Mark::find(notes) {
+        Some(mark) => mark.written_into(text, Summary::find(notes).as_ref()),
+        None => text_of(text),
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Owner {
@@ -19,6 +85,18 @@ pub struct Owner {
     pub kind: String,
     pub object: String,
     pub uid: String,
+}
+
+impl Owner {
+    /// Whether the two are one object, or one took the place of the other after a restore or a rebuilt cluster.
+    pub fn has_same_name(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.object == other.object
+    }
+
+    /// The owner of the container that helps to upgrade this one's.
+    pub fn of_helper(&self) -> Self {
+        Self { kind: "ContainerUpgrade".to_owned(), ..self.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,13 +123,15 @@ impl Mark {
         })
     }
 
-    /// The notes with this mark in place of any other. What people wrote there stays.
-    pub fn written_into(&self, notes: &str) -> String {
-        let others: Vec<_> = notes.lines().filter(|line| Self::find(line).is_none()).collect();
-        match others.join("\n").trim_end() {
+    /// The notes with this mark and summary in place of any others. What people wrote there stays.
+    pub fn written_into(&self, notes: &str, summary: Option<&Summary>) -> String {
+        let marked = match text_of(notes).as_str() {
             "" => self.to_string(),
-            notes => format!("{notes}\n\n{self}"),
-        }
+            text => format!("{text}\n\n{self}"),
+        };
+        let json = summary.and_then(|summary| serde_json::to_string(summary).ok());
+        let summarised = json.map(|json| format!("{marked}\n{SUMMARY_START}{json}{SUMMARY_END}"));
+        summarised.filter(|notes| notes.len() <= LONGEST_NOTES).unwrap_or(marked)
     }
 }
 
@@ -67,6 +147,18 @@ mod tests {
     use super::*;
 
     const STORED: &str = "proxmox-operator: cluster=c-1 kind=Container object=shop/web uid=u-1 vmid=105";
+    const SUMMARY: &str = concat!(
+        r#"<!-- proxmox-operator {"added":["ciuser"],"listed":["net0"],"fixed":{"a":"1"},"tolerated":{"b":"2"},"#,
+        r#""detached":{"scsi1":{"option":"scsi1","value":"s:v"}}} -->"#
+    );
+
+    #[test]
+    fn the_stored_summary_is_read_and_written_unless_the_notes_are_full() {
+        let notes = format!("Old\n\n{STORED}\n{SUMMARY}\n");
+        assert_eq!(with_text(&notes, "New"), format!("New\n\n{STORED}\n{SUMMARY}"));
+        let long = "a".repeat(8100);
+        assert_eq!(with_text(&notes, &long), format!("{long}\n\n{STORED}"));
+    }
 
     #[test]
     fn the_stored_form_is_read_and_written() {
@@ -82,10 +174,10 @@ mod tests {
         #[test]
         fn marking_replaces_the_old_mark_and_keeps_the_notes(notes in "[a-z é#=\n]{0,30}[a-z]") {
             let mark = Mark { vmid: 106, ..Mark::find(STORED).unwrap() };
-            let marked = mark.written_into(&format!("{notes}\n{STORED}\n"));
+            let marked = mark.written_into(&format!("{notes}\n{STORED}\n{SUMMARY}\n"), None);
             assert_eq!(Mark::find(&marked), Some(mark.clone()));
-            assert!(marked.starts_with(&notes));
-            assert_eq!(mark.written_into(&marked), marked);
+            assert_eq!((text_of(&marked), Summary::find(&marked)), (notes, None));
+            assert_eq!(mark.written_into(&marked, None), marked);
         }
     }
 }

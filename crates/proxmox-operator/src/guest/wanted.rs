@@ -1,15 +1,19 @@
-//! A checked spec, in Proxmox's terms. What it does not mention is left as it is.
+//! A checked spec, in Proxmox's terms. What it has never mentioned is left as it is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use reconcile_core::{Outcome, digest};
+use secrecy::SecretString;
 
-use super::{GuestObject, Password};
 use crate::api::{GuestOptions, Image, PowerState, RebootPolicy};
 use crate::policy::Policy;
 use crate::problems::{Problems, given, is_made_of, is_tag};
-use crate::pve::{Params, Vmid};
+use crate::pve::{GuestKind, Params, Properties, Vmid, is_drive};
+
+/// Lists what outside its own guest the object may use: VMIDs, and `host`.
+pub const MAY_USE: &str = "proxmox.alperen.cloud/may-use";
 
 /// Parameters of a configuration call that are not options, or that are ours to manage.
 const RESERVED: [&str; 14] = [
@@ -31,6 +35,7 @@ const RESERVED: [&str; 14] = [
 
 #[derive(Clone, Debug)]
 pub struct Wanted {
+    pub kind: GuestKind,
     pub name: String,
     pub node: String,
     pub source: Source,
@@ -50,10 +55,19 @@ pub struct Wanted {
     pub vmids: Option<RangeInclusive<Vmid>>,
     pub power: Option<PowerState>,
     pub auto_start: bool,
-    pub may_reboot: bool,
+    pub reboot: RebootPolicy,
+    pub shutdown_timeout: Option<u64>,
+    pub pool: Option<String>,
     pub protected: bool,
     pub is_template: bool,
     pub policy: Policy,
+    pub generation: i64,
+    /// From the annotation [`MAY_USE`].
+    pub may_use: BTreeSet<String>,
+    /// Whether an adoption leaves even CPU, memory and power as they are.
+    pub adopts_as_is: bool,
+    /// How long a guest that has vanished is waited for.
+    pub recreate_after: Duration,
     /// A sentence for each field that cannot be honoured.
     pub unsupported: Vec<String>,
 }
@@ -78,9 +92,9 @@ pub enum Source {
 pub enum Setting {
     /// A whole value, and the one that an absent option stands for.
     Value(String, Option<&'static str>),
-    /// Some keys of a property string; `None` is one that must be absent or off.
+    /// Some keys of a property string.
     Keys {
-        keys: Vec<(&'static str, Option<String>)>,
+        keys: Vec<Key>,
         /// The key that may be left out of its item.
         bare_key: &'static str,
         /// What a new device starts from.
@@ -90,12 +104,30 @@ pub enum Setting {
     Nic {
         model: String,
         bridge: String,
+        keys: Vec<Key>,
     },
     /// A value as the user typed it, which Proxmox may complete or reorder.
     Raw(String),
     /// What people read in the notes, beside our mark.
     Notes(String),
     Password(Password),
+}
+
+/// A key of a property string and its value. `None` is one that must be absent or off.
+pub type Key = (&'static str, Option<String>);
+
+#[derive(Clone, Debug)]
+pub struct Password {
+    pub value: SecretString,
+    /// Changes when the value may have. It is stored on the object, so it must not give a Secret's value away.
+    pub version: String,
+}
+
+impl Password {
+    /// For one that is in the spec anyway.
+    pub fn inline(value: &str) -> Self {
+        Self { value: value.into(), version: short_digest(value) }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -105,6 +137,29 @@ pub struct Disk {
     pub gib: Option<u64>,
     /// The field that sets the size.
     pub field: String,
+    /// Further keys of its option, such as `discard`.
+    pub flags: BTreeMap<String, String>,
+}
+
+impl Disk {
+    pub fn new(slot: Slot, storage: Option<String>, gib: Option<u64>, field: String) -> Self {
+        Self { slot, storage, gib, field, flags: BTreeMap::new() }
+    }
+
+    /// From an option such as `scsi1: local-lvm:40,discard=on`, which asks for a disk and names no volume.
+    fn from_option(option: &str, value: &str) -> Option<Self> {
+        let drive = Properties::parse(value);
+        let (storage, gib) = drive.volume()?.split_once(':')?;
+        let gib = gib.parse::<u32>().ok().filter(|gib| *gib > 0 && is_drive(option))?;
+        let flags = drive.items().filter_map(|(key, value)| Some((key?.to_owned(), value.to_owned())));
+        Some(Self {
+            slot: Slot::Option(option.to_owned()),
+            storage: Some(storage.to_owned()),
+            gib: Some(gib.into()),
+            field: format!("the size in spec.additionalConfig.{option}"),
+            flags: flags.filter(|(key, _)| !matches!(key.as_str(), "file" | "volume" | "size")).collect(),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -124,10 +179,11 @@ impl Slot {
 }
 
 impl Wanted {
-    pub fn new<K: GuestObject>(object: &K, node_field: &str, node: &str, problems: &mut Problems) -> Self {
+    pub fn new(kind: GuestKind, name: String, node: String) -> Self {
         Self {
-            name: problems.dns_name("spec.name", object.basics().name),
-            node: problems.dns_name(node_field, node),
+            kind,
+            name,
+            node,
             source: Source::Nothing,
             settings: BTreeMap::new(),
             disks: Vec::new(),
@@ -140,13 +196,34 @@ impl Wanted {
             vmids: None,
             power: None,
             auto_start: false,
-            may_reboot: true,
-            protected: object.basics().protected,
-            is_template: K::IS_TEMPLATE,
-            // The runtime runs no pass with an unknown mode.
-            policy: Policy::of(object).unwrap_or(Policy::Disable),
+            reboot: RebootPolicy::Automatic,
+            shutdown_timeout: None,
+            pool: None,
+            protected: false,
+            is_template: false,
+            policy: Policy::Reconcile,
+            generation: 0,
+            may_use: BTreeSet::new(),
+            adopts_as_is: false,
+            recreate_after: Duration::ZERO,
             unsupported: Vec::new(),
         }
+    }
+
+    pub fn image(&self) -> Option<&Image> {
+        if let Source::Image(image) = &self.source { Some(image) } else { None }
+    }
+
+    pub fn password_version(&self) -> Option<String> {
+        let Setting::Password(password) = self.settings.get("cipassword")? else { return None };
+        Some(password.version.clone())
+    }
+
+    /// Whether any field of the spec names this option or disk.
+    pub fn names(&self, id: &str) -> bool {
+        self.devices.contains(id)
+            || self.settings.contains_key(id)
+            || self.disks.iter().any(|disk| disk.slot.id() == id)
     }
 
     pub fn set(&mut self, option: &str, value: Option<impl ToString>, default: Option<&'static str>) {
@@ -205,12 +282,14 @@ impl Wanted {
             self.vmids = Some(start as Vmid..=end as Vmid);
         }
         self.power = options.power_state;
-        self.may_reboot = options.reboot_policy != Some(RebootPolicy::Manual);
+        self.reboot = options.reboot_policy.unwrap_or(RebootPolicy::Automatic);
+        self.shutdown_timeout =
+            problems.number("spec.shutdownTimeoutSeconds", options.shutdown_timeout_seconds, 1..=86_400);
         self.set("onboot", options.start_on_boot.map(u8::from), Some("0"));
         self.add_tags("spec.tags", options.tags.iter().flatten().map(String::as_str), problems);
         if let Some(pool) = given(&options.pool) {
             problems.require(is_made_of(pool, "-._/"), "spec.pool must be the name of a resource pool");
-            self.creation.push(("pool".to_owned(), pool.to_owned()));
+            self.pool = Some(pool.to_owned());
             self.fix("spec.pool", pool);
         }
     }
@@ -235,7 +314,10 @@ impl Wanted {
                 format!("spec.additionalConfig.{option} is empty, or is not an option that can be set"),
             );
             self.disks.retain(|disk| disk.slot.id() != *option);
-            self.settings.insert(option.clone(), setting);
+            match Disk::from_option(option, value) {
+                Some(disk) => self.disks.push(disk),
+                None => drop(self.settings.insert(option.clone(), setting)),
+            }
         }
     }
 
@@ -248,13 +330,6 @@ impl Wanted {
             self.tags.insert(tag.to_lowercase());
         }
     }
-}
-
-/// Whether an option is a VM's slot for a disk or a CD.
-pub fn is_drive(option: &str) -> bool {
-    let numbered =
-        |prefix: &&str| option.strip_prefix(prefix).is_some_and(|index| index.parse::<u8>().is_ok());
-    ["ide", "sata", "scsi", "virtio"].iter().any(numbered)
 }
 
 pub fn short_digest(text: &str) -> String {

@@ -1,14 +1,15 @@
 //! Calls about guests.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::PoisonError;
 
 use reqwest::Method;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Call, Client, Params, Properties, Result, Upid, loose, param};
+use super::{Call, Client, Config, Params, Power, Result, Upid, loose, param};
 
 pub type Vmid = u32;
 
@@ -25,6 +26,13 @@ impl GuestKind {
         match self {
             Self::Container => "lxc",
             Self::VirtualMachine => "qemu",
+        }
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Container => "container",
+            Self::VirtualMachine => "VM",
         }
     }
 
@@ -53,8 +61,7 @@ pub struct Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let noun = if self.kind == GuestKind::Container { "container" } else { "VM" };
-        write!(f, "{noun} {}", self.vmid)
+        write!(f, "{} {}", self.kind.noun(), self.vmid)
     }
 }
 
@@ -67,77 +74,42 @@ pub struct Listed {
     pub power: Power,
 }
 
-/// A guest's options, with pending changes shown as if applied.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "BTreeMap<String, Value>")]
-pub struct Config(BTreeMap<String, String>);
+/// A guest as it was just read from its node.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    pub at: Location,
+    pub config: Config,
+    pub power: Power,
+}
 
-impl From<BTreeMap<String, Value>> for Config {
-    fn from(options: BTreeMap<String, Value>) -> Self {
-        Self(options.into_iter().filter_map(|(key, value)| Some((key, loose::text_of(value)?))).collect())
+impl Guest {
+    pub fn name(&self) -> Option<&str> {
+        self.config.get(self.at.kind.name_option())
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name().is_some_and(|own| self.at.kind.same_name(own, name))
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.config.flag("template")
+    }
+
+    pub fn notes(&self) -> &str {
+        self.config.get("description").unwrap_or_default()
+    }
+
+    pub fn lock(&self) -> Option<&str> {
+        self.config.get("lock")
     }
 }
 
-impl Config {
-    pub fn get(&self, option: &str) -> Option<&str> {
-        let value = self.0.get(option)?;
-        // A VM's memory is a property string with a single key.
-        Some(value.strip_prefix("current=").filter(|_| option == "memory").unwrap_or(value))
-    }
-
-    pub fn number(&self, option: &str) -> Option<u64> {
-        self.get(option)?.parse().ok()
-    }
-
-    pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(option, value)| (option.as_str(), value.as_str()))
-    }
-
-    pub fn flag(&self, option: &str) -> bool {
-        self.get(option).is_some_and(|value| value != "0")
-    }
-
-    pub fn properties(&self, option: &str) -> Option<Properties> {
-        self.get(option).map(Properties::parse)
-    }
-
-    pub fn tags(&self) -> impl Iterator<Item = &str> {
-        self.get("tags").unwrap_or_default().split([';', ',', ' ']).filter(|tag| !tag.is_empty())
-    }
-}
-
-/// A guest as it is running, or would be.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Power {
-    #[serde(default)]
-    pub status: String,
-    #[serde(default, deserialize_with = "loose::text")]
-    pub name: Option<String>,
-    #[serde(default, alias = "maxcpu", deserialize_with = "loose::number")]
-    pub cpus: Option<u64>,
-    #[serde(default, deserialize_with = "loose::number")]
-    pub maxmem: Option<u64>,
-    /// In seconds.
-    #[serde(default, deserialize_with = "loose::number")]
-    pub uptime: Option<u64>,
-    #[serde(default)]
-    ha: HighAvailability,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-struct HighAvailability {
-    #[serde(default, deserialize_with = "loose::flag")]
-    managed: bool,
-}
-
-impl Power {
-    pub fn is_running(&self) -> bool {
-        self.status == "running"
-    }
-
-    pub fn is_ha_managed(&self) -> bool {
-        self.ha.managed
-    }
+/// How a guest is asked to shut down.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shutdown {
+    pub timeout_seconds: u64,
+    /// Whether its power is cut when the time is up.
+    pub force: bool,
 }
 
 /// The options that a configuration call sets or deletes.
@@ -146,9 +118,24 @@ pub fn option_names(options: &Params) -> impl Iterator<Item = &str> {
 }
 
 impl Client {
-    /// Every guest of the cluster that the login may audit.
+    /// Every guest of the cluster that the login may audit. Proxmox leaves out the names of those on a node that is
+    /// off, so they are filled in from earlier lists.
     pub async fn guests(&self) -> Result<Vec<Listed>> {
-        self.get("list_guests", &["cluster", "resources"], &[param("type", "vm")]).await
+        let mut rows: Vec<Listed> =
+            self.get("list_guests", &["cluster", "resources"], &[param("type", "vm")]).await?;
+        let mut names = self.guest_names.lock().unwrap_or_else(PoisonError::into_inner);
+        for row in rows.iter_mut().filter(|row| row.power.name.is_none()) {
+            row.power.name = names.remove(&row.at.vmid);
+        }
+        *names = rows.iter().filter_map(|row| Some((row.at.vmid, row.power.name.clone()?))).collect();
+        Ok(rows)
+    }
+
+    /// The poll compares with the status, so that comes first: a change between the two reads is then not missed.
+    pub async fn guest(&self, at: Location) -> Result<Guest> {
+        let power = self.about(&at, "read_status", Method::GET, &["status", "current"], &[]).await?;
+        let config = self.config(&at).await?;
+        Ok(Guest { at, config, power })
     }
 
     /// The guests of this name on a node, as the node knows them now.
@@ -181,6 +168,16 @@ impl Client {
             .collect())
     }
 
+    pub async fn offline_nodes(&self) -> Result<BTreeSet<String>> {
+        #[derive(Deserialize)]
+        struct Row {
+            node: String,
+            status: String,
+        }
+        let rows: Vec<Row> = self.get("list_nodes", &["nodes"], &[]).await?;
+        Ok(rows.into_iter().filter(|row| row.status == "offline").map(|row| row.node).collect())
+    }
+
     /// The lowest free VMID. Nothing reserves it.
     pub async fn next_vmid(&self) -> Result<Vmid> {
         #[derive(Deserialize)]
@@ -198,10 +195,6 @@ impl Client {
 
     pub async fn config(&self, at: &Location) -> Result<Config> {
         self.about(at, "read_config", Method::GET, &["config"], &[]).await
-    }
-
-    pub async fn power(&self, at: &Location) -> Result<Power> {
-        self.about(at, "read_status", Method::GET, &["status", "current"], &[]).await
     }
 
     /// The options whose changes wait for the next start.
@@ -269,14 +262,34 @@ impl Client {
         self.about(at, "start", Method::POST, &["status", "start"], &[]).await
     }
 
-    /// Asks the guest to shut down, and cuts its power after a minute.
-    pub async fn shut_down(&self, at: &Location) -> Result<Option<Upid>> {
-        let params = [param("timeout", 60), param("forceStop", 1)];
+    /// The HA manager, which carries this out for its resources, always cuts the power in the end.
+    pub async fn shut_down(&self, at: &Location, shutdown: Shutdown) -> Result<Option<Upid>> {
+        let params =
+            [param("timeout", shutdown.timeout_seconds), param("forceStop", u8::from(shutdown.force))];
         self.about(at, "shut_down", Method::POST, &["status", "shutdown"], &params).await
     }
 
+    /// Proxmox's own reboot, which passes the HA manager by. It never cuts a VM's power, but does cut a container's.
+    pub async fn reboot(&self, at: &Location, timeout_seconds: u64) -> Result<Option<Upid>> {
+        self.about(at, "reboot", Method::POST, &["status", "reboot"], &[param("timeout", timeout_seconds)])
+            .await
+    }
+
+    /// Also takes the VMID out of backup jobs, replication jobs and HA, so that its next owner inherits none.
     pub async fn destroy(&self, at: &Location) -> Result<Option<Upid>> {
-        self.about(at, "destroy", Method::DELETE, &[], &[]).await
+        self.about(at, "destroy", Method::DELETE, &[], &[param("purge", 1)]).await
+    }
+
+    /// Hands a stopped container's volume to another container on its node, which renames it and copies nothing.
+    pub async fn move_volume(
+        &self,
+        at: &Location,
+        option: &str,
+        to: Vmid,
+        slot: &str,
+    ) -> Result<Option<Upid>> {
+        let params = [param("volume", option), param("target-vmid", to), param("target-volume", slot)];
+        self.about(at, "move_volume", Method::POST, &["move_volume"], &params).await
     }
 
     /// Makes a full clone on the source's node.

@@ -1,17 +1,21 @@
 //! A client for the Proxmox VE HTTP API.
 
 mod certificates;
+mod config;
 mod endpoint;
 mod error;
 mod failover;
 mod guests;
 mod inside;
 mod loose;
+mod permissions;
+mod power;
 mod property;
 mod snapshots;
 mod storage;
 mod tasks;
 
+use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
@@ -23,9 +27,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 
+pub use self::config::{Config, is_disk, is_drive, is_numbered};
 pub use self::endpoint::Endpoint;
 pub use self::error::{Error, Result};
-pub use self::guests::{Config, GuestKind, Listed, Location, Power, Vmid, option_names};
+pub use self::guests::{Guest, GuestKind, Listed, Location, Shutdown, Vmid, option_names};
+pub use self::permissions::Permissions;
+pub use self::power::Power;
 pub use self::property::{GIB, Properties};
 pub use self::tasks::{TaskState, Upid};
 
@@ -74,6 +81,7 @@ pub struct Client {
     slots: Semaphore,
     /// Which endpoint calls go to: 0 for the first, and from 1 on a fallback.
     in_use: AtomicUsize,
+    guest_names: std::sync::Mutex<HashMap<Vmid, String>>,
 }
 
 /// One request. The name labels it in metrics and traces.
@@ -93,6 +101,7 @@ impl Client {
             login: Mutex::default(),
             slots: Semaphore::new(MOST_CALLS_AT_ONCE),
             in_use: AtomicUsize::new(0),
+            guest_names: Default::default(),
         })
     }
 

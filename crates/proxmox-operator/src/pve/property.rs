@@ -70,12 +70,34 @@ impl Properties {
         other.0.iter().all(|item| self.0.contains(item) || self.get(item).is_some())
     }
 
+    /// The model and the MAC address of a VM's network device, as Proxmox stores it.
+    pub fn model_and_mac(&self) -> Option<(&str, &str)> {
+        self.0.iter().find_map(|item| item.split_once('=').filter(|(_, mac)| is_mac(mac)))
+    }
+
+    /// Each item's key, if it has one, and its value.
+    pub fn items(&self) -> impl Iterator<Item = (Option<&str>, &str)> {
+        self.0
+            .iter()
+            .map(|item| item.split_once('=').map_or((None, item.as_str()), |(key, value)| (Some(key), value)))
+    }
+
+    /// The volume of a disk.
+    pub fn volume(&self) -> Option<&str> {
+        self.items().find(|(key, _)| matches!(key, None | Some("volume" | "file"))).map(|(_, volume)| volume)
+    }
+
+    /// The same disk on another volume.
+    pub fn with_volume(mut self, volume: &str) -> Self {
+        self = self.without("volume");
+        self.0.retain(|item| item.contains('='));
+        self.0.insert(0, volume.to_owned());
+        self
+    }
+
     /// The storage of a disk.
     pub fn storage(&self) -> Option<&str> {
-        let volume = self
-            .get("volume")
-            .or_else(|| self.0.iter().map(String::as_str).find(|item| !item.contains('=')))?;
-        Some(volume.split_once(':')?.0)
+        Some(self.volume()?.split_once(':')?.0)
     }
 
     /// The size of a disk in bytes.

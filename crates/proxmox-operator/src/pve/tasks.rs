@@ -47,6 +47,8 @@ impl Upid {
 pub enum TaskState {
     Running,
     Succeeded,
+    /// It succeeded, and its log has lines that begin with `WARN:`.
+    Warned,
     Failed(String),
 }
 
@@ -54,7 +56,8 @@ impl TaskState {
     fn of(status: &str, exit: Option<String>) -> Self {
         match exit {
             _ if status == "running" => Self::Running,
-            Some(exit) if exit == "OK" || exit.starts_with("WARNINGS:") => Self::Succeeded,
+            Some(exit) if exit == "OK" => Self::Succeeded,
+            Some(exit) if exit.starts_with("WARNINGS:") => Self::Warned,
             exit => Self::Failed(exit.unwrap_or_else(|| "no reason given".to_owned())),
         }
     }
@@ -104,9 +107,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn warnings_are_a_success() {
+    fn warnings_are_no_failure() {
         assert_eq!(TaskState::of("running", None), TaskState::Running);
-        assert_eq!(TaskState::of("stopped", Some("WARNINGS: 2".into())), TaskState::Succeeded);
+        assert_eq!(TaskState::of("stopped", Some("WARNINGS: 2".into())), TaskState::Warned);
         assert_eq!(TaskState::of("stopped", Some("no space".into())), TaskState::Failed("no space".into()));
         assert!(matches!(TaskState::of("stopped", None), TaskState::Failed(_)));
     }

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
+use reconcile_core::operation::Followed;
 use reconcile_core::{Controller, Gauges, Mode, Outcome, Pass, Reconciler, async_trait};
 
 use crate::api::{VirtualMachine, VirtualMachineSnapshot};
 use crate::connection::Proxmox;
-use crate::guest::{Found, Guest, Identity, Proof, Steward};
+use crate::guest::{self, Found, Identity, Proof};
 use crate::metrics;
 use crate::policy::Policy;
 use crate::problems::{Problems, given, is_made_of};
-use crate::task::{Work, explain};
+use crate::pve::Guest;
+use crate::task::{Record, Tracker, Work, explain};
 
 /// Asks for the snapshot to be removed from Proxmox. It works only on one that this object took.
 pub const EXPIRED: &str = "proxmox.alperen.cloud/expired";
@@ -73,22 +75,23 @@ impl Reconciler for Snapshots {
 impl Snapshots {
     async fn bring_about(&self, pass: &mut Pass<VirtualMachineSnapshot>, expired: bool) -> Result<Outcome> {
         let name = name_in_proxmox(pass.object())?;
-        let (mut steward, guest) = self.find_guest(pass).await?;
-        let (session, at) = (steward.tracker.session.clone(), &guest.at);
+        let (mut tracker, guest) = self.find_guest(pass).await?;
+        let (session, at) = (tracker.session.clone(), &guest.at);
         // The description is the proof that this very object took the snapshot.
         let proof = format!("proxmox-operator: snapshot={}", pass.object().uid().unwrap_or_default());
-        steward.ensure_idle(&guest).await?;
+        if let Some(outcome) = guest::busy(&session.client, &guest).await? {
+            return Ok(outcome);
+        }
         let existing = session.client.snapshot(at, &name).await.context("Listing snapshots")?;
         let phase = match (existing, expired) {
             (Some(snapshot), true)
                 if snapshot.description.as_deref().is_some_and(|text| text.contains(&proof)) =>
             {
-                steward.tracker.ensure_rested(pass)?;
                 pass.confirm().await?;
                 let (action, call) =
                     (format!("remove snapshot {name} of {at}"), session.client.delete_snapshot(at, &name));
-                steward.tracker.launch(pass, Work::RemovingSnapshot, action, call).await?;
-                return Ok(removed());
+                let started = tracker.start(pass, Work::RemovingSnapshot, action, call).await?;
+                return Ok(started.outcome().unwrap_or_else(removed));
             }
             (_, true) => REMOVED,
             (Some(snapshot), false) if snapshot.snapstate.is_some() => {
@@ -99,16 +102,15 @@ impl Snapshots {
             }
             (Some(_), false) => CREATED,
             (None, false) => {
-                steward.tracker.ensure_rested(pass)?;
                 let (action, call) = (
                     format!("take snapshot {name} of {at}"),
                     session.client.take_snapshot(at, &name, &proof),
                 );
-                steward.tracker.launch(pass, Work::Snapshotting, action, call).await?;
-                return Ok(Outcome::waiting("Snapshotting", "The snapshot has not been taken"));
+                let started = tracker.start(pass, Work::Snapshotting, action, call).await?;
+                return Ok(started.outcome().unwrap_or(Work::Snapshotting.under_way(None)));
             }
         };
-        steward.tracker.settle(pass)?;
+        pass.settle(&mut tracker)?;
         // No pass looks at the record once the phase is stored, so the finished task must leave it first.
         pass.checkpoint().await?;
         let status = pass.object_mut().status.get_or_insert_default();
@@ -116,7 +118,7 @@ impl Snapshots {
         Ok(if expired { removed() } else { taken(pass) })
     }
 
-    async fn find_guest(&self, pass: &mut Pass<VirtualMachineSnapshot>) -> Result<(Steward, Guest)> {
+    async fn find_guest(&self, pass: &mut Pass<VirtualMachineSnapshot>) -> Result<(Tracker, Guest)> {
         let name = pass.object().spec.virtual_machine_name.clone();
         let Some(machine) = pass.get_cluster_scoped::<VirtualMachine>(&name).await? else {
             let message =
@@ -144,15 +146,14 @@ impl Snapshots {
                 .map(|owner| OwnerReference { block_owner_deletion: None, ..owner });
             pass.object_mut().owner_references_mut().extend(owner);
         }
-        let record = crate::task::Record::of(pass.object());
-        let mut tracker =
-            crate::task::Tracker { session, record, copy_logs: self.0.settings.enable_task_logs };
-        tracker.follow_task(pass).await?;
-        let steward =
-            Steward { tracker, identity: Identity::of(&machine, self.0.cluster_id(pass.client()).await?) };
-        let unfinished = crate::task::Record::of(&machine).new;
-        match steward.locate(pass).await? {
-            Found::Ours(guest, Proof::Marked | Proof::Inherited) if !unfinished => Ok((steward, *guest)),
+        let mut tracker = Tracker::new(session, &self.0.settings);
+        if let Followed::Running(outcome) | Followed::Failed(outcome) = tracker.follow(pass).await? {
+            bail!(outcome);
+        }
+        let identity = Identity::of(&machine, self.0.cluster_id(pass.client()).await?);
+        let unfinished = Record::of(&machine).new;
+        match guest::find(pass.client(), tracker.client(), &identity).await? {
+            Found::Ours(guest, Proof::Marked | Proof::Inherited) if !unfinished => Ok((tracker, *guest)),
             _ => bail!(Outcome::waiting(
                 "WaitingForGuest",
                 format!("VirtualMachine {name} has no finished guest of its own yet")

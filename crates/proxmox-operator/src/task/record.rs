@@ -1,14 +1,15 @@
-//! What the operator remembers about an object's guest or file, as JSON in an annotation. Status would not do: kubemox's
-//! CRDs prune fields that they do not know. Stored objects outlive releases, so fields are only ever added.
+//! What the operator remembers about an object's guest or file, as JSON in an annotation. Status alone would not do: kubemox's
+//! CRDs prune it, and backups leave it out. Stored objects outlive releases, so fields are only ever added.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kube::ResourceExt;
-use reconcile_core::{Object, Pass};
+use reconcile_core::operation::{Failure, Repeats};
 use serde::{Deserialize, Serialize};
 
-use super::Work;
+use super::guest_record::{Detached, Growth, Original, PreviousRoot, Setback, Upgrade};
+use super::work::Work;
 use crate::pve::{Upid, Vmid};
 
 pub const ANNOTATION: &str = "proxmox.alperen.cloud/state";
@@ -56,6 +57,48 @@ pub struct Record {
     pub task: Option<Task>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<Repeats>,
+    /// Until when a request that got no reply can still take effect, in seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unanswered_until: Option<u64>,
+    /// The resource pool that the guest was created in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// What each option, or `option.key`, was before the spec named it. The first release did not keep this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub originals: Option<BTreeMap<String, Original>>,
+    /// The disks and network devices that left the spec, by their ids, so that they can be put back.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub detached: BTreeMap<String, Detached>,
+    /// The resize that was last asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub growing: Option<Growth>,
+    /// The GiB of each volume that is larger than the guest's configuration says.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub grown: BTreeMap<String, u64>,
+    /// Set once this release has changed the guest. Until then its notes get no summary.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub changed: bool,
+    /// The generation of the spec for which the guest did not shut down in time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shutdown_timed_out: Option<i64>,
+    /// When the guest was found to be gone, in seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing_since: Option<i64>,
+    /// Free VMIDs under which a creation ran into an earlier guest's disks.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub blocked_vmids: BTreeSet<Vmid>,
+    /// Digests of the settings that the container's image brought, which tell them from those made by hand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_settings: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Upgrade>,
+    /// Why the last upgrade was undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_upgrade: Option<Setback>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_root: Option<PreviousRoot>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -64,38 +107,40 @@ pub struct Task {
     pub work: Work,
 }
 
-/// The last of a run of failed tasks.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Failure {
-    pub message: String,
-    pub count: u32,
-    /// In seconds since 1970. An edit of the spec ends the wait.
-    pub retry_at: i64,
-    pub generation: i64,
-}
-
 impl Record {
     /// A record that is missing, damaged or someone else's is an empty one. The mark on the guest makes up for it.
     pub fn of(object: &impl ResourceExt) -> Self {
         let uid = object.uid().unwrap_or_default();
-        let stored =
-            object.annotations().get(ANNOTATION).and_then(|json| serde_json::from_str::<Self>(json).ok());
-        stored.filter(|record| record.uid == uid).unwrap_or(Self { uid, ..Self::default() })
+        Self::stored(object).filter(|record| record.uid == uid).unwrap_or(Self { uid, ..Self::default() })
+    }
+
+    /// The record of the object that this one was restored or copied from.
+    pub fn of_predecessor(object: &impl ResourceExt) -> Option<Self> {
+        Self::stored(object).filter(|record| Some(&record.uid) != object.meta().uid.as_ref())
     }
 
     /// Puts the record on the object, to be written at the next checkpoint or at the end of the pass.
-    pub fn keep<K: Object>(&self, pass: &mut Pass<K>) -> Result<()> {
-        if *self == Self::of(pass.object()) {
+    pub fn store(&self, object: &mut impl ResourceExt) -> Result<()> {
+        if *self == Self::of(object) {
             return Ok(());
         }
-        let annotations = pass.object_mut().annotations_mut();
+        let annotations = object.annotations_mut();
         if *self == (Self { uid: self.uid.clone(), ..Self::default() }) {
             annotations.remove(ANNOTATION);
         } else {
             annotations.insert(ANNOTATION.to_owned(), serde_json::to_string(self)?);
         }
         Ok(())
+    }
+
+    pub fn edit(object: &mut impl ResourceExt, edit: impl FnOnce(&mut Self)) -> Result<()> {
+        let mut record = Self::of(object);
+        edit(&mut record);
+        record.store(object)
+    }
+
+    fn stored(object: &impl ResourceExt) -> Option<Self> {
+        serde_json::from_str(object.annotations().get(ANNOTATION)?).ok()
     }
 }
 
@@ -121,6 +166,22 @@ mod tests {
     #[test]
     fn the_stored_form_is_read_and_written() {
         assert_eq!(serde_json::to_string(&read("1", STORED)).unwrap(), STORED);
+    }
+
+    #[test]
+    fn the_stored_form_of_later_fields_is_read_and_written() {
+        let stored = concat!(
+            r#"{"uid":"1","unansweredUntil":5,"pool":"p","originals":{"a":"Keep","b":"Absent","c":{"Value":"1"}},"#,
+            r#""detached":{"scsi1":{"option":"scsi1","value":"s:v","boot":"order=scsi1"}},"#,
+            r#""growing":{"volume":"s:v","gib":2},"grown":{"s:v":2},"changed":true,"shutdownTimedOut":3,"#,
+            r#""missingSince":4,"blockedVmids":[100],"imageSettings":{"env.A":"1"},"#,
+            r#""upgrade":{"from":{"reference":"a:1","storage":"s"},"to":{"reference":"a:2","storage":"s"},"#,
+            r#""helper":101,"oldRoot":{"volume":"s:v","size":"2G"},"gib":2,"slot":"unused255","#,
+            r#""newRoot":{"volume":"s:w","size":"2G"},"attempts":1,"stage":"Switching"},"#,
+            r#""failedUpgrade":{"generation":1,"message":"m"},"#,
+            r#""previousRoot":{"image":{"reference":"a:0","storage":"s"},"root":{"volume":"s:u","size":"1G"}}}"#,
+        );
+        assert_eq!(serde_json::to_string(&read("1", stored)).unwrap(), stored);
     }
 
     #[test]

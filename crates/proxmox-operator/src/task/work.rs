@@ -1,9 +1,9 @@
 //! What a task is for.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use k8s_openapi::jiff::Timestamp;
 use reconcile_core::Outcome;
+use reconcile_core::operation::Underway;
 use serde::{Deserialize, Serialize};
 
 use crate::pve::Upid;
@@ -13,6 +13,7 @@ use crate::pve::Upid;
 pub enum Work {
     Pulling,
     Creating,
+    Updating,
     Allocating,
     Resizing,
     Converting,
@@ -30,6 +31,7 @@ impl Work {
         match self {
             Self::Pulling => ("Pulling", "pull the image"),
             Self::Creating => ("Creating", "create the guest"),
+            Self::Updating => ("Updating", "change the guest"),
             Self::Allocating => ("Allocating", "add a disk"),
             Self::Resizing => ("Resizing", "grow the disk"),
             Self::Converting => ("Converting", "turn the guest into a template"),
@@ -47,12 +49,16 @@ impl Work {
         self.words().1
     }
 
-    /// A task that has run long will probably run longer, so it is looked at less often.
     pub fn under_way(self, task: Option<&Upid>) -> Outcome {
+        self.describe(task).outcome()
+    }
+
+    pub(super) fn describe(self, task: Option<&Upid>) -> Underway {
         let (reason, goal) = self.words();
-        let age = task.map_or(0, |task| Timestamp::now().as_second().saturating_sub(task.started()));
-        let pause = Duration::from_millis((age.clamp(0, 60) * 250).max(500).unsigned_abs());
-        Outcome::waiting(reason, format!("Waiting for Proxmox to {goal}")).recheck_after(pause)
+        let since = task.and_then(|task| {
+            SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(task.started().unsigned_abs()))
+        });
+        Underway { reason, message: format!("Waiting for Proxmox to {goal}"), since }
     }
 
     /// Whether Proxmox refused only because someone else was quicker. The next look shows what is left to do.

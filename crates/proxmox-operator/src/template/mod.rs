@@ -6,11 +6,9 @@ use anyhow::Result;
 use kube::ResourceExt;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
 
-use crate::api::{
-    GuestOptions, GuestStatus, StorageDownloadURL, StorageDownloadURLSpec, VirtualMachineTemplate,
-};
+use crate::api::{GuestOptions, StorageDownloadURL, StorageDownloadURLSpec, VirtualMachineTemplate};
 use crate::connection::Proxmox;
-use crate::guest::{self, Basics, Disk, GuestObject, Password, Slot, Source, Wanted};
+use crate::guest::{self, Basics, Disk, GuestObject, Password, Slot, Source, StatusFields, Wanted};
 use crate::problems::Problems;
 use crate::pve::GuestKind;
 use crate::settings::Settings;
@@ -29,18 +27,25 @@ impl GuestObject for VirtualMachineTemplate {
     const IS_TEMPLATE: bool = true;
 
     fn basics(&self) -> Basics<'_> {
-        let (spec, status) = (&self.spec, self.status.as_ref().and_then(|status| status.guest.as_ref()));
+        let spec = &self.spec;
+        let status = self.status.as_ref().and_then(|status| status.guest.as_ref());
         Basics {
             name: &spec.name,
             connection: &spec.connection_ref,
             protected: spec.deletion_protection,
+            pool: None,
+            shutdown_timeout: None,
             status,
         }
     }
 
-    fn status_mut(&mut self) -> (&mut Option<GuestStatus>, &mut Option<String>) {
+    fn status_mut(&mut self) -> StatusFields<'_> {
         let status = self.status.get_or_insert_default();
-        (&mut status.guest, &mut status.last_observed)
+        StatusFields {
+            guest: &mut status.guest,
+            last_observed: &mut status.last_observed,
+            record: &mut status.record,
+        }
     }
 
     async fn wanted(pass: &mut Pass<Self>, settings: &Settings) -> Result<Wanted> {
@@ -50,7 +55,8 @@ impl GuestObject for VirtualMachineTemplate {
         wanted.first_tag = Some(settings.virtual_machine_template_tag.clone()).filter(|tag| !tag.is_empty());
         let image = pass.apply(image_of(pass.object())).await?;
         if let Source::CloudImage { wait, .. } = &mut wanted.source {
-            *wait = wait_for(&image).filter(|_| !pass.is_dry_run());
+            // A dry run makes no download to wait for.
+            *wait = wait_for(&image).filter(|_| image.uid().is_some());
         }
         Ok(wanted)
     }
@@ -65,7 +71,7 @@ impl GuestObject for VirtualMachineTemplate {
 
 fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Result<Wanted, Outcome> {
     let (spec, mut problems, at) = (&template.spec, Problems::default(), "spec.virtualMachineConfig");
-    let mut wanted = Wanted::new(template, "spec.node", &spec.node, &mut problems);
+    let mut wanted = template.wanted_basics("spec.node", &spec.node, &mut problems);
     wanted.options(spec.vmid, &GuestOptions::default(), &mut problems);
     let hardware = spec.virtual_machine_config.clone().unwrap_or_default();
     let amounts = [hardware.sockets, hardware.cores, hardware.memory].map(Some);
@@ -81,12 +87,12 @@ fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Re
     let image = image_of(template).spec.download;
     download::check("spec.imageConfig", &image, &mut problems);
     let storage = problems.id(&format!("{at}.storage"), &hardware.storage);
-    wanted.disks.push(Disk {
-        slot: Slot::Option("scsi0".to_owned()),
-        storage: Some(storage.clone()),
-        gib: None,
-        field: String::new(),
-    });
+    wanted.disks.push(Disk::new(
+        Slot::Option("scsi0".to_owned()),
+        Some(storage.clone()),
+        None,
+        String::new(),
+    ));
     wanted.fix("spec.imageConfig", &format!("{} {}", image.volume(), image.url));
     wanted.source = Source::CloudImage { volume: image.volume(), storage, wait: None };
     // A cloud image is of no use without the drive, even where only its clones get settings.

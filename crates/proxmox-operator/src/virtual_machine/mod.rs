@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
 
-use crate::api::{GuestStatus, Hardware, PciDevice, PciKind, VirtualMachine};
+use crate::api::{Hardware, PciDevice, PciKind, VirtualMachine};
 use crate::connection::Proxmox;
-use crate::guest::{self, Basics, Disk, GuestObject, Password, Setting, Slot, Source, Wanted, is_drive};
+use crate::guest::{self, Basics, Disk, GuestObject, Password, Setting, Slot, Source, StatusFields, Wanted};
 use crate::metrics;
 use crate::problems::{DISK_GIB, Problems, given};
-use crate::pve::{GuestKind, param};
+use crate::pve::{GuestKind, is_drive, param};
 use crate::settings::Settings;
 
 pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
@@ -22,18 +22,28 @@ impl GuestObject for VirtualMachine {
     const KIND: GuestKind = GuestKind::VirtualMachine;
 
     fn basics(&self) -> Basics<'_> {
-        let (spec, status) = (&self.spec, self.status.as_ref().and_then(|status| status.status.as_ref()));
+        let spec = &self.spec;
+        let status = self.status.as_ref().and_then(|status| status.status.as_ref());
         Basics {
             name: &spec.name,
             connection: &spec.connection_ref,
             protected: spec.deletion_protection,
+            pool: given(&spec.options.pool),
+            shutdown_timeout: spec
+                .options
+                .shutdown_timeout_seconds
+                .and_then(|seconds| seconds.try_into().ok()),
             status,
         }
     }
 
-    fn status_mut(&mut self) -> (&mut Option<GuestStatus>, &mut Option<String>) {
+    fn status_mut(&mut self) -> StatusFields<'_> {
         let status = self.status.get_or_insert_default();
-        (&mut status.status, &mut status.last_observed)
+        StatusFields {
+            guest: &mut status.status,
+            last_observed: &mut status.last_observed,
+            record: &mut status.record,
+        }
     }
 
     async fn wanted(pass: &mut Pass<Self>, settings: &Settings) -> Result<Wanted> {
@@ -65,8 +75,9 @@ impl GuestObject for VirtualMachine {
 }
 
 fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Wanted, Outcome> {
-    let (spec, mut problems) = (&machine.spec, Problems::default());
-    let mut wanted = Wanted::new(machine, "spec.nodeName", &spec.node_name, &mut problems);
+    let spec = &machine.spec;
+    let mut problems = Problems::default();
+    let mut wanted = machine.wanted_basics("spec.nodeName", &spec.node_name, &mut problems);
     wanted.auto_start = spec.enable_auto_start;
     wanted.options(spec.vmid, &spec.options, &mut problems);
     let Some((hardware, sockets, at)) = spec.hardware() else {
@@ -124,6 +135,7 @@ pub fn nic(at: &str, model: &str, bridge: &str, problems: &mut Problems) -> Sett
     Setting::Nic {
         model: problems.id(&format!("{at}.model"), model),
         bridge: problems.id(&format!("{at}.bridge"), bridge),
+        keys: Vec::new(),
     }
 }
 
@@ -136,10 +148,10 @@ fn devices(wanted: &mut Wanted, at: &str, hardware: &Hardware, problems: &mut Pr
             is_free && is_drive(&disk.device),
             format!("{at}.device must be a slot of its own, such as scsi0"),
         );
-        let (storage, field) =
-            (Some(problems.id(&format!("{at}.storage"), &disk.storage)), format!("{at}.size"));
+        let storage = problems.id(&format!("{at}.storage"), &disk.storage);
+        let field = format!("{at}.size");
         let gib = problems.number(&field, Some(disk.size), DISK_GIB);
-        wanted.disks.push(Disk { slot: Slot::Option(disk.device.clone()), storage, gib, field });
+        wanted.disks.push(Disk::new(Slot::Option(disk.device.clone()), Some(storage), gib, field));
     }
     for (index, device) in hardware.network.iter().flatten().enumerate() {
         wanted.device(

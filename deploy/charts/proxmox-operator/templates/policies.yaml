@@ -82,6 +82,16 @@ matchConditions:
     expression: >-
       [variables.spec, variables.oldSpec].map(spec, [spec, spec.?template.orValue({}), spec.?vmSpec.orValue({})]
         .filter(part, part.?cloudInitConfig.?passwordFrom.hasValue()).map(part, part.cloudInitConfig.passwordFrom))
+  - name: snippets
+    expression: >-
+      [variables.spec, variables.oldSpec].map(spec, [spec, spec.?template.orValue({}), spec.?vmSpec.orValue({})]
+        .filter(part, part.?cloudInitConfig.?custom.hasValue()).map(part, part.cloudInitConfig.custom)
+        + [spec].filter(part, part.?additionalConfig.?cicustom.hasValue()).map(part, part.additionalConfig.cicustom))
+  - name: rawDevices
+    expression: >-
+      [variables.spec, variables.oldSpec].map(spec,
+        (spec.?template.?pciDevices.orValue([]) + spec.?vmSpec.?pciDevices.orValue([]) + spec.?pciDevices.?devices.orValue([]))
+          .filter(device, device.?type.orValue('') == 'raw').map(device, device.?deviceID.orValue('')))
   - name: changesCertificate
     expression: request.resource.resource == 'customcertificates' && variables.spec != variables.oldSpec
 validations:
@@ -105,6 +115,17 @@ validations:
     reason: Forbidden
     messageExpression: >-
       'cloudInitConfig.passwordFrom hands a Secret to the guest, so it needs the right to get that Secret in namespace ' + variables.home
+  - expression: >-
+      size(variables.snippets[0]) == 0 || variables.snippets[0] == variables.snippets[1] && variables.sameConnection
+      || variables.editsConnection
+    reason: Forbidden
+    messageExpression: >-
+      'A snippet on a node can hold the secrets of other guests, so naming one in cloudInitConfig.custom or cicustom' + {{ $cure }}
+  - expression: >-
+      variables.rawDevices[0].all(id, variables.sameConnection && id in variables.rawDevices[1]) || variables.editsConnection
+    reason: Forbidden
+    messageExpression: >-
+      'A raw PCI device gives the guest a part of the node, so adding one to pciDevices' + {{ $cure }}
   - expression: "!variables.changesCertificate || variables.editsConnection"
     reason: Forbidden
     messageExpression: >-

@@ -2,15 +2,11 @@
 
 use anyhow::Result;
 use proxmox_sim::{Options, SSH_KEY};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::world::{BOTH_RELEASES, World, assert_says, from_image};
+use crate::world::{BOTH_RELEASES, World, assert_says, mount};
 
 const ARCHIVE: &str = "local:vztmpl/debian-13-standard.tar.zst";
-
-fn mount(path: &str, size: u32) -> Value {
-    json!({"path": path, "storage": "local-lvm", "size": size})
-}
 
 #[tokio::test]
 async fn a_container_from_an_archive_has_every_setting_and_keeps_its_data() -> Result<()> {
@@ -64,17 +60,5 @@ async fn a_container_from_an_archive_has_every_setting_and_keeps_its_data() -> R
         world.delete("web").await?;
         assert!(pve.volumes().iter().all(|it| it.vmid != Some(300)) && world.has_file(ARCHIVE));
     }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_new_image_does_not_cost_a_container_its_mount_points() -> Result<()> {
-    let (world, _operator) = World::start().await?;
-    let mut spec = from_image("db:1");
-    spec["template"]["mountPoints"] = json!([mount("/data", 1)]);
-    let guest = world.run("db", spec).await?;
-    world.edit("db", from_image("db:2")).await?;
-    assert_says(&world.falsehood("db", "SpecHonoured", "ImageNotApplied").await?, "mountPoints");
-    assert_eq!(world.running("db").await?, guest);
     Ok(())
 }

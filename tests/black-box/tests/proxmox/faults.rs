@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use harness::eventually;
-use proxmox_sim::{OPERATOR_PRIVILEGES, TOKEN_ID, TaskKind, Version};
+use proxmox_sim::{Attachment, OPERATOR_PRIVILEGES, TOKEN_ID, TaskKind, Version};
 use serde_json::json;
 
 use crate::world::{BOTH_RELEASES, KIND, VM, World, assert_says, disk, nic};
@@ -40,7 +40,7 @@ async fn each_obstacle_is_named_and_waited_out() -> Result<()> {
         world.not_ready("web", "NodeOffline").await?;
         assert_eq!((pve.writes().len(), pve.guest(vmid)), (writes, Some(guest.clone())));
 
-        for missing in ["VM.Audit", "VM.PowerMgmt"] {
+        for missing in ["VM.Audit", "VM.Allocate", "VM.PowerMgmt"] {
             let rest: Vec<_> = OPERATOR_PRIVILEGES.iter().copied().filter(|it| *it != missing).collect();
             pve.grant(TOKEN_ID, "/", &rest);
             pve.set_node_online("pve1", true);
@@ -139,5 +139,85 @@ async fn a_task_on_a_slow_node_is_not_forgotten() -> Result<()> {
     world.run("web", json!({})).await?;
     let warning = world.ns.wait_event(KIND, &world.id("web"), "NodeOffline").await?;
     assert_says(&warning.to_string(), "Reading the task");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deletion_purges_the_guests_jobs() -> Result<()> {
+    let machines = World::with_vms(Version::V9_1).await?;
+    let _operator = machines.start_operator().await?;
+    for world in [machines.of(VM), machines.of(KIND)] {
+        let vmid = world.run("web", json!({})).await?.vmid;
+        world.pve.attach(vmid, Attachment::ReplicationJob);
+        world.pve.attach(vmid, Attachment::BackupJob);
+        world.delete("web").await?;
+        assert_eq!((world.pve.guest(vmid), world.pve.attachments(vmid)), (None, vec![]));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_halted_or_hibernated_vm_is_reported_and_can_be_started_and_deleted() -> Result<()> {
+    let world = World::with_vms(Version::V9_1).await?;
+    let _operator = world.start_operator().await?;
+    let vmid = world.run("halted", json!({})).await?.vmid;
+    world.pve.set_halted(vmid, Some("io-error"));
+    assert_says(&world.not_ready("halted", "GuestHalted").await?, "its storage");
+    world.wait_status("halted", "state", json!("io-error")).await?;
+    world.pve.set_halted(vmid, None);
+    world.running("halted").await?;
+    world.pve.set_halted(vmid, Some("paused"));
+    world.not_ready("halted", "GuestHalted").await?;
+    world.delete("halted").await?;
+
+    let vmid = world.run("asleep", json!({"enableAutoStart": false})).await?.vmid;
+    let hibernate = async || {
+        world.pve.lock(vmid, "suspended");
+        world.pve.stop_guest(vmid);
+        world.ready("asleep", "Stopped").await
+    };
+    hibernate().await?;
+    world.edit("asleep", json!({"powerState": "Running"})).await?;
+    world.running("asleep").await?;
+    world.edit("asleep", json!({"powerState": null})).await?;
+    hibernate().await?;
+    world.delete("asleep").await?;
+    assert_eq!(world.pve.guests().len(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_disk_that_a_destruction_leaves_is_named_and_blocks_no_later_guest() -> Result<()> {
+    let world = World::with_vms(Version::V9_1).await?;
+    let _operator = world.start_operator().await?;
+    let first = world.run("first", json!({})).await?;
+    let volume = first.property("ide2", "volume").unwrap();
+    world.pve.make_volume_stuck(&volume);
+    world.delete("first").await?;
+    assert_says(&world.ns.wait_event(VM, &world.id("first"), "TaskWarning").await?.to_string(), &volume);
+    assert_ne!(world.run("second", json!({})).await?.vmid, first.vmid);
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_one_node_off_guests_on_the_others_come_and_go_and_none_is_duplicated() -> Result<()> {
+    let world = World::with_vms(Version::V9_1).await?;
+    let pve = &world.pve;
+    let _operator = world.start_operator().await?;
+    let moved = world.run("moved", json!({})).await?;
+    pve.add_vm("pve2", "namesake");
+    pve.refresh_statistics();
+    pve.migrate(moved.vmid, "pve2");
+    world.wait_status("moved", "node", json!("pve2")).await?;
+    pve.set_node_online("pve2", false);
+
+    world.create("namesake", json!({})).await?;
+    world.run("web", json!({})).await?;
+    world.delete("web").await?;
+    for name in ["moved", "namesake"] {
+        world.not_ready(name, "NodeOffline").await?;
+        assert_eq!(pve.guests_named(name).len(), 1);
+    }
+    assert!(pve.guests_named("web").is_empty());
     Ok(())
 }

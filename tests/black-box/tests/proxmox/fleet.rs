@@ -8,15 +8,22 @@ use harness::{Cluster, Operator, eventually};
 use proxmox_sim::{GuestKind, Options, Request, Simulator, TOKEN_ID, TOKEN_SECRET};
 use serde_json::{Value, json};
 
-use crate::world::{BOTH_RELEASES, KIND, SET, VM, World};
+use crate::world::{BOTH_RELEASES, KIND, SET, VM, World, assert_says};
 
 /// Applies what `import` prints, and returns the objects once all are ready.
 async fn import(world: &World) -> Result<Vec<Value>> {
+    apply(world, print_manifests(world)?).await
+}
+
+fn print_manifests(world: &World) -> Result<Vec<Value>> {
     let mut command = Command::new(harness::workspace::binary("proxmox-operator")?);
     command.args(["import", "--connection", &world.id("pve")]).env_clear();
     command.envs([("PROXMOX_TOKEN_ID", TOKEN_ID), ("PROXMOX_SECRET", TOKEN_SECRET)]);
     command.env("PROXMOX_ENDPOINT", world.pve.url()).env("PROXMOX_INSECURE_SKIP_TLS_VERIFY", "true");
-    let mut objects = harness::workspace::parse_yaml(&harness::run(&mut command)?)?;
+    harness::workspace::parse_yaml(&harness::run(&mut command)?)
+}
+
+async fn apply(world: &World, mut objects: Vec<Value>) -> Result<Vec<Value>> {
     for object in &mut objects {
         object["metadata"]["labels"]["test"] = world.ns.name().into();
         world.ns.apply_object(object.clone()).await?;
@@ -64,6 +71,26 @@ async fn importing_changes_nothing_but_the_mark() -> Result<()> {
         world.assert_only_marked(4);
         assert_eq!(unmarked(pve), before);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_changes_between_import_and_apply_stays() -> Result<()> {
+    let world = World::with_vms(proxmox_sim::Version::V9_1).await?;
+    let pve = &world.pve;
+    let _operator = world.start_operator().await?;
+    let [started, stopped] = ["started", "stopped"].map(|name| pve.add_vm("pve1", &world.id(name)));
+    pve.start_guest(stopped);
+    let manifests = print_manifests(&world)?;
+    pve.set_option(started, "memory", "4096");
+    pve.start_guest(started);
+    pve.stop_guest(stopped);
+
+    apply(&world, manifests).await?;
+    assert_says(&world.falsehood("started", "SpecHonoured", "AdoptedAsIs").await?, "memory");
+    world.ready("started", "Running").await?;
+    world.ready("stopped", "Stopped").await?;
+    world.assert_only_marked(2);
     Ok(())
 }
 

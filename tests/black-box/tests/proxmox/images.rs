@@ -29,22 +29,6 @@ async fn an_image_is_pulled_once_and_matched_by_its_exact_name() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_new_image_replaces_the_guest_only_once_it_is_pulled() -> Result<()> {
-    let (world, _operator) = World::start().await?;
-    let old = world.run("web", from_image("app:1")).await?;
-    world.pve.set_pullable("app:typo", false);
-    world.edit("web", from_image("app:typo")).await?;
-    assert_says(&world.not_ready("web", "TaskFailed").await?, "could not pull the image");
-    assert_eq!(world.pve.guest(old.vmid).as_ref(), Some(&old));
-
-    world.edit("web", from_image("app:2")).await?;
-    let new = world.running("web").await?;
-    assert_ne!(new.serial, old.serial);
-    assert_eq!((new.get("tags"), world.pve.guests_named("web").len()), (Some("img-app-2"), 1));
-    world.ns.wait_event(KIND, &world.id("web"), "Replacing").await.map(drop)
-}
-
-#[tokio::test]
 async fn a_protected_guest_and_a_clone_are_never_replaced() -> Result<()> {
     let (world, _operator) = World::start().await?;
     let guests = [world.run("kept", from_image("app:1")).await?, world.run("clone", json!({})).await?];

@@ -101,7 +101,8 @@ async fn edits_reach_the_running_guest_without_a_restart() -> Result<()> {
 
 #[tokio::test]
 async fn changes_made_by_hand_are_repaired() -> Result<()> {
-    let (world, _operator) = World::start().await?;
+    let world = World::new(Options::default()).await?;
+    let _operator = world.operator().arg("--recreate-after=1s").start(&world.ns).await?;
     let guest = world.run("web", json!({"template": {"cores": 2, "memory": 256}})).await?;
     for (option, by_hand, wanted) in
         [("cores", "1", "2"), ("memory", "128", "256"), ("hostname", "oops", "web")]

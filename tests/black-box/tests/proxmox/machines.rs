@@ -160,7 +160,7 @@ async fn a_change_costs_one_reboot_and_only_when_that_is_allowed() -> Result<()>
 
     world.pve.set_ignores_shutdown(vmid, true);
     world.pve.drop_next_reply("POST", "shutdown");
-    world.edit("web", json!({"rebootPolicy": "Automatic"})).await?;
+    world.edit("web", json!({"rebootPolicy": "Force"})).await?;
     let guest = world.running("web").await?;
     assert_eq!((guest.boots.len(), guest.pending.len(), guest.get("memory")), (2, 0, Some("512")));
     assert_eq!(harness::condition(&world.get("web").await?, "RebootPending"), None);

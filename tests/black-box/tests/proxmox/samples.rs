@@ -72,7 +72,7 @@ async fn converge(crds: &Path, samples: &Path) -> Result<()> {
 fn stock(pve: &Simulator) {
     pve.add_node("lowtower");
     pve.add_storage("nvme", StorageKind::LvmThin);
-    pve.add_container("lowtower", "test-container");
+    pve.add_template("lowtower", "test-container");
     pve.set_option(pve.add_vm_template("lowtower", "fedora-template"), "machine", "q35");
     pve.enable_content("local", "snippets");
     pve.add_file("lowtower", "local:snippets/ubuntu-cloud-config-workers.yaml");

@@ -107,6 +107,8 @@ async fn what_reaches_past_an_objects_own_guest_needs_the_right_to_edit_the_conn
 
     let annotated = |name: &str| json!({"metadata": {"annotations": {name: "100"}}});
     let password = json!({"cloudInitConfig": {"passwordFrom": {"name": "login", "key": "key"}}});
+    let snippet = json!({"cloudInitConfig": {"custom": {"userData": "a.yaml"}}});
+    let raw = json!([{"type": "raw", "deviceID": "0000:03:00"}]);
     let issued = json!({"spec": {"certManagerSpec": {"secretName": "login"}}});
     let connection = "the right to update ProxmoxConnection";
     for (row, (kind, patch, refused, words, allowed)) in [
@@ -114,6 +116,22 @@ async fn what_reaches_past_an_objects_own_guest_needs_the_right_to_edit_the_conn
         (VM, annotated(ADOPT), &author, connection, &editor),
         (VM, annotated(MAY_USE), &author, connection, &editor),
         (SET, annotated(MAY_USE), &author, connection, &editor),
+        (VM, json!({"spec": {"template": snippet}}), &author, "A snippet", &editor),
+        (
+            SET,
+            json!({"spec": {"additionalConfig": {"cicustom": "user=local:snippets/a"}}}),
+            &author,
+            "A snippet",
+            &editor,
+        ),
+        (VM, json!({"spec": {"template": {"pciDevices": raw}}}), &author, "A raw PCI", &editor),
+        (
+            SET,
+            json!({"spec": {"pciDevices": {"mode": "shared", "devices": raw}}}),
+            &author,
+            "A raw PCI",
+            &editor,
+        ),
         (TEMPLATE, json!({}), &author, "fetches the url", &editor),
         (DOWNLOAD, json!({}), &author, "fetches the url", &editor),
         (DOWNLOAD, annotated("proxmox.alperen.cloud/state"), &editor, "record of the operator", &world),

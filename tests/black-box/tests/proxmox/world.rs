@@ -297,6 +297,10 @@ pub fn disk(device: &str, size: u32) -> Value {
     json!({"device": device, "storage": "local-lvm", "size": size})
 }
 
+pub fn mount(path: &str, size: u32) -> Value {
+    json!({"path": path, "storage": "local-lvm", "size": size})
+}
+
 pub fn nic(model: &str, bridge: &str) -> Value {
     json!({"model": model, "bridge": bridge})
 }

@@ -102,9 +102,10 @@ fn guest_resource(world: &World, call: &Call, guest: &Guest) -> Value {
     let mut entry = json!({ "id": format!("{kind}/{vmid}"), "vmid": vmid, "node": node, "type": kind, "status": "unknown" });
     if let Some(reported) = world.statistics.get(vmid).filter(|_| world.is_online(node)) {
         let summary = guests::summary(reported, Version::V9_1);
-        for key in ["name", "status", "uptime", "maxmem", "maxdisk", "mem", "disk", "cpu"] {
+        for key in ["name", "uptime", "maxmem", "maxdisk", "mem", "disk", "cpu"] {
             entry[key] = summary[key].clone();
         }
+        entry["status"] = reported.state().into();
         entry["maxcpu"] = summary["cpus"].clone();
         entry["template"] = u8::from(reported.is_template()).into();
     }

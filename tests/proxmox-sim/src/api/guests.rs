@@ -1,5 +1,7 @@
 //! What containers and VMs have in common: their lists, their status, power and end.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::qemu::hardware;
@@ -7,6 +9,7 @@ use super::{Call, Reply, Route, reply, route};
 use crate::error::{Error, Result};
 use crate::params::{Rule, optional};
 use crate::property::{self, GIB, MIB};
+use crate::storage::owner_of;
 use crate::task::Job;
 use crate::world::World;
 use crate::{Guest, GuestKind, TaskKind, Version};
@@ -53,7 +56,7 @@ fn status(world: &mut World, call: &Call, kind: GuestKind) -> Result<Reply> {
         json!({ "managed": 0 })
     };
     if kind == GuestKind::Vm {
-        status["qmpstatus"] = status["status"].clone();
+        status["qmpstatus"] = guest.state().into();
         if hardware::has_agent(guest) {
             status["agent"] = 1.into();
         }
@@ -151,16 +154,41 @@ pub fn is_forced(world: &World, call: &Call, kind: TaskKind) -> bool {
     kind == TaskKind::Stop || call.flag("forceStop") == Some(true) || is_ha_managed(world, call)
 }
 
-/// The first half of destroying a guest. Its VMID stays taken by a husk without name or description.
-pub fn hollow_out(world: &mut World, vmid: u32) {
-    if let Some(guest) = world.guests.get_mut(&vmid) {
-        (guest.started, guest.config) = (None, [("lock".into(), "destroyed".into())].into());
-    }
-    world.free_disks(vmid);
+/// The time that a guest is given to shut down. Only a VM that is not an HA resource has a default of its own.
+pub fn timeout(world: &World, call: &Call) -> u64 {
+    let vm = world.guests.get(&call.vmid()).filter(|guest| guest.kind == GuestKind::Vm && !guest.ha_managed);
+    let own = vm.and_then(|vm| vm.property("startup", "down")?.parse().ok());
+    call.number("timeout").or(own).unwrap_or(60)
 }
 
-pub fn remove_husk(world: &mut World, vmid: u32) -> Result {
+/// The first half of destroying a guest. Its VMID stays taken by a husk without name or description.
+///
+/// Only the volumes that the guest both names and owns are removed. A container's must all exist.
+pub fn hollow_out(world: &mut World, guest: &Guest) -> Result {
+    let is_own = |volid: &String| owner_of(volid) == Some(guest.vmid);
+    for volid in BTreeSet::from_iter(guest.volumes().into_iter().filter(is_own)) {
+        if guest.kind == GuestKind::Container {
+            world.storages.find(&guest.node, &volid)?;
+        } else if world.faults.stuck_volumes.contains(&volid) {
+            world.storages.find(&guest.node, &volid)?.vmid = None;
+            world
+                .tasks
+                .output
+                .push(format!("Could not remove disk '{volid}', check manually: volume is in use"));
+            continue;
+        }
+        world.storages.free(&guest.node, &volid);
+    }
+    let husk = world.guest(guest.kind, &guest.node, guest.vmid)?;
+    husk.started = None;
+    husk.config = [("lock".into(), "destroyed".into())].into();
+    Ok(())
+}
+
+pub fn remove_husk(world: &mut World, vmid: u32, purge: bool) -> Result {
     world.access.acl.remove(&format!("/vms/{vmid}"));
-    world.remove_guest(vmid);
+    world.access.pool_members.remove(&vmid);
+    world.attachments.remove(vmid, purge);
+    world.guests.remove(&vmid);
     Ok(())
 }

@@ -33,6 +33,7 @@ const TABLES: &[&[Route]] = &[
     lxc::create::ROUTES,
     lxc::destroy::ROUTES,
     lxc::interfaces::ROUTES,
+    lxc::move_volume::ROUTES,
     lxc::power::ROUTES,
     lxc::resize::ROUTES,
     qemu::agent::ROUTES,

@@ -26,6 +26,11 @@ pub fn check_may_create(world: &World, call: &Call) -> Result {
     require(world, call, "VM.Allocate").map_err(|_| Error::new(403, "Permission check failed\n"))
 }
 
+/// Unlike other options of a new guest, tags are not covered by the pool that it will join.
+pub fn check_may_tag(world: &World, call: &Call) -> Result {
+    world.access.require(&call.user, &format!("/vms/{}", call.vmid()), "VM.Config.Options")
+}
+
 pub fn check_may_allocate(world: &World, call: &Call, storage: &str) -> Result {
     world.access.require(&call.user, &format!("/storage/{storage}"), "Datastore.AllocateSpace")
 }

@@ -1,61 +1,69 @@
 //! Compares a guest's configuration with what is wanted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use secrecy::ExposeSecret;
-
-use crate::guest::mark::Mark;
-use crate::guest::wanted::short_digest;
-use crate::guest::{Disk, Setting, Slot, Wanted, is_drive};
-use crate::pve::{Config, GIB, Properties};
-use crate::task::Record;
+use super::originals::{self, is_same};
+use super::settings::{self, Edit};
+use crate::guest::wanted::{Disk, Setting, Slot, Wanted, short_digest};
+use crate::pve::{Config, GIB, Properties, is_drive, is_numbered};
+use crate::task::{Detached, Record};
 
 /// One thing that differs, and what would mend it.
 #[derive(Debug, PartialEq)]
-pub struct Change {
+pub struct Mismatch {
     /// An option, or a disk's id.
     pub id: String,
     /// Of what the spec asks for, so that an edit of the spec can be told from drift.
     pub digest: String,
+    pub option: String,
     pub edit: Edit,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Edit {
-    Set(String, String),
-    /// Like `Set`, but it makes a disk, so it must never be applied to a slot that has one.
-    Allocate(String, String),
-    Delete(String),
-    /// To this many GiB.
-    Grow(String, u64),
+/// A reason and a sentence.
+pub type Remark = (&'static str, String);
+
+pub struct Comparison<'a> {
+    pub mismatches: Vec<Mismatch>,
+    /// What the spec asks for and will not get.
+    pub differences: Vec<Remark>,
+    wanted: &'a Wanted,
+    config: &'a Config,
+    record: &'a Record,
+    pending: &'a [String],
+    /// What options go back to, before the spec is applied on top.
+    undone: BTreeMap<String, Option<String>>,
+    reattached: Vec<&'a Detached>,
 }
 
-/// Something that the spec asks for and will not get: a reason and a sentence.
-pub type Difference = (&'static str, String);
-
-pub fn compare(wanted: &Wanted, config: &Config, record: &Record) -> (Vec<Change>, Vec<Difference>) {
-    let mut found = Comparison { wanted, config, changes: Vec::new(), differences: Vec::new() };
-    for (option, setting) in &wanted.settings {
-        if let Some(edit) = edit(option, setting, config, record) {
-            found.add(option, &request(setting), edit);
-        }
-    }
+pub fn compare<'a>(
+    wanted: &'a Wanted,
+    config: &'a Config,
+    record: &'a Record,
+    pending: &'a [String],
+) -> Comparison<'a> {
+    let undone = record.originals.as_ref().map(|originals| originals::undone(wanted, config, originals));
+    let mut found = Comparison {
+        mismatches: Vec::new(),
+        differences: Vec::new(),
+        wanted,
+        config,
+        record,
+        pending,
+        undone: undone.unwrap_or_default(),
+        reattached: Vec::new(),
+    };
+    wanted.settings.iter().for_each(|(option, setting)| found.setting(option, setting));
     wanted.disks.iter().for_each(|disk| found.disk(disk));
     found.cloud_init_drive();
-    found.tags(record);
-    let dropped = listed(wanted, config, record);
-    for id in dropped.iter().filter(|id| !wanted.devices.contains(*id) && !wanted.settings.contains_key(*id))
-    {
-        if let Some(option) = option_of(id, config) {
-            found.add(id, "", Edit::Delete(option));
-        }
-    }
-    (found.changes, found.differences)
+    found.tags();
+    found.removals();
+    found.boot_order();
+    found
 }
 
 /// The devices and tags that the spec lists, and those that it once listed and that are still to be removed.
 ///
-/// A list of devices that is left out altogether is no longer managed, so its devices are forgotten and stay.
+/// A list of devices that is left out altogether is no longer managed, so its devices are forgotten.
 pub fn listed(wanted: &Wanted, config: &Config, record: &Record) -> BTreeSet<String> {
     fn list_of(id: &str) -> &str {
         if is_drive(id) { "disk" } else { id.trim_end_matches(|c: char| c.is_ascii_digit()) }
@@ -72,71 +80,163 @@ pub fn listed(wanted: &Wanted, config: &Config, record: &Record) -> BTreeSet<Str
     wanted.devices.iter().chain(to_be_removed).cloned().chain(tags).collect()
 }
 
-struct Comparison<'a> {
-    wanted: &'a Wanted,
-    config: &'a Config,
-    changes: Vec<Change>,
-    differences: Vec<Difference>,
-}
+impl<'a> Comparison<'a> {
+    fn add(&mut self, id: &str, request: &str, option: &str, edit: Edit) {
+        if matches!(&edit, Edit::Set(value) if option != "cipassword" && is_same(option, Some(value), self.config.get(option)))
+        {
+            return;
+        }
+        self.mismatches.push(Mismatch {
+            id: id.to_owned(),
+            digest: short_digest(request),
+            option: option.to_owned(),
+            edit,
+        });
+    }
 
-impl Comparison<'_> {
-    fn add(&mut self, id: &str, request: &str, edit: Edit) {
-        self.changes.push(Change { id: id.to_owned(), digest: short_digest(request), edit });
+    fn setting(&mut self, option: &str, setting: &Setting) {
+        let mut baseline = self.undone.remove(option);
+        // A network device that comes back keeps its MAC address.
+        if let Some(device) = self.record.detached.get(option)
+            && is_numbered(option, "net")
+            && self.config.get(option).is_none()
+        {
+            baseline = Some(Some(device.value.clone()));
+            self.reattached.push(device);
+        }
+        let actual = baseline.as_ref().map_or(self.config.get(option), Option::as_deref);
+        let edit = match settings::edit(option, setting, actual, self.record.password.as_deref()) {
+            Some(Edit::Allocate(value)) => {
+                Some(self.reattach(option).map_or(Edit::Allocate(value), Edit::Set))
+            }
+            Some(edit) => Some(edit),
+            None => baseline.map(|value| value.map_or(Edit::Delete, Edit::Set)),
+        };
+        if let Some(edit) = edit {
+            self.add(option, &settings::request(setting), option, edit);
+        }
     }
 
     fn disk(&mut self, disk: &Disk) {
-        let (id, size_field) = (disk.slot.id(), &disk.field);
-        let request = disk.gib.unwrap_or_default().to_string();
-        let Some((option, actual)) = option_of(&id, self.config)
-            .and_then(|option| Some((option.clone(), self.config.properties(&option)?)))
-        else {
-            let (Some(storage), Some(gib)) = (&disk.storage, disk.gib) else { return };
-            let (option, value) = match &disk.slot {
-                Slot::Option(option) => (Some(option.clone()), format!("{storage}:{gib}")),
-                // Without `backup`, a mount point is left out of backups.
-                Slot::Mount(path) => (
-                    self.free_slot((0..256).map(|index| format!("mp{index}"))),
-                    format!("{storage}:{gib},mp={path},backup=1"),
-                ),
-            };
-            return option
-                .into_iter()
-                .for_each(|option| self.add(&id, &request, Edit::Allocate(option, value.clone())));
-        };
+        let id = disk.slot.id();
+        let Some(option) = option_of(&id, self.config) else { return self.missing_disk(disk) };
+        let baseline = self.undone.remove(&option).flatten();
+        let actual = Properties::parse(baseline.as_deref().or(self.config.get(&option)).unwrap_or_default());
         if actual.get("media") == Some("cdrom") {
-            return self
-                .differences
-                .push(("SlotTaken", format!("{option} holds a CD drive; give the disk another device")));
+            let message = format!("{option} holds a CD drive; give the disk another device");
+            return self.differences.push(("SlotTaken", message));
         }
         if let (Some(wanted), Some(storage)) = (&disk.storage, actual.storage())
             && wanted != storage
         {
-            self.differences.push((
-                "DiskNotMoved",
-                format!("{option} is on {storage} and is not moved to {wanted}; move it in Proxmox"),
-            ));
+            let message =
+                format!("{option} is on {storage} and is not moved to {wanted}; move it in Proxmox");
+            self.differences.push(("DiskNotMoved", message));
         }
+        self.disk_flags(disk, &option, &actual);
+
+        let grown =
+            actual.volume().and_then(|volume| self.record.grown.get(volume)).map_or(0, |gib| gib * GIB);
         // A size of 0 is a directory without a quota, which has no size to change.
-        match (disk.gib, actual.size().filter(|size| *size > 0)) {
-            (Some(gib), Some(size)) if size < gib * GIB => self.add(&id, &request, Edit::Grow(option, gib)),
-            (Some(gib), Some(size)) if size > gib * GIB => {
-                let message = format!(
-                    "{option} cannot shrink to {gib} GiB; set {size_field} to {} or more",
-                    size.div_ceil(GIB)
-                );
-                self.differences.push(("DiskCannotShrink", message));
+        let (Some(gib), Some(size)) = (disk.gib, actual.size().filter(|size| *size > 0)) else { return };
+        let size = size.max(grown);
+        if size < gib * GIB {
+            self.add(&id, &gib.to_string(), &option, Edit::Grow(gib));
+        } else if size > gib * GIB {
+            let message = format!(
+                "{option} cannot shrink to {gib} GiB; set {} to {} or more",
+                disk.field,
+                size.div_ceil(GIB)
+            );
+            self.differences.push(("DiskCannotShrink", message));
+        }
+    }
+
+    fn disk_flags(&mut self, disk: &Disk, option: &str, actual: &Properties) {
+        let mut flagged = actual.clone();
+        for (key, value) in &disk.flags {
+            if key == "format" {
+                let extension =
+                    actual.volume().and_then(|volume| volume.rsplit_once('.')).map(|(_, end)| end);
+                if actual.get("format").or(extension).unwrap_or("raw") != value {
+                    let message =
+                        format!("{option} is not converted to {value}; move it in Proxmox with that format");
+                    self.differences.push(("DiskNotMoved", message));
+                }
+            } else if flagged.get(key).map(as_digit) != Some(as_digit(value)) {
+                flagged = flagged.with(key, value);
             }
-            _ => {}
+        }
+        let request =
+            disk.flags.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
+        self.add(&format!("{option}.flags"), &request, option, Edit::Set(flagged.to_string()));
+    }
+
+    fn missing_disk(&mut self, disk: &Disk) {
+        let (Some(storage), Some(gib)) = (&disk.storage, disk.gib) else { return };
+        let id = disk.slot.id();
+        let flags = disk.flags.iter().map(|(key, value)| format!(",{key}={value}")).collect::<String>();
+        let (option, value) = match &disk.slot {
+            Slot::Option(option) => (Some(option.clone()), format!("{storage}:{gib}{flags}")),
+            Slot::Mount(path) => {
+                let former = self.record.detached.get(&id).map(|mount| mount.option.clone());
+                // A slot whose removal is pending looks free, and still holds another path's volume.
+                let others =
+                    (0..256).map(|index| format!("mp{index}")).filter(|slot| !self.pending.contains(slot));
+                // Without `backup`, a mount point is left out of backups.
+                (
+                    self.free_slot(former.into_iter().chain(others)),
+                    format!("{storage}:{gib},mp={path},backup=1"),
+                )
+            }
+        };
+        let Some(option) = option else { return };
+        let edit = self.reattach(&id).map_or(Edit::Allocate(value), Edit::Set);
+        self.add(&id, &gib.to_string(), &option, edit);
+    }
+
+    /// The value of a disk that left the spec, if the guest still has its volume.
+    fn reattach(&mut self, id: &str) -> Option<String> {
+        let disk = self.record.detached.get(id)?;
+        let is_unused = self.config.unused_slot_of(Properties::parse(&disk.value).volume()?).is_some();
+        if !is_unused && !self.pending.contains(&disk.option) {
+            return None;
+        }
+        self.reattached.push(disk);
+        Some(disk.value.clone())
+    }
+
+    fn boot_order(&mut self) {
+        let is_planned = self.wanted.names("boot") || self.mismatches.iter().any(|it| it.option == "boot");
+        let orders = self.reattached.iter().filter_map(|device| device.boot.as_deref());
+        let Some(boot) = orders.max_by_key(|boot| boot.len()).filter(|_| !is_planned) else { return };
+        let exists = |option: &str| {
+            let is_removed = self.mismatches.iter().any(|it| it.option == option && it.edit == Edit::Delete);
+            (self.config.get(option).is_some() && !is_removed)
+                || self.reattached.iter().any(|it| it.option == option)
+        };
+        if let Some(boot) = originals::boot_order(boot, exists) {
+            self.add("boot", "", "boot", Edit::Set(boot));
+        }
+    }
+
+    fn removals(&mut self) {
+        for id in listed(self.wanted, self.config, self.record).iter().filter(|id| !self.wanted.names(id)) {
+            if let Some(option) = option_of(id, self.config) {
+                self.undone.remove(&option);
+                self.add(id, "", &option, Edit::Delete);
+            }
+        }
+        for (option, value) in std::mem::take(&mut self.undone) {
+            self.add(&option, "", &option, value.map_or(Edit::Delete, Edit::Set));
         }
     }
 
     fn cloud_init_drive(&mut self) {
         let drives = || self.config.options().filter(|(option, _)| is_drive(option));
-        let planned = self
-            .wanted
-            .settings
-            .values()
-            .any(|setting| matches!(setting, Setting::Raw(value) if value.contains(":cloudinit")));
+        let mut settings = self.wanted.settings.values();
+        let planned =
+            settings.any(|setting| matches!(setting, Setting::Raw(value) if value.contains(":cloudinit")));
         if !self.wanted.needs_cloud_init_drive
             || planned
             || drives().any(|(_, value)| value.contains("cloudinit"))
@@ -146,15 +246,11 @@ impl Comparison<'_> {
         let existing = drives()
             .map(|(_, value)| Properties::parse(value))
             .find(|drive| drive.get("media") != Some("cdrom"));
-        let storage = self
-            .wanted
-            .disks
-            .iter()
-            .find_map(|disk| disk.storage.as_deref())
-            .or(existing.as_ref().and_then(Properties::storage));
+        let of_spec = self.wanted.disks.iter().find_map(|disk| disk.storage.as_deref());
+        let storage = of_spec.or(existing.as_ref().and_then(Properties::storage));
         match (self.free_slot(["ide2", "ide0", "ide1", "ide3"].map(String::from)), storage) {
             (Some(slot), Some(storage)) => {
-                self.add("cloudinit", "", Edit::Allocate(slot, format!("{storage}:cloudinit")))
+                self.add("cloudinit", "", &slot, Edit::Allocate(format!("{storage}:cloudinit")))
             }
             _ => self.differences.push((
                 "NoCloudInitDrive",
@@ -163,131 +259,47 @@ impl Comparison<'_> {
         }
     }
 
-    fn tags(&mut self, record: &Record) {
-        let first = self.wanted.first_tag.iter().filter(|_| record.new);
+    fn tags(&mut self) {
+        let first = self.wanted.first_tag.iter().filter(|_| self.record.new);
         let required: BTreeSet<_> = self.wanted.tags.iter().chain(first).cloned().collect();
-        let mut tags: Vec<_> = self.config.tags().map(str::to_owned).collect();
-        let before = tags.clone();
+        let before: Vec<_> = self.config.tags().map(str::to_owned).collect();
+        let mut tags = before.clone();
         tags.retain(|tag| {
             required.contains(&tag.to_lowercase())
-                || !record.listed.contains(&format!("tag:{}", tag.to_lowercase()))
+                || !self.record.listed.contains(&format!("tag:{}", tag.to_lowercase()))
         });
-        tags.extend(
-            required
-                .iter()
-                .filter(|tag| !before.iter().any(|present| present.eq_ignore_ascii_case(tag)))
-                .cloned(),
-        );
+        let is_missing = |tag: &&String| !before.iter().any(|present| present.eq_ignore_ascii_case(tag));
+        tags.extend(required.iter().filter(is_missing).cloned());
         if tags != before {
-            let edit = if tags.is_empty() {
-                Edit::Delete("tags".into())
-            } else {
-                Edit::Set("tags".into(), tags.join(";"))
-            };
-            self.add("tags", &Vec::from_iter(required).join(";"), edit);
+            let edit = if tags.is_empty() { Edit::Delete } else { Edit::Set(tags.join(";")) };
+            self.add("tags", &Vec::from_iter(required).join(";"), "tags", edit);
         }
     }
 
     fn free_slot(&self, slots: impl IntoIterator<Item = String>) -> Option<String> {
         slots.into_iter().find(|slot| {
             self.config.get(slot).is_none()
-                && !self.wanted.devices.contains(slot)
-                && !self.wanted.settings.contains_key(slot)
+                && !self.wanted.names(slot)
                 && self.wanted.creation.iter().all(|(option, _)| option != slot)
-                && !self
-                    .changes
-                    .iter()
-                    .any(|change| matches!(&change.edit, Edit::Allocate(taken, _) if taken == slot))
+                && self.mismatches.iter().all(|mismatch| mismatch.option != *slot)
         })
     }
 }
 
 /// The option that a device's id stands for, if the guest has that device.
-fn option_of(id: &str, config: &Config) -> Option<String> {
+pub fn option_of(id: &str, config: &Config) -> Option<String> {
     let Some(path) = id.strip_prefix("mount:") else { return config.get(id).map(|_| id.to_owned()) };
-    let mut mounts = config.options().filter(|(option, _)| option.starts_with("mp"));
+    let mut mounts = config.options().filter(|(option, _)| is_numbered(option, "mp"));
     mounts
         .find(|(_, value)| Properties::parse(value).get("mp") == Some(path))
         .map(|(option, _)| option.to_owned())
 }
 
-/// What the spec asks of an option, as text. Its digest is stored, so the form must not change.
-fn request(setting: &Setting) -> String {
-    match setting {
-        Setting::Value(text, _) | Setting::Raw(text) | Setting::Notes(text) => text.clone(),
-        Setting::Keys { keys, .. } => keys
-            .iter()
-            .filter_map(|(key, value)| Some(format!("{key}={}", value.as_ref()?)))
-            .collect::<Vec<_>>()
-            .join(","),
-        Setting::Nic { model, bridge } => format!("{model},bridge={bridge}"),
-        Setting::Password(password) => password.version.clone(),
+/// Inside an option, Proxmox takes several words for each truth value.
+fn as_digit(value: &str) -> &str {
+    match value {
+        "on" | "yes" | "true" => "1",
+        "off" | "no" | "false" => "0",
+        other => other,
     }
-}
-
-fn edit(option: &str, setting: &Setting, config: &Config, record: &Record) -> Option<Edit> {
-    let (actual, set) = (config.get(option), |value: String| Some(Edit::Set(option.to_owned(), value)));
-    match setting {
-        Setting::Value(value, default) if actual.or(*default) == Some(value) => None,
-        Setting::Value(value, _) => set(value.clone()),
-        Setting::Password(password)
-            if actual.is_some() && record.password.as_ref() == Some(&password.version) =>
-        {
-            None
-        }
-        Setting::Password(password) => set(password.value.expose_secret().to_owned()),
-        Setting::Notes(text) => {
-            let notes = actual.unwrap_or_default();
-            let marked = Mark::find(notes)?.written_into(text);
-            if marked == notes.trim_end() { None } else { set(marked) }
-        }
-        Setting::Nic { model, bridge } => match actual.map(Properties::parse) {
-            Some(device)
-                if device.get("bridge") == Some(bridge) && device.clone().with_model(model) == device =>
-            {
-                None
-            }
-            Some(device) => set(device.with_model(model).with("bridge", bridge).to_string()),
-            None => set(request(setting)),
-        },
-        Setting::Keys { keys, bare_key, base } => {
-            let before = Properties::parse(actual.unwrap_or(base)).naming(bare_key);
-            let differs = |(key, value): &&(&str, Option<String>)| {
-                before.get(key).filter(|value| *value != "0") != value.as_deref()
-            };
-            let after =
-                keys.iter().filter(differs).fold(before.clone(), |edited, (key, value)| match value {
-                    Some(value) => edited.with(key, value),
-                    None => edited.without(key),
-                });
-            match (actual, after.to_string()) {
-                (Some(_), _) if after == before => None,
-                (None, value) if value.is_empty() => None,
-                (Some(_), value) if value.is_empty() => Some(Edit::Delete(option.to_owned())),
-                (_, value) => set(value),
-            }
-        }
-        Setting::Raw(value) => raw_edit(option, value, actual),
-    }
-}
-
-fn raw_edit(option: &str, value: &str, actual: Option<&str>) -> Option<Edit> {
-    let wanted = Properties::parse(value);
-    let is_volume = is_drive(option) || matches!(option, "efidisk0" | "tpmstate0");
-    let volume = wanted.clone().naming("file");
-    let amount = volume.get("file").and_then(|volume| volume.split_once(':')).map(|(_, amount)| amount);
-    if is_volume && amount.is_some_and(|amount| amount == "cloudinit" || amount.parse::<f64>().is_ok()) {
-        return actual.is_none().then(|| Edit::Allocate(option.to_owned(), value.to_owned()));
-    }
-    let actual = actual.map(Properties::parse);
-    if let Some(actual) = actual.as_ref().filter(|_| option.starts_with("net")) {
-        let wanted = wanted.as_stored_nic(actual);
-        return (!actual.includes(&wanted)).then(|| Edit::Set(option.to_owned(), wanted.to_string()));
-    }
-    // Proxmox adds a size to a volume.
-    let agrees = actual.is_some_and(|actual| match is_volume {
-        true => actual.naming("file").includes(&volume),
-        false => actual.includes(&wanted) && wanted.includes(&actual),
-    });
-    (!agrees).then(|| Edit::Set(option.to_owned(), value.to_owned()))
 }

@@ -124,8 +124,12 @@ pub fn apply(storages: &mut Storages, guest: &mut Guest, option: &str, value: Op
         (_, None) => drop(guest.config.remove(option)),
         ("net", Some(value)) => guest.set(option, &complete_nic(Properties::parse(value))),
         ("mp", Some(value)) => {
-            let disk = storages.provide(&guest.node, guest.vmid, value)?;
-            guest.set(option, &disk);
+            let mut disk = Properties::parse(&storages.provide(&guest.node, guest.vmid, value)?);
+            if !disk.volume().starts_with('/') {
+                let size = storages.find(&guest.node, disk.volume())?.size;
+                disk = disk.with("size", property::format_size(size));
+            }
+            guest.set(option, &disk.to_string());
         }
         (_, Some(value)) => guest.set(option, value),
     }
@@ -133,8 +137,13 @@ pub fn apply(storages: &mut Storages, guest: &mut Guest, option: &str, value: Op
         .filter(|old| !old.starts_with('/') && guest.property(option, "volume").as_ref() != Some(old));
     match (property::family(option), detached) {
         ("mp", Some(volid)) => guest.keep_unused(&volid),
-        ("unused", Some(volid)) => storages.free(&guest.node, &volid),
+        ("unused", Some(volid)) if value.is_none() && !guest.is_in_snapshot(&volid) => {
+            storages.free(&guest.node, &volid)
+        }
         _ => {}
     }
+    // Writing the file drops the unused entry of a volume that is attached.
+    let attached: Vec<_> = guest.disks().into_iter().map(|(_, disk)| disk.volume().to_owned()).collect();
+    guest.config.retain(|option, volid| property::family(option) != "unused" || !attached.contains(volid));
     Ok(())
 }

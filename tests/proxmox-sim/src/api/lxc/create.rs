@@ -113,7 +113,7 @@ fn plan_disks(world: &World, call: &Call, wanted: &mut Values) -> Result {
 fn unpack(world: &mut World, node: &str, vmid: u32, archive: &str, mut wanted: Values) -> Result {
     let mut guest = world.container(node, vmid)?.clone();
     guest.config.clear();
-    world.storages.find(node, archive)?;
+    let image = world.storages.find(node, archive)?.origin.clone();
     guest.set("rootfs", &world.storages.provide(node, vmid, &wanted.remove("rootfs").unwrap_or_default())?);
     guest.set("arch", "amd64");
     guest.set(
@@ -125,6 +125,9 @@ fn unpack(world: &mut World, node: &str, vmid: u32, archive: &str, mut wanted: V
     }
     if archive.ends_with(".tar") {
         adopt_image_settings(&mut guest);
+        let own_options = image.as_ref().and_then(|image| world.faults.image_options.get(image));
+        own_options.into_iter().flatten().for_each(|(option, value)| guest.set(option, value));
+        world.storages.find(node, &guest.property("rootfs", "volume").unwrap_or_default())?.origin = image;
     }
     world.guests.insert(vmid, guest);
     Ok(())

@@ -28,14 +28,15 @@ fn destroy(world: &mut World, call: &Call) -> Result<Reply> {
         fail_if!(guest.running() && !force, "unable to destroy CT {vmid} - container is running");
         Ok(())
     };
+    world.attachments.check_may_destroy(vmid, purge)?;
     check(world.container(&node, vmid)?)?;
 
     let job = Job::on(GuestKind::Container, TaskKind::Destroy, vmid)
         .step(move |world| {
-            check(world.container(&node, vmid)?)?;
-            guests::hollow_out(world, vmid);
-            Ok(())
+            let guest = world.container(&node, vmid)?.clone();
+            check(&guest)?;
+            guests::hollow_out(world, &guest)
         })
-        .step(move |world| guests::remove_husk(world, vmid));
+        .step(move |world| guests::remove_husk(world, vmid, purge));
     reply(world.spawn(call.node(), &call.user, job))
 }

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::params::Rule::{Boolean, Integer, List, NotSimulated, Number, OneOf, Pattern, Text};
 use crate::params::{self, COUNT, DNS_NAME, Param, Rule, TEXT, Values, optional, required};
 use crate::property::{self, Properties};
-use crate::storage::storage_of;
+use crate::storage::{owner_of, storage_of};
 use crate::world::World;
 use crate::{USER, Version};
 
@@ -44,7 +44,7 @@ pub const OPTIONS: &[Param] = &[
     optional("timezone", TEXT),
     optional("tty", Integer(0, 6)),
     optional("unprivileged", Boolean),
-    optional("unused", NotSimulated).numbered(256),
+    optional("unused", Pattern(r"[\w.-]+:[^,]+")).numbered(256),
 ];
 
 /// The root disk has all of these keys but the first two.
@@ -128,12 +128,18 @@ pub fn check_may_change(world: &World, call: &Call, option: &str, value: Option<
             "changing feature flags for privileged container is only allowed for root@pam",
         ));
     }
+    if family == "tags" {
+        privileges::check_may_tag(world, call)?;
+    }
     privileges::require(world, call, privilege)?;
     let Some(value) = value.map(Properties::parse) else { return Ok(()) };
     match family {
         "net" => privileges::check_may_use_bridge(world, call, &value),
         "rootfs" | "mp" if value.volume().starts_with('/') => {
             Err(Error::forbidden("mount point type bind is only allowed for root@pam"))
+        }
+        "rootfs" | "mp" if owner_of(value.volume()).is_some() => {
+            privileges::check_may_use_volume(world, call, value.volume())
         }
         "rootfs" | "mp" => storage_of(value.volume())
             .map_or(Ok(()), |storage| privileges::check_may_allocate(world, call, storage)),

@@ -42,7 +42,7 @@ fn start(world: &mut World, call: &Call) -> Result<Reply> {
 
 fn stop(world: &mut World, call: &Call, kind: TaskKind) -> Result<Reply> {
     fail_if!(!is_running(world, call), "CT {} not running", call.vmid());
-    let job = stop_job(kind, call, guests::is_forced(world, call, kind));
+    let job = stop_job(kind, call, guests::timeout(world, call), guests::is_forced(world, call, kind));
     submit(world, call, TaskKind::HaStop, job)
 }
 
@@ -50,7 +50,8 @@ fn reboot(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, vmid) = (call.node().to_owned(), call.vmid());
     // PVE does say "VM" here.
     fail_if!(!is_running(world, call), "VM {vmid} not running");
-    let job = stop_job(TaskKind::Reboot, call, true).step(move |world| boot(world, &node, vmid));
+    let job = stop_job(TaskKind::Reboot, call, guests::timeout(world, call), true)
+        .step(move |world| boot(world, &node, vmid));
     reply(world.spawn(call.node(), &call.user, job))
 }
 
@@ -64,12 +65,12 @@ pub fn start_job(node: &str, vmid: u32) -> Job {
     })
 }
 
-fn stop_job(kind: TaskKind, call: &Call, is_forced: bool) -> Job {
+fn stop_job(kind: TaskKind, call: &Call, timeout: u64, is_forced: bool) -> Job {
     let (node, vmid) = (call.node().to_owned(), call.vmid());
     Job::on(GuestKind::Container, kind, vmid).step(move |world| {
         let guest = world.container(&node, vmid)?;
         check_lock(guest, kind)?;
-        fail_if!(guest.running() && guest.ignores_shutdown && !is_forced, "container did not stop");
+        fail_if!(guest.running() && !guest.goes_down(timeout, is_forced), "container did not stop");
         guest.started = None;
         Ok(())
     })
@@ -92,7 +93,15 @@ pub fn boot(world: &mut World, node: &str, vmid: u32) -> Result {
     for (option, value) in std::mem::take(&mut guest.pending) {
         config::apply(&mut world.storages, &mut guest, &option, value.as_deref())?;
     }
-    let problem = guest.devices("net").iter().find_map(|(_, nic)| world.missing_bridge(nic));
+    let rootfs = world.storages.find(node, &guest.property("rootfs", "volume").unwrap_or_default());
+    let root_problem = match rootfs.map(|volume| volume.origin.clone().unwrap_or_default()) {
+        Ok(image) => {
+            world.faults.broken_images.contains(&image).then(|| "Failed to exec the entrypoint".to_owned())
+        }
+        Err(missing) => Some(missing.headline().to_owned()),
+    };
+    let problem =
+        root_problem.or_else(|| guest.devices("net").iter().find_map(|(_, nic)| world.missing_bridge(nic)));
     if problem.is_none() {
         guest.started = Some(Instant::now());
         guest.boots.push(guest.config.clone());

@@ -31,6 +31,9 @@ pub const ROUTES: &[Route] = &[route("POST /nodes/{node}/qemu", create).takes(&[
 fn create(world: &mut World, call: &Call) -> Result<Reply> {
     let (vmid, wanted) = (call.vmid(), options::given(call)?);
     privileges::check_may_create(world, call)?;
+    if wanted.contains_key("tags") {
+        privileges::check_may_tag(world, call)?;
+    }
     config::check_given(world, call, &wanted)?;
     wanted.iter().try_for_each(|(option, value)| access::check_device(world, call, option, value))?;
     world.race_for_vmid(call.node(), vmid)?;

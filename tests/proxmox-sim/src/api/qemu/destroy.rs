@@ -18,16 +18,20 @@ pub const ROUTES: &[Route] = &[route("DELETE /nodes/{node}/qemu/{vmid}", destroy
 /// A lock and linked clones are found only by the task.
 fn destroy(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, vmid, purge) = (call.node().to_owned(), call.vmid(), call.flag("purge") == Some(true));
+    world.attachments.check_may_destroy(vmid, purge)?;
     check(world.vm(&node, vmid)?, purge)?;
     let job = Job::on(GuestKind::Vm, TaskKind::Destroy, vmid).step(move |world| {
         let vm = world.vm(&node, vmid)?.clone();
         check(&vm, purge)?;
-        vm.check_unlocked()?;
+        vm.check_unlocked_or_hibernated()?;
         check_no_linked_clones(world, &vm)?;
-        guests::hollow_out(world, vmid);
-        Ok(())
+        guests::hollow_out(world, &vm)
     });
-    reply(world.spawn(call.node(), &call.user, job.step(move |world| guests::remove_husk(world, vmid))))
+    reply(world.spawn(
+        call.node(),
+        &call.user,
+        job.step(move |world| guests::remove_husk(world, vmid, purge)),
+    ))
 }
 
 fn check(vm: &Guest, purge: bool) -> Result {

@@ -157,8 +157,7 @@ pub fn detach(storages: &mut Storages, vm: &mut Guest, drive: &Properties) {
 pub fn erase(world: &mut World, call: &Call, vm: &Guest, volid: &str) -> Result {
     vm.check_unprotected(&format!("can't remove unused disk '{volid}'"))?;
     privileges::check_may_allocate(world, call, storage_of(volid)?)?;
-    let is_in_use = vm.snapshots.iter().flat_map(|snapshot| &snapshot.volumes).any(|used| used == volid);
-    fail_if!(is_in_use, "unable to delete '{volid}' - volume is still in use (snapshot?)");
+    fail_if!(vm.is_in_snapshot(volid), "unable to delete '{volid}' - volume is still in use (snapshot?)");
     world.storages.free(&vm.node, volid);
     Ok(())
 }

@@ -39,15 +39,21 @@ pub fn start_job(node: &str, vmid: u32) -> Job {
     Job::on(GuestKind::Vm, TaskKind::Start, vmid).step(move |world| {
         let vm = world.vm(&node, vmid)?;
         fail_if!(vm.is_template(), "you can't start a vm if it's a template");
-        vm.check_unlocked()?;
+        vm.check_unlocked_or_hibernated()?;
         fail_if!(vm.running(), "VM {vmid} already running");
+        vm.config.remove("lock");
         boot(world, &node, vmid)
     })
 }
 
 fn stop(world: &mut World, call: &Call, kind: TaskKind) -> Result<Reply> {
     let (node, vmid, is_forced) = (call.node().to_owned(), call.vmid(), guests::is_forced(world, call, kind));
-    let job = Job::on(GuestKind::Vm, kind, vmid).step(move |world| power_down(world, &node, vmid, is_forced));
+    let is_paused =
+        world.vm(&node, vmid).is_ok_and(|vm| matches!(vm.state(), "paused" | "prelaunch" | "suspended"));
+    fail_if!(is_paused && !is_forced, "VM is paused - cannot shutdown");
+    let timeout = guests::timeout(world, call);
+    let job = Job::on(GuestKind::Vm, kind, vmid)
+        .step(move |world| power_down(world, &node, vmid, timeout, is_forced));
     submit(world, call, TaskKind::HaStop, job)
 }
 
@@ -55,9 +61,10 @@ fn stop(world: &mut World, call: &Call, kind: TaskKind) -> Result<Reply> {
 fn reboot(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, vmid) = (call.node().to_owned(), call.vmid());
     fail_if!(!world.vm(&node, vmid)?.running(), "VM {vmid} not running");
+    let timeout = guests::timeout(world, call);
     let job = Job::on(GuestKind::Vm, TaskKind::Reboot, vmid).step(move |world| {
         if world.vm(&node, vmid)?.running() {
-            power_down(world, &node, vmid, false)?;
+            power_down(world, &node, vmid, timeout, false)?;
             world.spawn(&node, USER, start_job(&node, vmid));
         }
         Ok(())
@@ -65,10 +72,10 @@ fn reboot(world: &mut World, call: &Call) -> Result<Reply> {
     reply(world.spawn(call.node(), &call.user, job))
 }
 
-fn power_down(world: &mut World, node: &str, vmid: u32, is_forced: bool) -> Result {
+fn power_down(world: &mut World, node: &str, vmid: u32, timeout: u64, is_forced: bool) -> Result {
     let Some(vm) = world.vm(node, vmid).ok().filter(|vm| vm.running()) else { return Ok(()) };
     vm.check_unlocked()?;
-    fail_if!(vm.ignores_shutdown && !is_forced, "VM quit/powerdown failed - got timeout");
+    fail_if!(!vm.goes_down(timeout, is_forced), "VM quit/powerdown failed - got timeout");
     halt(world, node, vmid)
 }
 
@@ -76,6 +83,7 @@ fn power_down(world: &mut World, node: &str, vmid: u32, is_forced: bool) -> Resu
 pub fn halt(world: &mut World, node: &str, vmid: u32) -> Result {
     let mut vm = world.vm(node, vmid)?.clone();
     vm.started = None;
+    vm.halted = None;
     pending::apply_all(&mut world.storages, &mut vm);
     world.guests.insert(vmid, vm);
     Ok(())

@@ -37,6 +37,10 @@ fn grow(world: &mut World, call: &Call) -> Result {
     let volume = world.storages.find(call.node(), drive.volume())?;
     let size = property::resized(volume.size, call.text("size"));
     fail_if!(size < volume.size, "shrinking disks is not supported");
+    // The configuration is not written either, even if it has another size.
+    if size == volume.size {
+        return Ok(());
+    }
     volume.size = size;
     let drive = drive.with("size", property::format_size(size));
     world.vm(call.node(), call.vmid())?.set(option, &drive.to_string());

@@ -1,0 +1,93 @@
+//! What the kinds that stand for a guest have in common.
+
+use anyhow::Result;
+use kube::ResourceExt;
+use reconcile_core::{Gauges, Object, Pass, async_trait};
+
+use super::wanted::{MAY_USE, Wanted};
+use crate::api::{ConnectionRef, GuestStatus, Image};
+use crate::policy::Policy;
+use crate::problems::Problems;
+use crate::pve::GuestKind;
+use crate::settings::Settings;
+use crate::task::{ANNOTATION, Record};
+
+/// Set to `true` by `import`, whose manifests describe a guest as it was some time ago.
+pub const ADOPT_AS_IS: &str = "proxmox.alperen.cloud/adopt-as-is";
+
+/// A kind whose objects each stand for one guest.
+#[async_trait]
+pub trait GuestObject: Object {
+    const KIND: GuestKind;
+    const IS_TEMPLATE: bool = false;
+
+    fn basics(&self) -> Basics<'_>;
+
+    fn status_mut(&mut self) -> StatusFields<'_>;
+
+    /// Checks the spec, and reads what it refers to.
+    async fn wanted(pass: &mut Pass<Self>, settings: &Settings) -> Result<Wanted>;
+
+    fn measure(objects: impl Iterator<Item = Self>, gauges: &mut Gauges);
+
+    /// The OCI image that status says the guest runs.
+    fn applied_image(&self) -> Option<Image> {
+        None
+    }
+
+    fn set_applied_image(&mut self, _image: Option<&Image>) {}
+
+    /// What the object asks for apart from its kind's own fields.
+    fn wanted_basics(&self, node_field: &str, node: &str, problems: &mut Problems) -> Wanted {
+        let annotation = |name: &str| self.annotations().get(name).map_or("", |value| value.trim());
+        let may_use = annotation(MAY_USE).split([',', ' ']).filter(|item| !item.is_empty());
+        let name = problems.dns_name("spec.name", self.basics().name);
+        Wanted {
+            protected: self.basics().protected,
+            is_template: Self::IS_TEMPLATE,
+            // The runtime runs no pass with an unknown mode.
+            policy: Policy::of(self).unwrap_or(Policy::Disable),
+            generation: self.meta().generation.unwrap_or_default(),
+            may_use: may_use.map(str::to_lowercase).collect(),
+            adopts_as_is: annotation(ADOPT_AS_IS) == "true",
+            ..Wanted::new(Self::KIND, name, problems.dns_name(node_field, node))
+        }
+    }
+
+    fn is_set_member(&self) -> bool {
+        let mut owners = self.owner_references().iter();
+        owners.any(|owner| owner.controller == Some(true) && owner.kind == "VirtualMachineSet")
+    }
+
+    /// Takes the record from status if the annotation has lost it, as it does to `kubectl replace`.
+    fn recover_record(&mut self) -> Result<()> {
+        let uid = self.uid().unwrap_or_default();
+        if Record::of(self) != (Record { uid: uid.clone(), ..Record::default() }) {
+            return Ok(());
+        }
+        let copy =
+            self.status_mut().record.as_deref().and_then(|json| serde_json::from_str::<Record>(json).ok());
+        copy.filter(|record| record.uid == uid).map_or(Ok(()), |record| record.store(self))
+    }
+
+    fn copy_record_to_status(&mut self) {
+        let json = self.annotations().get(ANNOTATION).filter(|_| Record::of(self).vmid.is_some()).cloned();
+        *self.status_mut().record = json;
+    }
+}
+
+/// All that finding and destroying a guest needs, so that neither depends on a valid spec.
+pub struct Basics<'a> {
+    pub name: &'a str,
+    pub connection: &'a Option<ConnectionRef>,
+    pub protected: bool,
+    pub pool: Option<&'a str>,
+    pub shutdown_timeout: Option<u64>,
+    pub status: Option<&'a GuestStatus>,
+}
+
+pub struct StatusFields<'a> {
+    pub guest: &'a mut Option<GuestStatus>,
+    pub last_observed: &'a mut Option<String>,
+    pub record: &'a mut Option<String>,
+}

@@ -1,0 +1,260 @@
+//! The plan for a guest that exists.
+
+use std::time::Duration;
+
+use reconcile_core::Outcome;
+
+use super::action::{Action, Binding, Change};
+use super::binding::{self, POWER};
+use super::changes::{Remark, compare};
+use super::result::Plan;
+use super::settings::Edit;
+use super::{power, reach, upgrade};
+use crate::guest::identity::{Identity, Proof};
+use crate::guest::mark::{Mark, Summary};
+use crate::guest::observation::Existing;
+use crate::guest::wanted::Wanted;
+use crate::pve::{Guest, GuestKind, Params, param};
+use crate::task::{Record, SOON, Work};
+
+/// How soon to look again at what only a person can mend.
+const LATER: Duration = Duration::from_secs(60);
+
+pub fn plan(
+    wanted: &Wanted,
+    identity: &Identity,
+    seen: &Existing,
+    record: Record,
+    finished: Option<Work>,
+) -> Plan {
+    let guest = &seen.guest;
+    let mut binding = binding::bind(wanted, identity, seen, record);
+    upgrade::advance(wanted, seen, &mut binding);
+    let mut plan = Plan::of(outcome(wanted, guest, &binding));
+    plan.reboot_pending = power::reboot_pending(wanted, seen, &binding.record);
+    changes(&mut plan, wanted, identity, seen, &binding);
+
+    // Without management, the only work is to finish a guest that was just created.
+    let may_act = wanted.policy.manages() || (binding.record.new && wanted.policy.creates());
+    if !may_act && std::mem::take(&mut plan.actions).iter().any(|action| !is_power(action)) {
+        let message =
+            format!("The guest differs from the spec, and mode {:?} changes nothing", wanted.policy);
+        plan.differences.push(("NotManaged", message));
+    }
+    if let Some(work) = finished {
+        check_finished(&mut plan, wanted, guest, &binding.record, work);
+    }
+    plan.is_settled = plan.actions.is_empty() && plan.failure.is_none() && !is_under_way(&plan.outcome);
+    if plan.is_settled {
+        settle(&mut binding.record);
+    }
+    if wanted.policy.manages() {
+        update_notes(&mut plan, identity, seen, &binding);
+    }
+    // Until the guest is marked, the absence of a record is part of the proof that it is ours.
+    plan.binding = (seen.proof == Proof::Marked).then_some(binding);
+    plan
+}
+
+fn changes(plan: &mut Plan, wanted: &Wanted, identity: &Identity, seen: &Existing, binding: &Binding) {
+    let guest = &seen.guest;
+    let record = &binding.record;
+    let upgrade = upgrade::plan(wanted, identity, seen, binding);
+    plan.differences.extend(upgrade.refusal.map(|why| ("ImageNotApplied", why)));
+    plan.notes.extend(upgrade.note);
+    if !upgrade.is_exclusive {
+        // The tag of an image that the guest does not run would later pass for proof that it does.
+        let runs_image = wanted.image().is_none_or(|image| binding.applied_image.as_ref() == Some(image));
+        let first_tag = wanted.first_tag.clone().filter(|_| runs_image);
+        let configuration = configuration(plan, &Wanted { first_tag, ..wanted.clone() }, seen, record);
+        // An upgrade restarts the guest anyway.
+        let is_needed = |change: &Change| upgrade.actions.is_empty() || !matches!(change, Change::Reboot(_));
+        let power = power::change(wanted, seen, record).filter(is_needed);
+        plan.actions
+            .extend(configuration.into_iter().chain(power).map(|change| Action::change(guest, change)));
+    } else if upgrade.actions.is_empty() {
+        plan.outcome = Work::Starting.under_way(None).recheck_after(SOON / 2);
+    }
+    plan.actions.extend(upgrade.actions);
+    plan.differences.extend(settled_at_creation(wanted, guest, record));
+    plan.differences.extend(wanted.unsupported.iter().map(|sentence| ("Unsupported", sentence.clone())));
+}
+
+/// New disks come first, since other options can refer to them.
+fn configuration(plan: &mut Plan, wanted: &Wanted, seen: &Existing, record: &Record) -> Vec<Change> {
+    let guest = &seen.guest;
+    let comparison = compare(wanted, &guest.config, record, &seen.pending);
+    let (tolerated, due): (Vec<_>, Vec<_>) =
+        comparison.mismatches.into_iter().partition(|it| record.tolerated.get(&it.id) == Some(&it.digest));
+    let mut ids: Vec<_> = tolerated.iter().map(|mismatch| mismatch.id.as_str()).collect();
+    ids.extend(record.tolerated.contains_key(POWER).then_some(POWER));
+    if !ids.is_empty() {
+        let message = format!(
+            "These differed when the guest was adopted, and stay until the spec changes them: {}",
+            ids.join(", ")
+        );
+        plan.differences.push(("AdoptedAsIs", message));
+    }
+    plan.differences.extend(comparison.differences);
+
+    let mut allocations = Params::new();
+    let mut options = Params::new();
+    let mut deletions = Vec::new();
+    let mut growth = Vec::new();
+    if !guest.is_named(&wanted.name) {
+        options.push(param(guest.at.kind.name_option(), &wanted.name));
+    }
+    for mismatch in due {
+        let option = mismatch.option;
+        if let Edit::Set(value) | Edit::Allocate(value) = &mismatch.edit
+            && wanted.settings.contains_key(&option)
+            && let Some(why) =
+                reach::refusal(wanted, &option, value, Some(guest.at.vmid), seen.site.is_root_login)
+        {
+            plan.notes.push(why.clone());
+            plan.differences.push(("NotAllowed", why));
+            continue;
+        }
+        match mismatch.edit {
+            Edit::Allocate(value) => allocations.push((option, value)),
+            Edit::Set(value) => options.push((option, value)),
+            Edit::Delete => deletions.push(option),
+            Edit::Grow(gib) => growth.push(Change::Grow(option, gib)),
+        }
+    }
+    options.extend((!deletions.is_empty()).then(|| param("delete", deletions.join(","))));
+
+    // If one of a container's new disks fails, Proxmox forgets those that it has made in the same call.
+    let per_call = if guest.at.kind == GuestKind::Container { 1 } else { usize::MAX };
+    let mut changes: Vec<_> =
+        allocations.chunks(per_call).map(|disks| Change::Allocate(disks.to_vec())).collect();
+    if !options.is_empty() {
+        let sets_password = options.iter().any(|(option, _)| option == "cipassword");
+        let password_version = wanted.password_version().filter(|_| sets_password);
+        changes.push(Change::Configure { options, password_version });
+    }
+    changes.extend(growth);
+    changes
+}
+
+fn settled_at_creation(wanted: &Wanted, guest: &Guest, record: &Record) -> Vec<Remark> {
+    let changed = wanted.fixed.iter().filter(|(field, digest)| record.fixed.get(*field) != Some(digest));
+    let mut differences: Vec<_> = changed
+        .map(|(field, _)| {
+            ("OnlyAtCreation", format!("{field} has changed, and counts only when a guest is created"))
+        })
+        .collect();
+    if wanted.vmids.as_ref().is_some_and(|vmids| !vmids.contains(&guest.at.vmid)) {
+        differences.push((
+            "OnlyAtCreation",
+            format!("The guest has VMID {}, which cannot be changed", guest.at.vmid),
+        ));
+    }
+    if guest.at.node != wanted.node {
+        let message = format!(
+            "The guest is on node {} and is not moved; migrate it or change the spec's node",
+            guest.at.node
+        );
+        differences.push(("OnAnotherNode", message));
+    }
+    differences
+}
+
+fn check_finished(plan: &mut Plan, wanted: &Wanted, guest: &Guest, record: &Record, work: Work) {
+    let at = &guest.at;
+    let created = format!("Created {at} on node {}", at.node);
+    let complaint = match (work, guest.power.is_running()) {
+        (Work::Starting, false) => "The guest stopped right after it was started",
+        (Work::Stopping, true) => "The guest is still running after it was stopped",
+        (Work::Creating, _) if !wanted.is_template && record.upgrade.is_none() => {
+            return plan.events.push(("Created", created));
+        }
+        (Work::Converting, _) => return plan.events.push(("VMTemplateCreated", created)),
+        _ => return,
+    };
+    plan.actions.clear();
+    if guest.power.is_ha_managed() {
+        // The task has only filed a request with the HA manager.
+        plan.outcome = work.under_way(None).recheck_after(5 * SOON);
+    } else {
+        plan.failure = Some(format!("{complaint}; see its console in Proxmox"));
+    }
+}
+
+fn settle(record: &mut Record) {
+    record.new = false;
+    record.growing = None;
+    if record.written.is_empty() {
+        record.shutdown_timed_out = None;
+    }
+    // A guest that was too slow for the timeout may still go down, and must then be started.
+    record.rebooting &= record.shutdown_timed_out.is_some();
+}
+
+/// The mark comes before any change, and the summary after all.
+fn update_notes(plan: &mut Plan, identity: &Identity, seen: &Existing, binding: &Binding) {
+    let guest = &seen.guest;
+    let summary = Summary::of(&binding.record);
+    let mark = Mark { owner: identity.owner.clone(), vmid: guest.at.vmid };
+    let notes = mark.written_into(guest.notes(), Some(&summary));
+    if seen.proof != Proof::Marked {
+        let binding = Box::new(binding.clone());
+        return plan.actions.insert(0, Action::change(guest, Change::Mark { notes, binding }));
+    }
+    let stored = Summary::find(guest.notes());
+    let is_due = (stored.is_some() || binding.record.changed) && stored != Summary::find(&notes);
+    if is_due && plan.is_settled && guest.lock().is_none() {
+        plan.actions.push(Action::change(guest, Change::Summarise(notes)));
+        plan.is_settled = false;
+    }
+}
+
+fn is_power(action: &Action) -> bool {
+    matches!(action, Action::Change(_, change) if matches!(change.work(), Work::Starting | Work::Stopping))
+}
+
+fn is_under_way(outcome: &Outcome) -> bool {
+    matches!(outcome.reason(), "Starting" | "Stopping")
+}
+
+fn outcome(wanted: &Wanted, guest: &Guest, binding: &Binding) -> Outcome {
+    let vmid = guest.at.vmid;
+    let node = &guest.at.node;
+    let noun = if guest.at.kind == GuestKind::Container { "Container" } else { "VM" };
+    if let Some(setback) = &binding.record.failed_upgrade {
+        return Outcome::stalled("UpgradeFailed", &setback.message);
+    }
+    match (wanted.is_template, guest.power.halted()) {
+        (true, _) if guest.is_template() => {
+            Outcome::ready("Available", format!("Template {vmid} is on node {node}"))
+        }
+        (true, _) => Outcome::stalled(
+            "NotATemplate",
+            format!(
+                "VM {vmid} is not a template; convert it in Proxmox, or delete this object and rename the VM"
+            ),
+        ),
+        (false, None) if guest.power.is_running() => {
+            Outcome::ready("Running", format!("{noun} {vmid} is running on node {node}"))
+        }
+        // A backup of a stopped VM runs it paused.
+        (false, Some("prelaunch")) if guest.lock() == Some("backup") => {
+            Outcome::ready("Stopped", format!("{noun} {vmid} is stopped on node {node}"))
+        }
+        (false, None) => Outcome::ready("Stopped", format!("{noun} {vmid} is stopped on node {node}")),
+        (false, Some(state)) => halted(vmid, state).recheck_after(LATER),
+    }
+}
+
+fn halted(vmid: u32, state: &str) -> Outcome {
+    let cure = match state {
+        "io-error" => "free or repair its storage, and resume it in Proxmox",
+        "paused" | "suspended" | "prelaunch" => "resume it in Proxmox",
+        "inmigrate" | "finish-migrate" | "postmigrate" | "save-vm" | "restore-vm" => {
+            let message = format!("VM {vmid} is paused while its memory is copied ({state})");
+            return Outcome::waiting("GuestHalted", message);
+        }
+        _ => "see its console, and reset it in Proxmox",
+    };
+    Outcome::stalled("GuestHalted", format!("VM {vmid} is halted in the state {state}; {cure}"))
+}
