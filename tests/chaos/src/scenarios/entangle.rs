@@ -57,6 +57,8 @@ pub fn all() -> Vec<Scenario> {
             ])
             .reversible([json!({"pod": {"labels": {"a": "1"}}}), json!({"pod": {"resources": null}})])
             .mistake(json!({"secretRef": "missing"}), "SecretNotFound")
+            // The addresses stay, for when the spec goes back to them.
+            .remembering("-edgevpn-addresses")
             // The server counts the edits of a DaemonSet here.
             .ignoring("deprecated.daemonset.template.generation"),
     ]
