@@ -40,8 +40,8 @@ impl Revision {
     }
 }
 
-/// What a pass leaves for the queue.
-pub(crate) struct Sequel {
+/// When an object's next pass is due, as its last one decided.
+pub(crate) struct NextPass {
     /// The time until the next pass, if nothing changes.
     pub delay: Duration,
     pub priority: Priority,
@@ -53,7 +53,7 @@ pub(crate) struct Sequel {
     pub seen: Vec<Revision>,
 }
 
-impl Sequel {
+impl NextPass {
     pub fn after(delay: Duration, priority: Priority) -> Self {
         Self { delay, priority, hold: Duration::ZERO, gather: Duration::ZERO, seen: Vec::new() }
     }
@@ -135,13 +135,13 @@ impl Queue {
         }
     }
 
-    /// Ends a pass. Without a sequel the object is forgotten, unless it was woken meanwhile.
-    pub fn finish(&self, key: &Key, sequel: Option<Sequel>) {
+    /// Ends a pass. Without a next one the object is forgotten, unless it was woken meanwhile.
+    pub fn finish(&self, key: &Key, next: Option<NextPass>) {
         let mut state = lock(&self.state);
         let Some(pass) = state.active.remove(key) else { return };
         METRICS.work_seconds.with_label_values(&self.labels()).observe(pass.since.elapsed().as_secs_f64());
         let now = Instant::now();
-        if let Some(Sequel { delay, priority, hold, gather, mut seen }) = sequel {
+        if let Some(NextPass { delay, priority, hold, gather, mut seen }) = next {
             seen.sort_unstable();
             let finished =
                 FinishedPass { held_until: now + hold, gathering_until: now + gather, seen: seen.into() };
@@ -245,8 +245,8 @@ mod tests {
 
     const HOUR: Duration = Duration::from_secs(3600);
 
-    fn resync() -> Sequel {
-        Sequel::after(HOUR, Priority::Routine)
+    fn resync() -> NextPass {
+        NextPass::after(HOUR, Priority::Routine)
     }
 
     /// A queue with a pass under way.
@@ -281,7 +281,7 @@ mod tests {
                 if comes_early {
                     queue.wake_for(&key, revision);
                 }
-                queue.finish(&key, Some(Sequel { seen: vec![seen], ..resync() }));
+                queue.finish(&key, Some(NextPass { seen: vec![seen], ..resync() }));
                 if !comes_early {
                     queue.wake_for(&key, revision);
                 }
@@ -304,12 +304,12 @@ mod tests {
     #[test]
     fn an_edit_ends_the_gathering_of_changes_but_not_a_hold() {
         let (queue, key) = busy();
-        queue.finish(&key, Some(Sequel { gather: HOUR, ..resync() }));
+        queue.finish(&key, Some(NextPass { gather: HOUR, ..resync() }));
         queue.wake_for(&key, Revision::new("1", "5"));
         assert!(queue.take_due().is_err());
         queue.wake(&key);
         assert!(queue.take_due().is_ok());
-        queue.finish(&key, Some(Sequel { hold: HOUR, ..resync() }));
+        queue.finish(&key, Some(NextPass { hold: HOUR, ..resync() }));
         queue.wake(&key);
         assert!(queue.take_due().is_err());
     }

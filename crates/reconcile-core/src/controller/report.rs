@@ -18,7 +18,7 @@ use crate::kubernetes::{now, refusal_code};
 use crate::metrics::METRICS;
 use crate::outcome::{Outcome, State, describe, shorten};
 use crate::pass::PassState;
-use crate::queue::{Priority, Sequel};
+use crate::queue::{NextPass, Priority};
 
 const OBSTACLE: &str = "reconcile-core/deletion-blocked";
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ pub(super) async fn conclude(
     answer: Result<Outcome>,
     history: &mut History,
     backpressure: &Backpressure,
-) -> Sequel {
+) -> NextPass {
     let status_before = state.writer.status();
     let may_postpone = !history.has_failed_for(LONGEST_POSTPONEMENT);
     let postponement = |outcome: &Outcome| {
@@ -63,16 +63,16 @@ pub(super) async fn conclude(
     };
     tracing::debug!(state = ?outcome.state, reason = outcome.reason, "The pass ended: {outcome}");
     counts::count(context, &outcome, history, keeps_ready);
-    let mut sequel = schedule(context, &outcome, history);
+    let mut next = schedule(context, &outcome, history);
     if let Some(grace) = outcome.ready_grace.filter(|_| keeps_ready) {
-        sequel.delay = sequel.delay.min(grace);
+        next.delay = next.delay.min(grace);
     }
     if state.writer.is_superseded() {
         // Our write absorbed someone else's change, so the watch will not bring it as news.
-        sequel = Sequel::after(Duration::ZERO, Priority::Urgent);
+        next = NextPass::after(Duration::ZERO, Priority::Urgent);
     }
-    sequel.hold = backpressure.requested_wait().unwrap_or_default();
-    sequel
+    next.hold = backpressure.requested_wait().unwrap_or_default();
+    next
 }
 
 /// `None` if the pass was given up because the object had changed.
@@ -103,34 +103,34 @@ fn keeps_ready(outcome: &Outcome, state: &PassState, history: &History) -> bool 
 }
 
 /// The watch normally brings the newer object sooner. Backing off matters only if it is far behind.
-fn restart(history: &mut History) -> Sequel {
+fn restart(history: &mut History) -> NextPass {
     history.restarts = history.restarts.saturating_add(1);
-    Sequel::after(backoff(history.restarts, Duration::from_millis(10), LONGEST_RETRY), Priority::Urgent)
+    NextPass::after(backoff(history.restarts, Duration::from_millis(10), LONGEST_RETRY), Priority::Urgent)
 }
 
-fn postpone(history: &mut History, wait: Duration) -> Sequel {
+fn postpone(history: &mut History, wait: Duration) -> NextPass {
     tracing::debug!("The pass is put off, since a server is busy or silent");
     history.failing_since.get_or_insert_with(Instant::now);
     history.postponements = history.postponements.saturating_add(1);
     let delay = backoff(history.postponements, Duration::from_secs(1), Duration::from_secs(8));
-    Sequel { hold: wait, ..Sequel::after(delay, Priority::Routine) }
+    NextPass { hold: wait, ..NextPass::after(delay, Priority::Routine) }
 }
 
-fn schedule(context: &ControllerContext, outcome: &Outcome, history: &mut History) -> Sequel {
+fn schedule(context: &ControllerContext, outcome: &Outcome, history: &mut History) -> NextPass {
     history.restarts = 0;
     history.postponements = 0;
     if outcome.state == State::Failed {
         history.failures = history.failures.saturating_add(1);
         history.failing_since.get_or_insert_with(Instant::now);
         let pause = backoff(history.failures, FIRST_RETRY, LONGEST_RETRY);
-        return Sequel::after(pause.max(outcome.recheck.unwrap_or_default()), Priority::Routine);
+        return NextPass::after(pause.max(outcome.recheck.unwrap_or_default()), Priority::Routine);
     }
     history.failures = 0;
     history.failing_since = None;
     let resync = context.passes.settings.resync.unwrap_or(context.options.resync);
     match outcome.recheck.filter(|recheck| *recheck < resync) {
-        Some(recheck) => Sequel::after(jittered(recheck), Priority::Urgent),
-        None => Sequel::after(jittered(resync), Priority::Routine),
+        Some(recheck) => NextPass::after(jittered(recheck), Priority::Urgent),
+        None => NextPass::after(jittered(resync), Priority::Routine),
     }
 }
 

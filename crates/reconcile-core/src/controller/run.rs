@@ -20,7 +20,7 @@ use crate::kubernetes::writer::Writer;
 use crate::kubernetes::{Address, meta};
 use crate::metrics::METRICS;
 use crate::pass::PassState;
-use crate::queue::{Key, Priority, Sequel};
+use crate::queue::{Key, NextPass, Priority};
 use crate::spans;
 use crate::triggers::Topic;
 
@@ -62,6 +62,8 @@ impl Running {
     /// Runs passes until `stop`, and then lets those under way finish.
     pub async fn work(&self, stop: impl Future<Output = ()>) {
         let context = &self.0;
+        // The next list has to include what the last leader wrote since this process filled its cache.
+        context.passes.server.freshness.forget(&context.passes.resource);
         let mut stop = pin!(stop);
         let mut polling = pin!(poll(context));
         let mut is_current = context.is_current.subscribe();
@@ -101,12 +103,12 @@ async fn handle(context: Arc<ControllerContext>, key: Key, backpressure: Arc<Bac
     let pass =
         run_pass(&context, &key, object, &backpressure).instrument(spans::pass_span(&context.name, &key));
     // Reconcilers' panics are caught closer by. This keeps any other from losing the object for good.
-    let Ok((last_seen, sequel)) = AssertUnwindSafe(backpressure.collect(pass)).catch_unwind().await else {
+    let Ok((last_seen, next)) = AssertUnwindSafe(backpressure.collect(pass)).catch_unwind().await else {
         METRICS.panics.with_label_values(&[&context.name]).inc();
-        return queue.finish(&key, Some(Sequel::after(Duration::from_secs(60), Priority::Routine)));
+        return queue.finish(&key, Some(NextPass::after(Duration::from_secs(60), Priority::Routine)));
     };
     context.cache.write_through(&key, &first_version, &last_seen);
-    queue.finish(&key, Some(sequel));
+    queue.finish(&key, Some(next));
     if !context.cache.holds(&key, &last_seen) {
         queue.wake(&key);
     }
@@ -118,7 +120,7 @@ async fn run_pass(
     key: &Key,
     stored: Value,
     backpressure: &Backpressure,
-) -> (Value, Sequel) {
+) -> (Value, NextPass) {
     let started = Instant::now();
     let passes = &context.passes;
     let mut history = context.histories.take(key, &stored);
@@ -130,22 +132,22 @@ async fn run_pass(
     state.existed_at_start = context.cache.existed_at_start(key);
 
     let (mut state, answer) = context.reconciler.drive(state, &context.parents).await;
-    let mut sequel = report::conclude(context, &mut state, answer, &mut history, backpressure).await;
+    let mut next = report::conclude(context, &mut state, answer, &mut history, backpressure).await;
     METRICS.pass_seconds.with_label_values(&[&context.name]).observe(started.elapsed().as_secs_f64());
 
     // A failed pass may have stopped before its reads. Its old triggers end the backoff when an outage is over.
     if history.failing_since.is_none() {
         state.reads.drop_other_triggers(&passes.readers, key);
     }
-    sequel.seen = state.reads.finish(&passes.readers, key);
-    sequel.gather = if state.has_created_a_child { GATHER_AFTER_CREATION } else { GATHER };
+    next.seen = state.reads.finish(&passes.readers, key);
+    next.gather = if state.has_created_a_child { GATHER_AFTER_CREATION } else { GATHER };
     if state.has_missed_a_change {
-        sequel.delay = sequel.delay.min(sequel.gather);
+        next.delay = next.delay.min(next.gather);
     }
     history.repairs = state.repairs;
     history.keep_pruned(&state.writer);
     context.histories.put(key, history);
-    (state.writer.stored().clone(), sequel)
+    (state.writer.stored().clone(), next)
 }
 
 /// Never returns.

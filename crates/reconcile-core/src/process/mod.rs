@@ -156,9 +156,9 @@ impl Process {
         let running = controller::start(controllers, &server, &settings);
 
         let work = Handle::current();
-        let vital = start_vital_thread()?;
+        let control = start_control_thread()?;
         let (election, linger) = {
-            let _on_that_thread = vital.enter();
+            let _on_that_thread = control.enter();
             let election = Election::configure(&self.flags.election, self.lease, &config)?;
             let webhooks = match &self.flags.webhooks {
                 Some(flags) => Webhooks::start(flags, routes, config, self.name, settings.clone())?,
@@ -178,16 +178,16 @@ impl Process {
         );
 
         let lingered = stop.clone().then(|()| tokio::time::sleep(linger)).map(Ok);
-        tokio::try_join!(lead(election, &vital, &running, stop), lingered).map(drop)
+        tokio::try_join!(lead(election, &control, &running, stop), lingered).map(drop)
     }
 }
 
 /// The thread of the Lease, the probes and the webhooks, which a pass that computes for long must not hold up.
-fn start_vital_thread() -> Result<Handle> {
+fn start_control_thread() -> Result<Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
     std::thread::Builder::new()
-        .name("vital".into())
+        .name("control".into())
         .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     Ok(handle)
 }
@@ -195,14 +195,14 @@ fn start_vital_thread() -> Result<Handle> {
 /// Works until `stop`, while it holds the Lease if there is one.
 async fn lead(
     election: Option<Election>,
-    vital: &Handle,
+    control: &Handle,
     running: &[Running],
     stop: impl Future<Output = ()> + Clone,
 ) -> Result<()> {
     let Some(election) = election else { return work(running, stop).await };
     let (announce_lead, leads) = oneshot::channel();
     let (announce_drain, drained) = oneshot::channel();
-    let mut term = vital.spawn(election.run(announce_lead, drained));
+    let mut term = control.spawn(election.run(announce_lead, drained));
     tokio::select! {
         biased;
         leads = leads => leads.context("The election failed")?,
