@@ -63,6 +63,13 @@ impl<K: Object> Pass<K> {
     }
 }
 
+/// Where a list looks, and the watch that covers it.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    watch: WatchId,
+    namespace: Option<&'a str>,
+}
+
 struct Listing<T> {
     version: String,
     items: Vec<T>,
@@ -85,7 +92,7 @@ impl PassState {
 
         let label_selector = label.map(|(label, value)| format!("{label}={value}"));
         let params = ListParams { label_selector, ..ListParams::default() };
-        let listing = self.fetch::<T>(watch, namespace, params).await;
+        let listing = self.fetch::<T>(Scope { watch, namespace }, params).await;
         let listing = listing.with_context(|| format!("Listing {}", resource.plural))?;
 
         // Only by its name can an item that loses its label be traced back to this reader.
@@ -102,41 +109,31 @@ impl PassState {
         Ok(listing.items)
     }
 
-    async fn fetch<T: Object>(
-        &self,
-        watch: WatchId,
-        namespace: Option<&str>,
-        params: ListParams,
-    ) -> Result<Listing<T>> {
+    async fn fetch<T: Object>(&self, scope: Scope<'_>, params: ListParams) -> Result<Listing<T>> {
         let resource = ApiResource::erase::<T>(&());
         let freshness = &self.context.server.freshness;
         if let Some(version) = freshness.sufficient_version(&resource).filter(|_| !self.needs_exact_lists) {
             let quick = params.clone().at(&version.to_string()).matching(VersionMatch::NotOlderThan);
-            match self.fetch_pages(watch, namespace, quick).await {
+            match self.fetch_pages(scope, quick).await {
                 // The server has compacted that version, or has never reached it.
                 Err(error) if matches!(refusal_code(&error), Some(410 | 504)) => freshness.forget(&resource),
                 result => return result,
             }
         }
         let plain = freshness.begin_plain_list(&resource);
-        let listing = self.fetch_pages(watch, namespace, params).await?;
+        let listing = self.fetch_pages(scope, params).await?;
         plain.finish(&listing.version);
         Ok(listing)
     }
 
-    async fn fetch_pages<T: Object>(
-        &self,
-        watch: WatchId,
-        namespace: Option<&str>,
-        params: ListParams,
-    ) -> Result<Listing<T>> {
+    async fn fetch_pages<T: Object>(&self, scope: Scope<'_>, params: ListParams) -> Result<Listing<T>> {
         let resource = ApiResource::erase::<T>(&());
         let view = View { listed: true, ..self.view_of(&resource) };
         let mut items = Vec::new();
         let mut unreadable = Vec::new();
         let mut reads = Vec::new();
         let mut visit = |mut item: Value| {
-            let topic = watch.object(meta(&item, "namespace"), meta(&item, "name"));
+            let topic = scope.watch.object(meta(&item, "namespace"), meta(&item, "name"));
             reads.push((topic, self.describe(&item, view)));
             item["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
             match decode::strictly(&item) {
@@ -147,7 +144,8 @@ impl PassState {
                 }),
             }
         };
-        let version = self.context.server.list(&collection(&resource, namespace), params, &mut visit).await?;
+        let version =
+            self.context.server.list(&collection(&resource, scope.namespace), params, &mut visit).await?;
         Ok(Listing { version, items, unreadable, reads })
     }
 }

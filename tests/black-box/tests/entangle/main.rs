@@ -4,6 +4,7 @@ mod bad_input;
 mod certificates;
 mod chart;
 mod connection;
+mod cost;
 mod lifecycle;
 mod limits;
 mod node;
