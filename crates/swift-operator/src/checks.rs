@@ -65,6 +65,14 @@ impl Problems {
         }
     }
 
+    /// An amount of bytes, which may be empty.
+    pub fn size(&mut self, field: &str, text: &str) -> Option<u64> {
+        let bytes = quantity::parse(given(text)?.trim()).filter(|bytes| *bytes == 0.0 || *bytes >= 1.0);
+        let bytes = bytes.filter(|_| !text.trim().ends_with('m'));
+        self.require(bytes.is_some(), format!("spec.{field} must be a size, such as 500Mi or 10Gi"));
+        bytes.map(|bytes| bytes as u64)
+    }
+
     pub fn finish(self) -> Result<(), Outcome> {
         Outcome::check_spec(self.0)
     }

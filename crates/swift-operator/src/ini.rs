@@ -18,16 +18,18 @@ impl Writer {
     }
 
     pub fn set(&mut self, option: &str, value: impl Display) -> &mut Self {
-        let value = value.to_string();
-        // Swift expands references only in a value that has one, and only there does it read `%%` as `%`.
-        let value = if value.contains("%(") { value.replace('%', "%%") } else { value };
-        self.0 += &format!("{option} = {value}\n");
+        self.0 += &format!("{option} = {}\n", escape(&value.to_string()));
         self
     }
 
     pub fn finish(self) -> String {
         self.0
     }
+}
+
+/// Swift expands references only in a value that has one, and only there does it read `%%` as `%`.
+pub fn escape(value: &str) -> String {
+    if value.contains("%(") { value.replace('%', "%%") } else { value.to_owned() }
 }
 
 /// Whether Swift would read this value back as it is.

@@ -458,6 +458,13 @@ spec:
                       means a generated one.
                     type: string
                 type: object
+              bucketDomains:
+                description: >-
+                  For S3, domains under which a host name is a bucket's, as in
+                  `photos.s3.example.com`.
+                items:
+                  type: string
+                type: array
               ceilometerEnabled:
                 default: false
                 description: Not supported. While it is set, the Go operator's pods are left as they are.
@@ -476,6 +483,14 @@ spec:
                   Encrypts new objects, with the key of `encryptionSecret` or the Barbican key
                   that is in use.
                 type: boolean
+              encryptionRotationSecrets:
+                description: >-
+                  Secrets like `encryptionSecret`, with later keys. New objects get the last, and
+                  no key is ever forgotten.
+                items:
+                  type: string
+                maxItems: 100
+                type: array
               encryptionSecret:
                 description: >-
                   A Secret whose key `rootSecret` holds at least 32 random bytes in base64. The
@@ -525,7 +540,9 @@ spec:
                     additionalProperties:
                       properties:
                         endpointURL:
-                          description: The address that status gives for this endpoint.
+                          description: >-
+                            The address that clients use, such as an Ingress's. Status and the Secrets of
+                            SwiftUsers give it.
                           type: string
                         metadata:
                           description: Added to the Service's metadata.
@@ -644,6 +661,25 @@ spec:
                   The Secret whose key `swift.conf` holds the hash values. Empty means the one in
                   use, or else `swift-conf`.
                 type: string
+              tenants:
+                description: >-
+                  The other namespaces that may have SwiftUsers and SwiftBuckets in this store,
+                  and each one's quota.
+                items:
+                  properties:
+                    namespace:
+                      description: A namespace, or `*` for each that is not listed.
+                      type: string
+                    quota:
+                      description: >-
+                        The most that all its buckets together may hold, such as 100Gi. Empty means no
+                        limit.
+                      type: string
+                  required:
+                  - namespace
+                  type: object
+                maxItems: 1000
+                type: array
               tls:
                 description: The certificates that the proxies present, and what they trust.
                 properties:

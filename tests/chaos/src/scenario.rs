@@ -20,6 +20,7 @@ pub struct Scenario {
     pub operator: &'static str,
     pub args: Vec<&'static str>,
     pub backend: Option<StartBackend>,
+    pub has_empty_replies: bool,
     pub foreign_crds: &'static str,
     pub given: Vec<Value>,
     pub subjects: Vec<Value>,
@@ -61,6 +62,11 @@ impl Scenario {
     /// Gives each run a simulator.
     pub fn backend(self, start: StartBackend) -> Self {
         Self { backend: Some(start), ..self }
+    }
+
+    /// Says that the backend answers in headers, so that there is no body to cut short.
+    pub fn with_empty_replies(self) -> Self {
+        Self { has_empty_replies: true, ..self }
     }
 
     /// Stands in for another project's CRDs.

@@ -244,7 +244,7 @@ impl World {
         backend.chain([(self.ns.name().to_owned(), "$NS".to_owned())]).collect()
     }
 
-    fn fill(&self, template: &Value) -> Result<Value> {
+    pub fn fill(&self, template: &Value) -> Result<Value> {
         let fill = |text: String, (own, placeholder): &(String, String)| text.replace(placeholder, own);
         Ok(serde_json::from_str(&self.placeholders().iter().fold(template.to_string(), fill))?)
     }

@@ -52,7 +52,7 @@ pub use nix::sys::signal::Signal;
 pub use node::Node;
 pub use operator::{Operator, RunningOperator, print_crds, sum_metric};
 pub use port::Port;
-pub use programs::{Program, cached, run};
+pub use programs::{Program, cached, memcached_root, run, s3_clients};
 pub use sandbox::log_tail;
 pub use skip::{skip, upstream_data};
 pub use status::{check_kstatus, condition, current_condition};

@@ -63,36 +63,6 @@ impl PodOptions {
     }
 }
 
-/// The part of a status that the runtime writes, for another kind's controller to read.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Reported {
-    pub observed_generation: Option<i64>,
-    conditions: Vec<Condition>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Condition {
-    #[serde(rename = "type")]
-    kind: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
-}
-
-impl Reported {
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind)
-    }
-}
-
-impl Condition {
-    pub fn is_true(&self) -> bool {
-        self.status == "True"
-    }
-}
-
 /// A part of a spec that was left out.
 pub fn defaults<T: DeserializeOwned>() -> T {
     serde_json::from_str("{}").expect("every field has a default")

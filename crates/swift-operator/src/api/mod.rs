@@ -1,28 +1,34 @@
 //! The kinds of `swift.openstack.org`.
 
+mod bucket;
 mod common;
 mod proxy;
 mod ring;
 mod storage;
 mod swift;
+mod user;
 
 use anyhow::Result;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use reconcile_core::{Object, crd};
 use serde_json::json;
 
-pub use self::common::{PodOptions, Reported, Tls, TopologyRef};
-pub use self::proxy::{AuthMethod, SwiftProxy, SwiftProxySpec};
+pub use self::bucket::{DeletionPolicy, GrantedAccess, SwiftBucket};
+pub use self::common::{PodOptions, Tls, TopologyRef};
+pub use self::proxy::{AuthMethod, SwiftProxy, SwiftProxySpec, Tenant};
 pub use self::ring::{SwiftRing, SwiftRingSpec};
 pub use self::storage::{SwiftStorage, SwiftStorageSpec};
 pub use self::swift::{Swift, SwiftSpec};
+pub use self::user::{Role, SwiftUser, SwiftUserSpec, UserKey};
 
 pub fn crds() -> Result<Vec<CustomResourceDefinition>> {
     Ok(vec![
+        with_severity::<SwiftBucket>()?,
         with_severity::<SwiftProxy>()?,
         with_severity::<SwiftRing>()?,
         with_severity::<Swift>()?,
         with_severity::<SwiftStorage>()?,
+        with_severity::<SwiftUser>()?,
     ])
 }
 

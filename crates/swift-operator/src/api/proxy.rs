@@ -8,7 +8,7 @@ use reconcile_core::embedded_schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{PodOptions, Reported, TopologyRef, defaults, memcached, one, ring_files};
+use super::common::{PodOptions, TopologyRef, defaults, memcached, one, ring_files};
 
 /// The proxies of an OpenStack Swift installation, which serve the Swift and S3 APIs.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -69,6 +69,17 @@ pub struct SwiftProxySpec {
     /// A Secret whose key `rootSecret` holds at least 32 random bytes in base64. The value can never change.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub encryption_secret: String,
+    /// Secrets like `encryptionSecret`, with later keys. New objects get the last, and no key is ever forgotten.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub encryption_rotation_secrets: Vec<String>,
+    /// The other namespaces that may have SwiftUsers and SwiftBuckets in this store, and each one's quota.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000))]
+    pub tenants: Vec<Tenant>,
+    /// For S3, domains under which a host name is a bucket's, as in `photos.s3.example.com`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bucket_domains: Vec<String>,
     /// The certificates that the proxies present, and what they trust.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<ProxyTls>,
@@ -99,6 +110,15 @@ pub struct SwiftProxySpec {
     /// Only for `ceilometerEnabled`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub rabbit_mq_cluster_name: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Tenant {
+    /// A namespace, or `*` for each that is not listed.
+    pub namespace: String,
+    /// The most that all its buckets together may hold, such as 100Gi. Empty means no limit.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub quota: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
@@ -175,7 +195,7 @@ pub struct Overrides {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct ServiceOverride {
-    /// The address that status gives for this endpoint.
+    /// The address that clients use, such as an Ingress's. Status and the Secrets of SwiftUsers give it.
     #[serde(default, rename = "endpointURL", skip_serializing_if = "String::is_empty")]
     pub endpoint_url: String,
     /// Added to the Service's metadata.
@@ -262,7 +282,7 @@ pub struct SwiftProxyStatus {
     pub transport_url_secret: String,
     #[serde(flatten, skip_serializing)]
     #[schemars(skip)]
-    pub reported: Reported,
+    pub reported: reconcile_core::ReportedStatus,
 }
 
 fn osp_secret() -> String {

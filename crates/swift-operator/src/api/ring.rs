@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{Reported, Tls, ring_files};
+use super::common::{Tls, ring_files};
 
 /// The account, container and object rings, which spread the data over the disks of a namespace's SwiftStorages.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -80,7 +80,7 @@ pub struct SwiftRingStatus {
     pub hash: BTreeMap<String, String>,
     #[serde(flatten, skip_serializing)]
     #[schemars(skip)]
-    pub reported: Reported,
+    pub reported: reconcile_core::ReportedStatus,
 }
 
 impl SwiftRing {

@@ -8,7 +8,7 @@ use reconcile_core::embedded_schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{PodOptions, Reported, Tls, TopologyRef, memcached, one, ring_files};
+use super::common::{PodOptions, Tls, TopologyRef, memcached, one, ring_files};
 
 /// The storage pods of an OpenStack Swift installation, each with one volume and the account, container and object
 /// services.
@@ -122,7 +122,7 @@ pub struct SwiftStorageStatus {
     pub last_applied_topology: Option<TopologyRef>,
     #[serde(flatten, skip_serializing)]
     #[schemars(skip)]
-    pub reported: Reported,
+    pub reported: reconcile_core::ReportedStatus,
 }
 
 fn ten_gibibytes() -> String {

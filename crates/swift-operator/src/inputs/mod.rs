@@ -4,9 +4,8 @@ mod cache;
 mod hashes;
 mod rings;
 
-use anyhow::Result;
-use k8s_openapi::api::core::v1::Secret;
-use reconcile_core::{Object, Outcome, Pass, digest};
+use anyhow::{Result, bail};
+use reconcile_core::{Object, Outcome, Pass, SecretData, SecretRef, digest};
 
 pub use self::cache::{CACHE_CLIENT_DIR, Cache, MEMCACHED_PORT, MEMCACHED_RESOURCE};
 pub use self::hashes::{SWIFT_CONF, SWIFT_CONF_KEY, SwiftConf};
@@ -21,38 +20,35 @@ pub async fn certificates<K: Object>(
     cache: &Cache,
 ) -> Result<Vec<String>> {
     let mut digests = Vec::new();
-    for (name, key) in [(ca_bundle, CA_BUNDLE_KEY), (cache.client_secret.as_deref(), "tls.crt")] {
-        if let Some(name) = name {
-            digests.push(digest(secret_value(pass, name, key).await??));
-        }
+    if let Some(name) = ca_bundle {
+        digests.push(digest(secret(pass, "spec.tls.caBundleSecretName", name).await??.bytes(CA_BUNDLE_KEY)?));
+    }
+    if let Some(name) = &cache.client_secret {
+        digests.push(digest(secret(pass, "spec.memcachedInstance", name).await??.bytes("tls.crt")?));
     }
     Ok(digests)
 }
 
-/// The outer error is a failed request, and the inner one a Secret or key that is not there.
-pub async fn secret_value<K: Object>(
+/// A Secret of the object's own namespace, which `field` names. The inner error says that it is missing.
+pub async fn secret<K: Object>(
     pass: &mut Pass<K>,
+    field: &str,
+    name: &str,
+) -> Result<Result<SecretData, Outcome>> {
+    pass.secret(SecretRef { namespace: None, name, field }).await
+}
+
+/// A value for a config file.
+pub async fn secret_line<K: Object>(
+    pass: &mut Pass<K>,
+    field: &str,
     name: &str,
     key: &str,
-) -> Result<Result<Vec<u8>, Outcome>> {
-    let Some(secret) = pass.get::<Secret>(name).await? else {
-        let message = format!("Secret {name} does not exist; create it with the key {key}");
-        return Ok(Err(Outcome::waiting("SecretNotFound", message)));
-    };
-    let value = secret.data.unwrap_or_default().remove(key).map(|value| value.0).filter(|it| !it.is_empty());
-    let message = format!("Secret {name} has no value for the key {key}; add it");
-    Ok(value.ok_or(Outcome::waiting("SecretKeyMissing", message)))
-}
-
-/// A value for a config file. The line break that `echo` and editors add is not part of it.
-pub async fn secret_line<K: Object>(pass: &mut Pass<K>, name: &str, key: &str) -> Result<String> {
-    let value = secret_value(pass, name, key).await??;
-    let message =
-        format!("The key {key} of Secret {name} must be one line of text with no space at its ends");
-    Ok(line(&value).ok_or(Outcome::stalled("InvalidSecret", message))?.to_owned())
-}
-
-pub fn line(value: &[u8]) -> Option<&str> {
-    let text = str::from_utf8(value).ok()?.trim_end_matches(['\r', '\n']);
-    Some(text).filter(|text| !text.is_empty() && crate::ini::is_line(text))
+) -> Result<String> {
+    let secret = secret(pass, field, name).await??;
+    let line = secret.line(key)?;
+    if !crate::ini::is_line(line) {
+        bail!(secret.invalid(format!("must have text with no space at its ends under the key {key}")));
+    }
+    Ok(line.to_owned())
 }

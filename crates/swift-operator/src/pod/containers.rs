@@ -1,13 +1,17 @@
 //! Containers and their probes. Programs are found through `PATH`, since their directory differs between images.
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, ContainerPort, HTTPGetAction, Probe, ResourceRequirements, SecurityContext,
-    TCPSocketAction,
+    Capabilities, Container, ContainerPort, EnvVar, HTTPGetAction, PodSpec, Probe, ResourceRequirements,
+    SecurityContext, TCPSocketAction,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::SWIFT_DIR;
+pub const SWIFT_DIR: &str = "/etc/swift";
+
+pub fn container<'a>(pod: &'a PodSpec, name: &str) -> Option<&'a Container> {
+    pod.containers.iter().find(|container| container.name == name)
+}
 
 pub fn new_container(name: &str, image: &str, command: &[&str]) -> Container {
     Container {
@@ -62,6 +66,10 @@ pub fn http_probe(scheme: &str, port: i32, path: &str) -> Probe {
 pub fn tcp_probe(port: i32) -> Probe {
     let connection = TCPSocketAction { port: IntOrString::Int(port), host: None };
     Probe { tcp_socket: Some(connection), timeout_seconds: Some(10), ..Default::default() }
+}
+
+pub fn variable(name: &str, value: &str) -> EnvVar {
+    EnvVar { name: name.to_owned(), value: Some(value.to_owned()), value_from: None }
 }
 
 pub fn requests(cpu: &str, memory: &str) -> ResourceRequirements {

@@ -12,17 +12,15 @@ pub async fn awaited<K: Object>(
     workload: &Deployment,
     (label, value): (&'static str, &str),
 ) -> Result<Option<Outcome>> {
-    let wanted = workload.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or_default();
-    let status = workload.status.clone().unwrap_or_default();
-    let counts @ [ready, ..] =
-        [status.ready_replicas, status.updated_replicas, status.replicas].map(Option::unwrap_or_default);
-    if status.observed_generation == workload.metadata.generation && counts == [wanted; 3] {
+    if is_rolled_out(workload) {
         return Ok(None);
     }
     if let Some(cause) = pod_refusal(workload) {
         let message = format!("A pod of Deployment {} cannot be created: {cause}", workload.name_any());
         return Ok(Some(Outcome::stalled("PodRefused", message)));
     }
+    let wanted = wanted(workload);
+    let ready = workload.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or_default();
     let progress = if ready < wanted {
         format!("{ready} of {wanted} pods are ready")
     } else {
@@ -36,4 +34,15 @@ pub async fn awaited<K: Object>(
         message = format!("{message}. {trouble}");
     }
     Ok(Some(Outcome::waiting("WaitingForPods", message)))
+}
+
+pub fn is_rolled_out(workload: &Deployment) -> bool {
+    let status = workload.status.clone().unwrap_or_default();
+    let counts = [status.ready_replicas, status.updated_replicas, status.replicas];
+    status.observed_generation == workload.metadata.generation
+        && counts.map(Option::unwrap_or_default) == [wanted(workload); 3]
+}
+
+fn wanted(workload: &Deployment) -> i32 {
+    workload.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or_default()
 }

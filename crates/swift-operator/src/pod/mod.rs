@@ -7,16 +7,18 @@ mod volumes;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, Pod, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec,
+    Affinity, Pod, PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec,
     SeccompProfile, Service, WeightedPodAffinityTerm,
 };
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-pub use self::containers::{daemon, http_probe, new_container, requests, script, serving, tcp_probe};
-pub use self::deployment::awaited;
-pub use self::volumes::{Inputs, SWIFT_DIR, Volumes, config_maps, secret_volume, secrets, swift_conf};
+pub use self::containers::{
+    SWIFT_DIR, container, daemon, http_probe, new_container, requests, serving, tcp_probe, variable,
+};
+pub use self::deployment::{awaited, is_rolled_out};
+pub use self::volumes::{CONFIG_HASH, Inputs, Volumes, config_maps, secret_volume, secrets, swift_conf};
 use crate::api::PodOptions;
 use crate::checks::given;
 
@@ -118,10 +120,6 @@ pub fn own_mark() -> Labels {
 
 pub fn is_own(metadata: &ObjectMeta) -> bool {
     metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(OWN))
-}
-
-pub fn container<'a>(pod: &'a PodSpec, name: &str) -> Option<&'a Container> {
-    pod.containers.iter().find(|container| container.name == name)
 }
 
 pub fn image<'a>(pod: &'a PodSpec, name: &str) -> Option<&'a str> {

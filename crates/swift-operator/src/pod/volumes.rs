@@ -1,16 +1,17 @@
 //! How config files, rings and certificates reach a pod's containers.
 
 use k8s_openapi::api::core::v1::{
-    ConfigMapProjection, Container, EmptyDirVolumeSource, EnvVar, PodSpec, ProjectedVolumeSource,
-    SecretProjection, SecretVolumeSource, Volume, VolumeMount, VolumeProjection,
+    ConfigMapProjection, Container, EmptyDirVolumeSource, PodSpec, ProjectedVolumeSource, SecretProjection,
+    SecretVolumeSource, Volume, VolumeMount, VolumeProjection,
 };
 
-use super::script;
+use super::containers::{SWIFT_DIR, container, script, variable};
 use crate::inputs::{CA_BUNDLE_KEY, CACHE_CLIENT_DIR, Cache, Rings, SWIFT_CONF_KEY};
 
-pub const SWIFT_DIR: &str = "/etc/swift";
 /// Where the config and the rings appear when [`SWIFT_DIR`] must be writable, to take unpacked rings.
 const INPUTS_DIR: &str = "/var/lib/swift-inputs";
+/// A variable whose change restarts the pods.
+pub const CONFIG_HASH: &str = "CONFIG_HASH";
 const PROJECTION: &str = "etc-swift";
 const EARLY_SWIFT_CONF: &str = "swiftconf";
 const RING_SYNC: &str = "ring-sync";
@@ -37,9 +38,9 @@ pub struct Volumes {
 impl Volumes {
     pub fn new(inputs: &Inputs, live: Option<&PodSpec>) -> Self {
         // The unpacker also passes bare rings through, so it stays and their arrival restarts nothing.
-        let unpacks_rings = inputs.rings.only_archived
-            || live.is_some_and(|live| super::container(live, RING_SYNC).is_some());
-        let env = vec![("CONFIG_HASH", inputs.hash.to_owned())];
+        let unpacks_rings =
+            inputs.rings.only_archived || live.is_some_and(|live| container(live, RING_SYNC).is_some());
+        let env = vec![(CONFIG_HASH, inputs.hash.to_owned())];
         let mut this = Self { sources: Vec::new(), mounts: Vec::new(), env, unpacks_rings };
         if unpacks_rings {
             this.add(projection(inputs), INPUTS_DIR, None);
@@ -57,6 +58,12 @@ impl Volumes {
             this.add(secret_volume("memcached-client", name), CACHE_CLIENT_DIR, None);
         }
         this
+    }
+
+    pub fn add_to_swift_dir(&mut self, source: VolumeProjection) {
+        if let Some(projected) = self.sources.iter_mut().find_map(|volume| volume.projected.as_mut()) {
+            projected.sources.get_or_insert_default().push(source);
+        }
     }
 
     pub fn add_scratch(&mut self, name: &str, path: &str) {
@@ -81,9 +88,7 @@ impl Volumes {
             pod.init_containers.get_or_insert_default().push(unpacker("ring-unpack", "once"));
             pod.containers.push(unpacker(RING_SYNC, "forever"));
         }
-        let variable =
-            |(name, value): (&str, _)| EnvVar { name: name.to_owned(), value: Some(value), value_from: None };
-        let variables: Vec<_> = self.env.into_iter().map(variable).collect();
+        let variables: Vec<_> = self.env.iter().map(|(name, value)| variable(name, value)).collect();
         for Container { volume_mounts, env, .. } in
             pod.init_containers.iter_mut().flatten().chain(&mut pod.containers)
         {

@@ -3,182 +3,127 @@
 //! Keystone's accounts are named by project id and TempAuth's by their users, so under the other method every
 //! account looks empty. Only the spec can change a method that is in use.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Secret;
 use reconcile_core::{Outcome, Pass};
+use serde_json::Value;
 
-use super::in_use::InUse;
+use super::live::Live;
 use super::validate::{Proxy, is_url};
 use crate::api::{AuthMethod, SwiftProxy};
 use crate::checks::given;
-use crate::inputs::{self, secret_line};
-use crate::{ini, kept};
-
-const FIRST_USER: &str = "admin.admin";
-
-pub enum Auth {
-    TempAuth {
-        secret: String,
-        /// Each user's key, by account and name.
-        users: BTreeMap<(String, String), String>,
-    },
-    Keystone(Keystone),
-}
+use crate::ini;
+use crate::inputs::{secret, secret_line};
 
 pub struct Keystone {
     /// Without `/v3`.
     pub url: String,
     pub region: Option<String>,
-    pub login: Login,
+    pub credential: Credential,
 }
 
-pub enum Login {
+pub enum Credential {
     Password { user: String, password: String },
     Application { id: String, secret: String },
 }
 
-impl Auth {
-    pub async fn read(pass: &mut Pass<SwiftProxy>, proxy: &Proxy, in_use: &InUse) -> Result<Self> {
-        match method(pass, proxy, in_use).await? {
-            AuthMethod::TempAuth => users(pass, proxy).await,
-            AuthMethod::Keystone => keystone(pass, proxy, in_use).await.map(Self::Keystone),
-        }
+pub async fn observe_method(pass: &mut Pass<SwiftProxy>, proxy: &Proxy, live: &Live) -> Result<AuthMethod> {
+    if let Some(method) = known_method(proxy, live)? {
+        return Ok(method);
+    }
+    if pass.get::<Secret>(&proxy.generated_users_name()).await?.is_some() {
+        return Ok(AuthMethod::TempAuth);
+    }
+    let passwords = secret(pass, "spec.secret", &proxy.spec.secret).await?;
+    let has_password = passwords.is_ok_and(|it| it.bytes(&proxy.spec.password_selectors.service).is_ok());
+    if has_password || keystone_api(pass).await?.is_some() {
+        return Ok(AuthMethod::Keystone);
+    }
+    Ok(AuthMethod::TempAuth)
+}
+
+/// `None` for a new proxy whose spec does not say.
+fn known_method(proxy: &Proxy, live: &Live) -> Result<Option<AuthMethod>, Outcome> {
+    let asked = proxy.spec.auth.clone().unwrap_or_default();
+    let names_users = !asked.users_secret.is_empty();
+    if asked.method.is_some() {
+        return Ok(asked.method);
+    }
+    if !asked.names_keystone() && !live.has_filter("authtoken") && !live.is_inherited() {
+        return Ok((names_users || live.has_filter("tempauth")).then_some(AuthMethod::TempAuth));
+    }
+    if names_users {
+        let message = "spec.auth.usersSecret is set, but Keystone is in use; to leave it and its accounts behind, \
+                       set spec.auth.method to TempAuth";
+        return Err(Outcome::stalled("KeystoneInUse", message));
+    }
+    Ok(Some(AuthMethod::Keystone))
+}
+
+impl Keystone {
+    pub async fn observe(pass: &mut Pass<SwiftProxy>, proxy: &Proxy, live: &Live) -> Result<Self> {
+        let asked = proxy.spec.auth.clone().unwrap_or_default();
+        let api =
+            if asked.keystone_url.is_empty() { keystone_api(pass).await? } else { None }.unwrap_or_default();
+        let running = |option| ini::text(&live.config, "filter:authtoken", option);
+        let url =
+            given(&asked.keystone_url).or(api["apiEndpoints"]["public"].as_str()).or(running("auth_url"));
+        let Some(url) = url.filter(|url| is_url(url)) else {
+            let message = "Keystone's address is not known; set spec.auth.keystoneURL, or set spec.auth.method to \
+                           TempAuth for a store without Keystone";
+            bail!(Outcome::waiting("KeystoneNotFound", message));
+        };
+        let url = url.trim_end_matches('/').trim_end_matches("/v3").to_owned();
+        let is_same = running("auth_url").is_some_and(|running| running.starts_with(&url));
+        let region = api["region"].as_str().or(running("region_name").filter(|_| is_same));
+        let region = region.filter(|it| !it.is_empty() && ini::is_line(it)).map(str::to_owned);
+
+        let spec = &proxy.spec;
+        let field = "spec.auth.applicationCredentialSecret";
+        let credential = match given(&asked.application_credential_secret) {
+            Some(name) => Credential::Application {
+                id: secret_line(pass, field, name, "AC_ID").await?,
+                secret: secret_line(pass, field, name, "AC_SECRET").await?,
+            },
+            None => Credential::Password {
+                user: spec.service_user.clone(),
+                password: secret_line(pass, "spec.secret", &spec.secret, &spec.password_selectors.service)
+                    .await?,
+            },
+        };
+        Ok(Self { url, region, credential })
     }
 }
 
-async fn method(pass: &mut Pass<SwiftProxy>, proxy: &Proxy, in_use: &InUse) -> Result<AuthMethod> {
-    let asked = proxy.spec.auth.clone().unwrap_or_default();
-    let uses_keystone = if let Some(method) = asked.method {
-        return Ok(method);
-    } else if asked.names_keystone() || in_use.has_filter("authtoken") || in_use.is_inherited() {
-        if !asked.users_secret.is_empty() {
-            let message = "spec.auth.usersSecret is set, but Keystone is in use; to leave it and its accounts \
-                           behind, set spec.auth.method to TempAuth";
-            bail!(Outcome::stalled("KeystoneInUse", message));
-        }
-        true
-    } else if in_use.has_filter("tempauth")
-        || !asked.users_secret.is_empty()
-        || pass.get::<Secret>(&generated_name(proxy)).await?.is_some()
-    {
-        false
-    } else {
-        let password = inputs::secret_value(pass, &proxy.spec.secret, &proxy.spec.password_selectors.service);
-        password.await?.is_ok() || keystone_api(pass).await?.is_some()
-    };
-    Ok(if uses_keystone { AuthMethod::Keystone } else { AuthMethod::TempAuth })
-}
-
-async fn keystone(pass: &mut Pass<SwiftProxy>, proxy: &Proxy, in_use: &InUse) -> Result<Keystone> {
-    let (spec, asked) = (&proxy.spec, proxy.spec.auth.clone().unwrap_or_default());
-    let api =
-        if asked.keystone_url.is_empty() { keystone_api(pass).await? } else { None }.unwrap_or_default();
-    let running = |option| ini::text(&in_use.config, "filter:authtoken", option);
-    let url = given(&asked.keystone_url).or(api["apiEndpoints"]["public"].as_str()).or(running("auth_url"));
-    let Some(url) = url.filter(|url| is_url(url)) else {
-        let message = "Keystone's address is not known; set spec.auth.keystoneURL, or set spec.auth.method to \
-                       TempAuth for a store without Keystone";
-        bail!(Outcome::waiting("KeystoneNotFound", message));
-    };
-    let url = url.trim_end_matches('/').trim_end_matches("/v3").to_owned();
-    let is_same = running("auth_url").is_some_and(|running| running.starts_with(&url));
-    let region = api["region"].as_str().or(running("region_name").filter(|_| is_same));
-    let login = match given(&asked.application_credential_secret) {
-        Some(name) => Login::Application {
-            id: secret_line(pass, name, "AC_ID").await?,
-            secret: secret_line(pass, name, "AC_SECRET").await?,
-        },
-        None => Login::Password {
-            user: spec.service_user.clone(),
-            password: secret_line(pass, &spec.secret, &spec.password_selectors.service).await?,
-        },
-    };
-    Ok(Keystone {
-        url,
-        region: region.filter(|it| !it.is_empty() && ini::is_line(it)).map(str::to_owned),
-        login,
-    })
-}
-
 /// The status of the Keystone that OpenStack's own operator runs.
-async fn keystone_api(pass: &mut Pass<SwiftProxy>) -> Result<Option<serde_json::Value>> {
+async fn keystone_api(pass: &mut Pass<SwiftProxy>) -> Result<Option<Value>> {
     let api = pass.get_any_version("keystone.openstack.org", "KeystoneAPI", "keystone").await?;
     Ok(api.map(|api| api.data["status"].clone()))
 }
 
-async fn users(pass: &mut Pass<SwiftProxy>, proxy: &Proxy) -> Result<Auth> {
-    let own = proxy.spec.auth.as_ref().and_then(|auth| given(&auth.users_secret));
-    let name = own.map_or_else(|| generated_name(proxy), str::to_owned);
-    let secret = match pass.get::<Secret>(&name).await? {
-        Some(secret) => secret,
-        None if own.is_some() => {
-            let message = format!("Secret {name} does not exist; create it with a key such as {FIRST_USER}");
-            bail!(Outcome::waiting("SecretNotFound", message));
-        }
-        None => {
-            let secret = kept::secret(kept::metadata(&name, None), FIRST_USER, kept::random_text()?);
-            kept::create(pass, &secret).await?;
-            secret
-        }
-    };
-    let entries = secret.data.unwrap_or_default().into_iter().map(|(key, value)| (key, value.0));
-    let users = parse_users(entries)
-        .map_err(|why| Outcome::stalled("InvalidSecret", format!("Secret {name} {why}")))?;
-    Ok(Auth::TempAuth { secret: name, users })
-}
-
-/// TempAuth splits an option's name at underscores, and its value at white space.
-fn parse_users(
-    entries: impl Iterator<Item = (String, Vec<u8>)>,
-) -> Result<BTreeMap<(String, String), String>, String> {
-    let mut users = BTreeMap::new();
-    for (name, value) in entries {
-        let parts = name.split_once('.').filter(|(account, user)| !account.is_empty() && !user.is_empty());
-        let Some((account, user)) = parts.filter(|_| !name.contains('_')) else {
-            return Err(format!("has the key {name}; name each <account>.<user>, with no underscore"));
-        };
-        let Some(key) = inputs::line(&value).filter(|key| !key.contains(char::is_whitespace)) else {
-            return Err(format!("must give {name} a value that is text without white space"));
-        };
-        users.insert((account.to_owned(), user.to_owned()), key.to_owned());
-    }
-    if users.is_empty() { Err(format!("has no users; add a key such as {FIRST_USER}")) } else { Ok(users) }
-}
-
-fn generated_name(proxy: &Proxy) -> String {
-    format!("{}-users", proxy.name)
-}
-
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn a_user_cannot_reach_beyond_their_own_option() {
-        let parse = |name: &str, key: &str| super::parse_users([(name.to_owned(), key.into())].into_iter());
-        assert_eq!(parse("a.b.c", "k%=#\r\n"), Ok([(("a".into(), "b.c".into()), "k%=#".into())].into()));
-        for (name, key) in [
-            ("a", "k"),
-            ("a.", "k"),
-            ("a_b.c", "k"),
-            ("a.b", ""),
-            ("a.b", "k .reseller_admin"),
-            ("a.b", "k\nx=y"),
-        ] {
-            let refusal = parse(name, key).unwrap_err();
-            assert!(refusal.contains(name) && !refusal.contains("reseller"), "{refusal}");
-        }
-    }
+    use serde_json::json;
 
-    proptest::proptest! {
-        #[test]
-        fn an_accepted_user_is_one_option_with_one_word(name in "[ab._-]{0,6}", key in "[a-c\\s=é\\x00]{0,4}") {
-            let parsed = super::parse_users([(name.clone(), key.clone().into_bytes())].into_iter());
-            for ((account, user), word) in parsed.unwrap_or_default() {
-                assert_eq!(format!("{account}.{user}"), name);
-                assert_eq!(format!("user_{account}_{user}").split('_').filter(|it| !it.is_empty()).count(), 3);
-                assert_eq!(key.split_whitespace().collect::<Vec<_>>(), [word]);
-            }
+    use super::super::validate::tests::proxy;
+    use super::*;
+
+    #[test]
+    fn a_method_that_is_in_use_stays_until_the_spec_names_another() {
+        use AuthMethod::{Keystone, TempAuth};
+        for (auth, filter, expected) in [
+            (json!({}), "", Ok(None)),
+            (json!({}), "tempauth", Ok(Some(TempAuth))),
+            (json!({}), "authtoken", Ok(Some(Keystone))),
+            (json!({"usersSecret": "u"}), "", Ok(Some(TempAuth))),
+            (json!({"usersSecret": "u"}), "authtoken", Err("KeystoneInUse")),
+            (json!({"method": "TempAuth"}), "authtoken", Ok(Some(TempAuth))),
+            (json!({"keystoneURL": "http://k"}), "tempauth", Ok(Some(Keystone))),
+        ] {
+            let live =
+                Live { config: format!("[pipeline:main]\npipeline = cache {filter}"), ..Live::default() };
+            let method = known_method(&proxy(json!({"auth": auth})), &live);
+            assert_eq!(method.map_err(|it| it.reason()), expected, "{auth} {filter}");
         }
     }
 }

@@ -1,73 +1,99 @@
 //! What a pass says about a SwiftProxy.
 
-use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use reconcile_core::{Outcome, Pass};
 
-use super::auth::Auth;
-use super::validate::Proxy;
-use super::{Needs, config, services};
+use super::deployment::{SERVER, Workload};
+use super::encryption::Encryption;
+use super::live::Live;
+use super::services;
+use super::validate::{MAIN, Proxy, is_file};
 use crate::api::SwiftProxy;
 use crate::{checks, pod};
 
-pub fn count_pods(pass: &mut Pass<SwiftProxy>, workload: Option<&Deployment>) {
-    let ready = workload.and_then(|workload| workload.status.as_ref()?.ready_replicas);
-    pass.object_mut().status.get_or_insert_default().ready_count = Some(ready.unwrap_or_default());
-}
-
-pub fn ignored_fields(pass: &mut Pass<SwiftProxy>, proxy: &Proxy) {
-    let mut ignored = checks::unknown_files(&proxy.spec.default_config_overwrite, config::is_file);
+/// What holds however far the pass gets.
+pub fn observed(pass: &mut Pass<SwiftProxy>, proxy: &Proxy, live: &Live) {
+    count_pods(pass, live.workload.as_ref());
+    let mut ignored = checks::unknown_files(&proxy.spec.default_config_overwrite, is_file);
     ignored.extend(proxy.placement().ignored());
     if proxy.spec.ceilometer_enabled {
         ignored.push(
             "spec.ceilometerEnabled is not supported, so this operator's pods send no notifications".into(),
         );
     }
+    let needs_our_file = !proxy.spec.tenants.is_empty() || !proxy.spec.bucket_domains.is_empty();
+    if needs_our_file && proxy.spec.default_config_overwrite.contains_key(MAIN) {
+        ignored.push(format!("spec.tenants and spec.bucketDomains have no effect while {MAIN} is replaced"));
+    }
     checks::report_ignored(pass, ignored);
 }
 
-pub fn applied(pass: &mut Pass<SwiftProxy>, proxy: &Proxy, needs: &Needs, hash: String) {
-    let users_secret = match &needs.auth {
-        Auth::TempAuth { secret, .. } => {
-            pass.set_condition("AuthReady", true, "TempAuth", format!("The users are in Secret {secret}"));
-            secret.clone()
-        }
-        Auth::Keystone(keystone) => {
+/// `waiting` is what the pods lack.
+pub fn conclude(
+    pass: &mut Pass<SwiftProxy>,
+    workload: &Workload,
+    stored: &Deployment,
+    hash: &str,
+    waiting: Option<Outcome>,
+) -> Outcome {
+    let Workload { proxy, inputs, encryption, .. } = *workload;
+    count_pods(pass, Some(stored));
+    match &inputs.keystone {
+        Some(keystone) => {
             let message =
                 format!("Tokens are checked at {}; its catalog is not kept up to date", keystone.url);
             pass.set_condition("AuthReady", true, "Keystone", message);
-            String::new()
         }
-    };
-    match needs.encryption.as_ref().map(|encryption| encryption.is_enabled) {
-        Some(true) => pass.set_condition("Encrypting", true, "Enabled", "New objects are encrypted"),
-        Some(false) => {
-            let message =
-                "New objects are not encrypted, since spec.encryptionEnabled is false; old ones can be read";
-            pass.set_condition("Encrypting", false, "DecryptingOnly", message);
+        None => {
+            let message = format!("The users are in Secret {}", proxy.users_name());
+            pass.set_condition("AuthReady", true, "TempAuth", message);
         }
-        None => {}
     }
-    if !pass.is_dry_run() {
+    if let Some(encryption) = encryption {
+        describe_encryption(pass, encryption);
+    }
+    if stored_hash(stored) == Some(hash) {
         let status = pass.object_mut().status.get_or_insert_default();
-        status.hash.insert("input".to_owned(), hash);
-        (status.endpoints, status.users_secret) = (services::urls(proxy), users_secret);
+        status.hash.insert("input".to_owned(), hash.to_owned());
+        status.endpoints = services::urls(proxy);
+        status.users_secret = if inputs.keystone.is_some() { String::new() } else { proxy.users_name() };
+    }
+
+    if inputs.cache.is_absent {
+        let message = format!(
+            "No Memcached or Service is named {}; create it or correct spec.memcachedInstance",
+            proxy.spec.memcached_instance
+        );
+        return Outcome::waiting("MemcachedNotFound", message);
+    }
+    let distributing = encryption.filter(|it| it.is_distributing).map(|_| {
+        Outcome::waiting("DistributingKey", "The new key will be used once the pods that lack it are gone")
+    });
+    waiting.or(distributing).unwrap_or(Outcome::ready("Ready", "Setup complete"))
+}
+
+fn count_pods(pass: &mut Pass<SwiftProxy>, workload: Option<&Deployment>) {
+    let ready = workload.and_then(|workload| workload.status.as_ref()?.ready_replicas);
+    pass.object_mut().status.get_or_insert_default().ready_count = Some(ready.unwrap_or_default());
+}
+
+fn describe_encryption(pass: &mut Pass<SwiftProxy>, encryption: &Encryption) {
+    if encryption.is_enabled {
+        let message = format!("New objects are encrypted with {}", encryption.keymaster.active_key());
+        pass.set_condition("Encrypting", true, "Enabled", message);
+    } else if encryption.is_distributing {
+        let message = "New objects will be encrypted once every pod can decrypt them";
+        pass.set_condition("Encrypting", false, "DistributingKey", message);
+    } else {
+        let message =
+            "New objects are not encrypted, since spec.encryptionEnabled is false; old ones can be read";
+        pass.set_condition("Encrypting", false, "DecryptingOnly", message);
     }
 }
 
-pub async fn outcome(
-    pass: &mut Pass<SwiftProxy>,
-    proxy: &Proxy,
-    needs: &Needs,
-    workload: &Deployment,
-) -> Result<Outcome> {
-    if needs.cache.is_absent {
-        let message = format!(
-            "No Memcached or Service is named {}, and logins need one; create it or correct spec.memcachedInstance",
-            proxy.spec.memcached_instance
-        );
-        return Ok(Outcome::waiting("MemcachedNotFound", message));
-    }
-    let waiting = pod::awaited(pass, workload, ("component", "swift-proxy")).await?;
-    Ok(waiting.unwrap_or(Outcome::ready("Ready", "Setup complete")))
+/// `None` for a Deployment that a dry run has only planned.
+fn stored_hash(stored: &Deployment) -> Option<&str> {
+    stored.metadata.uid.as_ref()?;
+    let server = pod::container(stored.spec.as_ref()?.template.spec.as_ref()?, SERVER)?;
+    server.env.iter().flatten().find(|it| it.name == pod::CONFIG_HASH)?.value.as_deref()
 }

@@ -6,23 +6,15 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use reconcile_core::Pass;
 use serde_json::{from_value, json};
 
-use super::config::PORT;
-use super::validate::{ENDPOINTS, Proxy};
-use super::{shared_labels, tls};
-use crate::api::SwiftProxy;
+use super::tls;
+use super::validate::{ENDPOINTS, PORT, Proxy, shared_labels};
 use crate::checks::given;
 use crate::pod::{self, labels};
 
-/// Returns whether the pods must listen on IPv6.
-pub async fn apply(pass: &mut Pass<SwiftProxy>, proxy: &Proxy, selector: &LabelSelector) -> Result<bool> {
-    let mut has_ipv6 = false;
-    for endpoint in ENDPOINTS {
-        has_ipv6 |= pod::has_ipv6(&pass.apply(service(proxy, endpoint, selector)?).await?);
-    }
-    Ok(has_ipv6)
+pub fn new(proxy: &Proxy, selector: &LabelSelector) -> Result<Vec<Service>> {
+    ENDPOINTS.into_iter().map(|endpoint| service(proxy, endpoint, selector)).collect()
 }
 
 pub fn urls(proxy: &Proxy) -> BTreeMap<String, String> {

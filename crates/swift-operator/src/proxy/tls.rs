@@ -7,13 +7,11 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Container, PodSpec, VolumeMount};
 use reconcile_core::{Pass, digest};
 
-use super::config::PORT;
-use super::validate::{ENDPOINTS, Proxy};
+use super::validate::{ENDPOINTS, HAPROXY, PORT, Proxy};
 use crate::api::SwiftProxy;
-use crate::inputs::secret_value;
+use crate::inputs;
 use crate::pod::{self, SWIFT_DIR};
 
-pub const CONFIG: &str = "haproxy.cfg";
 pub const BACKEND_PORT: i32 = 8081;
 const PLAIN_PORT: i32 = 8082;
 const CONTAINER: &str = "proxy-tls";
@@ -25,9 +23,10 @@ pub fn target_port(proxy: &Proxy, endpoint: &str) -> i32 {
 
 pub async fn certificates(pass: &mut Pass<SwiftProxy>, proxy: &Proxy) -> Result<Vec<String>> {
     let mut digests = Vec::new();
-    for (_, name) in secured(proxy) {
-        secret_value(pass, name, "tls.key").await??;
-        digests.push(digest(secret_value(pass, name, "tls.crt").await??));
+    for (endpoint, name) in secured(proxy) {
+        let secret = inputs::secret(pass, &format!("spec.tls.api.{endpoint}.secretName"), name).await??;
+        secret.bytes("tls.key")?;
+        digests.push(digest(secret.bytes("tls.crt")?));
     }
     Ok(digests)
 }
@@ -56,7 +55,7 @@ pub fn config(proxy: &Proxy, has_ipv6: bool) -> String {
 }
 
 pub fn container(proxy: &Proxy) -> Container {
-    let command = ["haproxy", "-W", "-db", "-f", &format!("{SWIFT_DIR}/{CONFIG}")];
+    let command = ["haproxy", "-W", "-db", "-f", &format!("{SWIFT_DIR}/{HAPROXY}")];
     pod::serving(
         pod::new_container(CONTAINER, &proxy.tls_image, &command),
         ("swift", PORT),

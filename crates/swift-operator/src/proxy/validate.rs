@@ -1,16 +1,26 @@
 //! Checks a spec.
 
+use std::collections::BTreeMap;
+
 use kube::ResourceExt;
 use reconcile_core::Outcome;
 use reqwest::Url;
 
-use crate::api::{AuthMethod, SwiftProxy, SwiftProxySpec};
+use crate::api::{AuthMethod, SwiftProxy, SwiftProxySpec, Tenant};
 use crate::checks::{Problems, given};
 use crate::ini;
-use crate::pod::Placement;
+use crate::pod::{Labels, Placement, labels};
 use crate::settings::Images;
+use crate::tenancy::PROXY_LABEL;
 
 pub const ENDPOINTS: [&str; 2] = ["public", "internal"];
+pub const PORT: i32 = 8080;
+
+// The files that `spec.defaultConfigOverwrite` can replace.
+pub const MAIN: &str = "00-proxy-server.conf";
+pub const OVERRIDES: &str = "01-proxy-server.conf";
+pub const KEYMASTER: &str = "keymaster.conf";
+pub const HAPROXY: &str = "haproxy.cfg";
 
 /// A SwiftProxy whose texts are safe in a config file, and whose images are filled in.
 pub struct Proxy {
@@ -19,13 +29,22 @@ pub struct Proxy {
     pub spec: SwiftProxySpec,
     /// The image that ends TLS.
     pub tls_image: String,
+    /// The bytes that each of `spec.tenants` may store.
+    pub quotas: BTreeMap<String, Option<u64>>,
 }
 
 impl Proxy {
     pub fn validate(object: &SwiftProxy, images: &Images) -> Result<Self, Outcome> {
-        let (name, namespace) = (object.name_any(), object.namespace().unwrap_or_default());
-        let mut this = Self { name, namespace, spec: object.spec.clone(), tls_image: images.swift.clone() };
-        this.problems().finish()?;
+        let mut this = Self {
+            name: object.name_any(),
+            namespace: object.namespace().unwrap_or_default(),
+            spec: object.spec.clone(),
+            tls_image: images.swift.clone(),
+            quotas: BTreeMap::new(),
+        };
+        let mut problems = this.problems();
+        this.quotas = quotas(&this.spec, &mut problems);
+        problems.finish()?;
         for (field, default) in [
             (&mut this.spec.container_image_proxy, images.proxy.as_str()),
             (&mut this.spec.memcached_instance, "memcached"),
@@ -40,6 +59,25 @@ impl Proxy {
     /// The Go operator's pods go on reading `<name>-config-data` until they are replaced.
     pub fn config_name(&self) -> String {
         format!("{}-config", self.name)
+    }
+
+    pub fn users_name(&self) -> String {
+        self.own_users_name().map_or_else(|| self.generated_users_name(), str::to_owned)
+    }
+
+    pub fn own_users_name(&self) -> Option<&str> {
+        given(&self.spec.auth.as_ref()?.users_secret)
+    }
+
+    pub fn generated_users_name(&self) -> String {
+        format!("{}-users", self.name)
+    }
+
+    /// The hosts, with their ports, whose TLS ends in front of the pods.
+    pub fn https_hosts(&self) -> Vec<String> {
+        let services = self.spec.overrides.iter().flat_map(|overrides| overrides.service.values());
+        let urls = services.filter_map(|service| Url::parse(&service.endpoint_url).ok());
+        urls.filter(|url| url.scheme() == "https").map(|url| url.authority().to_owned()).collect()
     }
 
     pub fn ca_bundle(&self) -> Option<&str> {
@@ -66,7 +104,8 @@ impl Proxy {
     }
 
     fn problems(&self) -> Problems {
-        let (spec, auth) = (&self.spec, self.spec.auth.clone().unwrap_or_default());
+        let spec = &self.spec;
+        let auth = spec.auth.clone().unwrap_or_default();
         let mut problems = Problems::default();
         problems.own_name(&self.name, 63);
         problems.within("replicas", spec.replicas.into(), 0..=1000);
@@ -86,6 +125,16 @@ impl Proxy {
             ("tls.api.internal.secretName", self.certificate("internal").unwrap_or_default()),
         ] {
             problems.reference(field, name);
+        }
+        for (field, names) in [
+            ("encryptionRotationSecrets", &spec.encryption_rotation_secrets),
+            ("bucketDomains", &spec.bucket_domains),
+        ] {
+            problems.require(
+                !names.contains(&String::new()),
+                format!("spec.{field} has an empty item; remove it"),
+            );
+            names.iter().for_each(|name| problems.reference(field, name));
         }
         problems.require(
             ini::is_line(&spec.service_user),
@@ -109,6 +158,27 @@ impl Proxy {
     }
 }
 
+fn quotas(spec: &SwiftProxySpec, problems: &mut Problems) -> BTreeMap<String, Option<u64>> {
+    let mut quotas = BTreeMap::new();
+    for Tenant { namespace, quota } in &spec.tenants {
+        let is_first = quotas.insert(namespace.clone(), problems.size("tenants[].quota", quota)).is_none();
+        problems.require(is_first && !namespace.is_empty(), "spec.tenants must name each namespace once");
+        if namespace != "*" {
+            problems.reference("tenants[].namespace", namespace);
+        }
+    }
+    quotas
+}
+
+/// What the NetworkPolicies of storage and memcached know a proxy by.
+pub fn shared_labels() -> Labels {
+    labels([("service", "swift"), PROXY_LABEL])
+}
+
+pub fn is_file(key: &str) -> bool {
+    [MAIN, OVERRIDES, KEYMASTER, HAPROXY].contains(&key)
+}
+
 pub fn is_url(text: &str) -> bool {
     let is_plain = |url: Url| {
         ["http", "https"].contains(&url.scheme()) && url.query().is_none() && url.fragment().is_none()
@@ -129,6 +199,7 @@ pub mod tests {
             namespace: "ns".into(),
             spec: from_value(spec).unwrap(),
             tls_image: "i".into(),
+            quotas: BTreeMap::new(),
         }
     }
 
@@ -149,8 +220,17 @@ pub mod tests {
             (json!({"auth": {"method": "Keystone", "usersSecret": "u"}}), "spec.auth has"),
             (json!({"override": {"service": {"admin": {}}}}), "spec.override.service"),
             (json!({"tls": {"api": {"internal": {"secretName": "A"}}}}), "spec.tls.api.internal.secretName"),
+            (json!({"encryptionRotationSecrets": ["a\nb"]}), "spec.encryptionRotationSecrets"),
+            (json!({"bucketDomains": ["*.s3.example.com"]}), "spec.bucketDomains"),
+            (json!({"bucketDomains": [""]}), "spec.bucketDomains"),
+            (json!({"tenants": [{"namespace": "team-*"}]}), "spec.tenants[].namespace"),
+            (json!({"tenants": [{"namespace": "*", "quota": "1 TB"}]}), "spec.tenants[].quota"),
+            (json!({"tenants": [{"namespace": "a"}, {"namespace": "a"}]}), "spec.tenants must"),
         ] {
-            proxy(spec).problems().assert_only(field);
+            let proxy = proxy(spec);
+            let mut problems = proxy.problems();
+            quotas(&proxy.spec, &mut problems);
+            problems.assert_only(field);
         }
     }
 }

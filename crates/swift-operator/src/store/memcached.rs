@@ -1,4 +1,5 @@
-//! A memcached for a store that has no other. It holds tokens and listings, which a restart may lose.
+//! A memcached for a store that has no other. It holds what the proxies know of accounts and containers, encrypted,
+//! and a restart may lose it.
 
 use anyhow::Result;
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec};
@@ -18,38 +19,65 @@ use crate::proxy;
 
 const COMPONENT: (&str, &str) = ("component", "swift-memcached");
 
-pub async fn provide(pass: &mut Pass<Swift>, image: &str) -> Result<Outcome> {
-    let (spec, name) = (pass.object().spec.clone(), parts::name(pass.object(), "memcached"));
-    let (instance, (group, kind)) =
-        (given(&spec.memcached_instance).unwrap_or("memcached"), MEMCACHED_RESOURCE);
-    let is_provided = pass.get_any_version(group, kind, instance).await?.is_some()
-        || pass.get::<Service>(instance).await?.is_some_and(|it| !is_ours(pass, &it));
+pub struct Observed {
+    has_resource: bool,
+    has_service: bool,
+    /// The Services that a Swift made. They are known by their label, since a restore drops owners.
+    own_services: Vec<String>,
+}
 
-    for stale in pass.list::<Service>(COMPONENT.0, COMPONENT.1).await? {
-        if is_provided || stale.name_any() != instance {
-            pass.prune::<Service>(&stale.name_any()).await?;
-        }
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    runs_own: bool,
+    stale_services: Vec<String>,
+}
+
+pub async fn observe(pass: &mut Pass<Swift>) -> Result<Observed> {
+    let instance = instance(&pass.object().spec).to_owned();
+    let (group, kind) = MEMCACHED_RESOURCE;
+    Ok(Observed {
+        has_resource: pass.get_any_version(group, kind, &instance).await?.is_some(),
+        has_service: pass.get::<Service>(&instance).await?.is_some(),
+        own_services: pass
+            .list::<Service>(COMPONENT.0, COMPONENT.1)
+            .await?
+            .iter()
+            .map(Service::name_any)
+            .collect(),
+    })
+}
+
+pub fn plan(spec: &SwiftSpec, observed: Observed) -> Plan {
+    let instance = instance(spec);
+    let mut stale_services = observed.own_services;
+    let is_foreign = observed.has_service && !stale_services.iter().any(|name| name == instance);
+    let runs_own = !observed.has_resource && !is_foreign;
+    stale_services.retain(|name| !runs_own || name != instance);
+    Plan { runs_own, stale_services }
+}
+
+pub async fn apply(pass: &mut Pass<Swift>, plan: Plan, image: &str) -> Result<Outcome> {
+    let spec = pass.object().spec.clone();
+    let name = parts::name(pass.object(), "memcached");
+    for stale in plan.stale_services {
+        pass.prune::<Service>(&stale).await?;
     }
-    if is_provided {
+    if !plan.runs_own {
         pass.prune::<Deployment>(&name).await?;
         pass.prune::<NetworkPolicy>(&name).await?;
-        return Ok(Outcome::ready("Provided", format!("Using the Memcached or Service {instance}")));
+        return Ok(Outcome::ready("Provided", format!("Using the Memcached or Service {}", instance(&spec))));
     }
 
     let own = labels([("service", "swift"), COMPONENT, (INSTANCE_LABEL, &name)]);
     pass.apply(network_policy(&name, &own)).await?;
-    pass.apply(service(instance, &own)).await?;
+    pass.apply(service(instance(&spec), &own)).await?;
     let workload = pass.apply(deployment(&name, &own, image, &spec)).await?;
     let waiting = pod::awaited(pass, &workload, COMPONENT).await?;
     Ok(waiting.unwrap_or(Outcome::ready("Ready", format!("Deployment {name} runs memcached"))))
 }
 
-/// One that an earlier namesake left is about to go, and so is no memcached to rely on.
-fn is_ours(pass: &Pass<Swift>, service: &Service) -> bool {
-    service
-        .owner_references()
-        .iter()
-        .any(|owner| owner.kind == "Swift" && owner.name == pass.object().name_any())
+fn instance(spec: &SwiftSpec) -> &str {
+    given(&spec.memcached_instance).unwrap_or("memcached")
 }
 
 fn deployment(name: &str, own: &Labels, image: &str, spec: &SwiftSpec) -> Deployment {
@@ -75,7 +103,6 @@ fn service(name: &str, own: &Labels) -> Service {
     Service { metadata: pod::named(name, own.clone()), spec: Some(spec), status: None }
 }
 
-/// Whoever can write to memcached can make a token for any account.
 fn network_policy(name: &str, own: &Labels) -> NetworkPolicy {
     let clients = [proxy::shared_labels(), labels([("service", "swift"), ("component", "swift-storage")])];
     let peers =
@@ -87,4 +114,28 @@ fn network_policy(name: &str, own: &Labels) -> NetworkPolicy {
         egress: None,
     };
     NetworkPolicy { metadata: pod::named(name, own.clone()), spec: Some(spec) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_store_runs_memcached_unless_someone_else_does() {
+        let names = |all: &[&str]| all.iter().map(|&name| name.to_owned()).collect();
+        let cases: [(_, _, &[&str], _, &[&str]); 5] = [
+            (false, false, &[], true, &[]),
+            (false, true, &["memcached"], true, &[]),
+            (false, false, &["earlier"], true, &["earlier"]),
+            (false, true, &["earlier"], false, &["earlier"]),
+            (true, true, &["memcached"], false, &["memcached"]),
+        ];
+        for (has_resource, has_service, own, runs_own, stale) in cases {
+            let observed = Observed { has_resource, has_service, own_services: names(own) };
+            let expected = Plan { runs_own, stale_services: names(stale) };
+            assert_eq!(plan(&from_value(json!({})).unwrap(), observed), expected, "{has_resource} {own:?}");
+        }
+    }
 }

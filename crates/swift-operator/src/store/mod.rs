@@ -8,6 +8,7 @@ mod report;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
 use self::parts::Parts;
@@ -21,7 +22,26 @@ const FINALIZER: &str = "openstack.org/swift";
 const LONGEST_NAME: usize = 44;
 
 pub fn controller(images: Images) -> Controller {
-    Controller::new(Stores { images }).finalizer(FINALIZER).former_finalizer("Swift").condition_severity()
+    Controller::new(Stores { images })
+        .finalizer(FINALIZER)
+        .former_finalizer("Swift")
+        .conditions(&[
+            "MemcachedReady",
+            "ServiceConfigReady",
+            "SwiftProxyReady",
+            "SwiftRingReady",
+            "SwiftStorageReady",
+        ])
+        .transient_conditions(&[
+            "Balanced",
+            "FieldsIgnored",
+            "NetworkPolicyEnforced",
+            "Redundant",
+            "RsyncProtected",
+        ])
+        // Only the Go operator wrote these.
+        .transient_conditions(&["RoleBindingReady", "RoleReady", "ServiceAccountReady"])
+        .condition_severity()
 }
 
 struct Stores {
@@ -37,14 +57,18 @@ impl Reconciler for Stores {
         ensure_alone(pass).await?;
         free_rings(pass).await?;
         let swift_conf = hashes::provide(pass).await?;
-        let cache = memcached::provide(pass, &self.images.swift).await?;
+        let cache = memcached::observe(pass).await?;
 
+        let cache = memcached::plan(&pass.object().spec, cache);
         let Parts { storage, ring, proxy } = Parts::new(pass.object(), &swift_conf);
+
+        let cache = memcached::apply(pass, cache, &self.images.swift).await?;
         let storage = pass.apply(storage).await?;
         let ring = if ring.spec.enabled {
             Some(pass.apply(ring).await?)
         } else {
             pass.prune::<SwiftRing>(&ring.name_any()).await?;
+            pass.clear_condition("SwiftRingReady");
             None
         };
         let proxy = pass.apply(proxy).await?;
@@ -54,23 +78,22 @@ impl Reconciler for Stores {
     /// The parts go with their owner. Claims, rings, hash values and users stay.
     async fn cleanup(&self, pass: &mut Pass<Swift>) -> Result<Outcome> {
         free_rings(pass).await?;
-        let own = pass.object().uid();
-        let all = pass.list_all::<Swift>().await?;
-        let relies_on_them = |other: &Swift| {
-            other.uid() != own
-                && other.metadata.deletion_timestamp.is_none()
-                && is_older(other, pass.object())
-        };
-        if !all.iter().any(relies_on_them) {
+        // An older Swift that stays relies on the hash values.
+        if older_stores(pass).await?.iter().all(|other| other.deletion_timestamp.is_some()) {
             kept::release_all::<_, Secret>(pass, FINALIZER).await?;
         }
         Ok(Outcome::ready("Deleted", "The data, the rings, the hash values and the users are kept"))
+    }
+
+    async fn abandon(&self, pass: &mut Pass<Swift>) -> Result<Outcome> {
+        self.cleanup(pass).await
     }
 }
 
 /// The parts check their own fields.
 fn validate(object: &Swift) -> Result<(), Outcome> {
-    let (spec, mut problems) = (&object.spec, Problems::default());
+    let spec = &object.spec;
+    let mut problems = Problems::default();
     problems.own_name(&object.name_any(), LONGEST_NAME);
     problems.ring_maps(&spec.ring_config_maps);
     problems.reference("memcachedInstance", &spec.memcached_instance);
@@ -80,17 +103,21 @@ fn validate(object: &Swift) -> Result<(), Outcome> {
 }
 
 async fn ensure_alone(pass: &mut Pass<Swift>) -> Result<()> {
-    let all = pass.list_all::<Swift>().await?;
-    let Some(first) = all.iter().find(|other| is_older(other, pass.object())) else { return Ok(()) };
+    let Some(first) = older_stores(pass).await?.pop() else { return Ok(()) };
     let message = format!(
         "Swift {} already has this namespace's Services and rings; use a namespace for each store",
-        first.name_any()
+        first.name.unwrap_or_default()
     );
     Err(Outcome::stalled("NamespaceTaken", message).into())
 }
 
-fn is_older(one: &Swift, other: &Swift) -> bool {
-    (one.creation_timestamp(), one.name_any()) < (other.creation_timestamp(), other.name_any())
+/// The namespace's Swifts that came before this one, also those whose specs cannot be read.
+async fn older_stores(pass: &mut Pass<Swift>) -> Result<Vec<ObjectMeta>> {
+    let mut all: Vec<_> = pass.list_all::<Swift>().await?.into_iter().map(|it| it.metadata).collect();
+    all.extend(pass.unreadable::<Swift>().into_iter().map(|it| it.metadata));
+    let seniority = |it: &ObjectMeta| (it.creation_timestamp.clone(), it.name.clone());
+    all.retain(|other| seniority(other) < seniority(&pass.object().metadata));
+    Ok(all)
 }
 
 /// A SwiftRing of the Go operator's owns its rings, and may be deleted before it has had a pass.

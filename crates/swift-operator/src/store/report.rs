@@ -1,10 +1,10 @@
 //! Sums up what a Swift's parts say.
 
 use kube::ResourceExt;
-use reconcile_core::{Object, Outcome, Pass};
+use reconcile_core::{Object, Outcome, Pass, Readiness, ReportedStatus};
 
 use super::parts;
-use crate::api::{Reported, Swift, SwiftProxy, SwiftRing, SwiftStorage};
+use crate::api::{Swift, SwiftProxy, SwiftRing, SwiftStorage};
 use crate::checks;
 
 const STALLED: &str = "PartStalled";
@@ -53,8 +53,10 @@ pub fn conclude(
     checks::report_ignored(pass, parts::ignored_fields(&pass.object().spec).into_iter().chain(of_parts));
 
     let status = pass.object_mut().status.get_or_insert_default();
-    (status.endpoints, status.users_secret) = (of_proxy.endpoints, of_proxy.users_secret);
-    (status.balance, status.next_move) = (of_ring.balance, of_ring.next_move);
+    status.endpoints = of_proxy.endpoints;
+    status.users_secret = of_proxy.users_secret;
+    status.balance = of_ring.balance;
+    status.next_move = of_ring.next_move;
     status.used = of_storage.used;
 
     let stalled = outcomes.iter().find(|outcome| outcome.reason() == STALLED);
@@ -64,21 +66,29 @@ pub fn conclude(
     worst.cloned().or(stopped).unwrap_or(Outcome::ready("Ready", "Setup complete"))
 }
 
-fn mirror<T: Object>(pass: &mut Pass<Swift>, kind: &'static str, part: &T, reported: &Reported) -> Outcome {
+fn mirror<T: Object>(
+    pass: &mut Pass<Swift>,
+    kind: &'static str,
+    part: &T,
+    reported: &ReportedStatus,
+) -> Outcome {
     let title = format!("{} {}", T::kind(&()), part.name_any());
-    let ready =
-        reported.condition("Ready").filter(|_| reported.observed_generation == part.meta().generation);
-    let outcome = match ready {
-        None => Outcome::waiting("WaitingForParts", format!("{title} has yet to be reconciled")),
-        Some(ready) if ready.is_true() => Outcome::ready("Ready", &ready.message),
-        Some(ready) => {
-            let message = format!("{title} is not ready ({}): {}", ready.reason, ready.message);
-            match reported.condition("Stalled") {
-                Some(_) => Outcome::stalled(STALLED, message),
-                None => Outcome::waiting("WaitingForParts", message),
+    let readiness = reported.readiness(part.meta().generation);
+    let is_known = readiness != Readiness::Unreported;
+    let outcome = match readiness {
+        Readiness::Unreported => {
+            Outcome::waiting("WaitingForParts", format!("{title} has yet to be reconciled"))
+        }
+        Readiness::Ready { message } => Outcome::ready("Ready", message),
+        Readiness::NotReady { reason, message, stalled } => {
+            let message = format!("{title} is not ready ({reason}): {message}");
+            if stalled {
+                Outcome::stalled(STALLED, message)
+            } else {
+                Outcome::waiting("WaitingForParts", message)
             }
         }
     };
-    pass.set_condition(kind, ready.map(|ready| ready.is_true()), outcome.reason(), outcome.to_string());
+    pass.set_condition(kind, is_known.then_some(outcome.is_ready()), outcome.reason(), outcome.to_string());
     outcome
 }

@@ -35,14 +35,16 @@ async fn users_come_from_a_secret_and_a_bad_one_replaces_nothing() -> Result<()>
     ask(&ns, json!({"auth": {"usersSecret": "team"}})).await?;
     why_not(&ns, PROXY, "SecretNotFound").await?;
     put_secret(&ns, "team", json!({"lab.ann": "%(x)s\n"})).await?;
-    let good = config(&ns).await?;
-    assert!(good.contains("\nuser_lab_ann = %%(x)s .admin\n"), "{good}");
+    ns.wait_ready(PROXY.0, PROXY.1).await?;
+    let good = secret_text(&ns, "swift-proxy-access", "access.json").await?;
+    let users = &serde_json::from_str::<Value>(&good)?["users"];
+    assert_eq!(*users, json!({"lab:ann": {"key": "%(x)s", "groups": [".admin"]}}));
     assert_eq!(ns.try_get("Secret", "swift-proxy-users").await?, None);
 
     put_secret(&ns, "team", json!({"lab.ann": "hidden .reseller_admin"})).await?;
     let refusal = why_not(&ns, PROXY, "InvalidSecret").await?;
     assert!(refusal.contains("lab.ann") && !refusal.contains("hidden"), "{refusal}");
-    assert_eq!(secret_text(&ns, "swift-proxy-config", "00-proxy-server.conf").await?, good);
+    assert_eq!(secret_text(&ns, "swift-proxy-access", "access.json").await?, good);
     Ok(())
 }
 
@@ -162,6 +164,18 @@ async fn each_endpoint_has_its_own_certificate_service_and_address() -> Result<(
     assert!(named(&container(&before, "proxy-server")["volumeMounts"], "tls-public").is_null());
     put_secret(&ns, "public", json!({"tls.crt": "two", "tls.key": "key"})).await?;
     ns.wait_for("Deployment", PROXY.1, "a restart", |it| pod(it) != pod(&before)).await.map(drop)
+}
+
+#[tokio::test]
+async fn the_ingress_example_gives_https_urls_and_buckets_by_host_name() -> Result<()> {
+    let store = super::store::Store::empty().await?;
+    store.ns.apply_file(format!("{EXAMPLES}/ingress/swift.yaml")).await?;
+    assert_eq!(store.ready().await?["status"]["endpoints"]["public"], "https://s3.example.com");
+    let config = config(&store.ns).await?;
+    for line in ["\nstorage_domain = s3.example.com\n", "\nhttps_hosts = s3.example.com\n"] {
+        assert!(config.contains(line), "{line}: {config}");
+    }
+    Ok(())
 }
 
 #[tokio::test]

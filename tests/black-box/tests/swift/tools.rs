@@ -9,7 +9,7 @@ use super::store::{Store, manifest};
 use super::whole::kept;
 use super::*;
 
-const OBJECTS: [&str; 10] = [
+pub const OBJECTS: [&str; 10] = [
     "Secret",
     "ConfigMap",
     "Service",

@@ -3,6 +3,7 @@
 mod disks;
 mod going_back;
 mod store;
+mod tenants;
 
 use anyhow::{Result, ensure};
 use harness::{eventually, within};
@@ -19,6 +20,7 @@ async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone(
     store.apply(small.clone()).await?;
     store.ready("one replica is up").await?;
     store.run(&["put", "4"]).await?;
+    tenants::the_aws_cli_uploads_and_a_deleted_user_is_out_within_a_minute(&store).await?;
     disks::rsync_needs_its_login(&store).await?;
     disks::a_retained_volume_brings_its_hash_values_back(&store, &small).await?;
     disks::a_stopped_store_starts_despite_a_stale_dump(&store, &small).await?;

@@ -3,6 +3,7 @@
 mod cloudstack;
 mod debian;
 mod proxmox;
+mod swift_proxy;
 
 use std::any::Any;
 
@@ -12,6 +13,7 @@ use serde_json::Value;
 pub use self::cloudstack::CloudStack;
 pub use self::debian::Debian;
 pub use self::proxmox::Proxmox;
+pub use self::swift_proxy::SwiftProxy;
 
 pub trait Backend: Any {
     /// Where it serves plain HTTP.

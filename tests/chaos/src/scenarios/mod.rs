@@ -13,6 +13,7 @@ mod image_builder;
 mod proxmox;
 mod proxmox_machines;
 mod swift;
+mod swift_tenants;
 
 use anyhow::Result;
 use serde_json::json;
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Scenario> {
         proxmox::all(),
         proxmox_machines::all(),
         swift::all(),
+        swift_tenants::all(),
     ];
     operators.into_iter().flatten().collect()
 }

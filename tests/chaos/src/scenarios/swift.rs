@@ -80,6 +80,9 @@ pub fn all() -> Vec<Scenario> {
             .mistake(json!({"encryptionEnabled": true}), "EncryptionKeyMissing")
             .ignoring("secrets/proxy-users.data")
             .ignoring("secrets/proxy-config.data")
+            .ignoring("secrets/proxy-access.data")
+            .ignoring("secrets/proxy-signing-key.data")
+            .leaving("secrets/proxy-signing-key")
             .leaving("secrets/proxy-users")
             .secret("planted-user-key"),
         Scenario::new("swift", "swift-operator")

@@ -53,7 +53,8 @@ impl Trial {
         all.extend([Self::RecreatedWhileDown, Self::RecreatedWhileBehind, Self::Outage(Party::Kubernetes)]);
         if scenario.backend.is_some() {
             all.push(Self::Outage(Party::Backend));
-            all.extend(Garbage::ALL.map(Self::Garbage));
+            let applies = |it: &Garbage| !(scenario.has_empty_replies && matches!(it, Garbage::Truncated));
+            all.extend(Garbage::ALL.into_iter().filter(applies).map(Self::Garbage));
         }
         if !scenario.secrets.is_empty() {
             all.push(Self::Secrets);

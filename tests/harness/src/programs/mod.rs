@@ -83,6 +83,19 @@ impl Program {
     }
 }
 
+/// A folder with the AWS CLI v2, rclone and restic, which are installed first if need be.
+pub fn s3_clients() -> Result<PathBuf> {
+    let micromamba =
+        on_path("micromamba").context("the S3 clients come from conda-forge, which needs micromamba")?;
+    let name = format!("conda-{}", packages::S3_CLIENTS.join("-").replace('=', "-"));
+    Ok(cached(&name, |dir| install_from_conda(&micromamba, packages::S3_CLIENTS, dir))?.join("bin"))
+}
+
+/// A folder in which Debian's memcached is unpacked, with the libraries that the machine lacks.
+pub fn memcached_root() -> Result<PathBuf> {
+    cached("debian-memcached", |dir| debian::unpack(&["memcached"], dir))
+}
+
 /// The folder `name` in the harness's cache, which `fill` creates unless it has succeeded before.
 ///
 /// Any number of processes may ask at once: one fills the folder while the others wait.

@@ -96,6 +96,8 @@ pub(super) const CNI_PLUGINS: Package = Package {
     },
 };
 
+pub(super) const S3_CLIENTS: &[&str] = &["awscli=2.36.47", "rclone=1.73.3", "restic=0.18.1"];
+
 /// This machine's system and processor, as Go names them.
 pub(crate) fn platform() -> Result<(&'static str, &'static str)> {
     match (std::env::consts::OS, std::env::consts::ARCH) {
