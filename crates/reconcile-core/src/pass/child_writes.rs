@@ -265,6 +265,15 @@ impl PassState {
         }
     }
 
+    pub(super) async fn create_new(&mut self, child: Child<'_>) -> Result<Value> {
+        match self.find_or_create(&child, Creation::Post).await? {
+            Found::Created(created) => Ok(created),
+            Found::Existing(..) => {
+                Err(Outcome::failed("ChildConflict", format!("{} already exists", child.title)).into())
+            }
+        }
+    }
+
     pub(super) async fn prune(&mut self, resource: &ApiResource, namespaced: bool, name: &str) -> Result<()> {
         let namespace = self.home(namespaced)?;
         if self.reads.was_absent(self.topic(resource, namespace.as_deref(), name)) {

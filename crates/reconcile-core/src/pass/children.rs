@@ -43,6 +43,18 @@ impl<K: Object> Pass<K> {
         typed(&resource, self.state.create(child).await?)
     }
 
+    /// Like [`create`](Self::create), but only ever returns the child that this call made. For a child whose word is
+    /// trusted, since anyone who may create its kind can forge an owner reference.
+    ///
+    /// # Errors
+    ///
+    /// As for [`apply`](Self::apply). Any namesake is a `ChildConflict`, and is tried again.
+    pub async fn create_new<T: Object<Scope: 'static>>(&mut self, desired: T) -> Result<T> {
+        let resource = ApiResource::erase::<T>(&());
+        let child = self.state.child(&resource, is_namespaced::<T>(), serde_json::to_value(desired)?)?;
+        typed(&resource, self.state.create_new(child).await?)
+    }
+
     /// Deletes the child of this name, if there is one. A namesake that this object does not control stays.
     pub async fn prune<T: Object<Scope: 'static>>(&mut self, name: &str) -> Result<()> {
         self.state.prune(&ApiResource::erase::<T>(&()), is_namespaced::<T>(), name).await
