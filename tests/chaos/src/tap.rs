@@ -177,7 +177,7 @@ impl Write {
 
 /// Names a write to Kubernetes. Objects' names are left out, since they can differ from run to run.
 pub fn name_write(call: &Call) -> Option<String> {
-    if call.is_get() {
+    if call.is_get() || call.request.uri().query().is_some_and(|query| query.contains("dryRun=All")) {
         return None;
     }
     let Target { plural, subresource, .. } = Target::of(call.path());

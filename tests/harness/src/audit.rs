@@ -38,7 +38,7 @@ impl fmt::Display for Write {
     }
 }
 
-/// The writes of one user, oldest first.
+/// The writes of one user, oldest first. A dry run on the server is none.
 pub(crate) fn writes(log: &Path, user: &str) -> Result<Vec<Write>> {
     let text = std::fs::read(log).context("cannot read the audit log")?;
     let mut writes = Vec::new();
@@ -46,7 +46,8 @@ pub(crate) fn writes(log: &Path, user: &str) -> Result<Vec<Write>> {
     for line in String::from_utf8_lossy(&text).split_inclusive('\n') {
         if line.ends_with('\n') && line.contains(user) {
             let event: Value = serde_json::from_str(line).context("the audit log has a broken line")?;
-            if event["user"]["username"] == user {
+            let is_rehearsal = event["requestURI"].as_str().is_some_and(|uri| uri.contains("dryRun=All"));
+            if event["user"]["username"] == user && !is_rehearsal {
                 writes.push(parse(&event));
             }
         }
