@@ -21,7 +21,8 @@
 apiVersion: {{ $api }}
 kind: ValidatingAdmissionPolicy
 metadata: {{- toYaml $metadata | nindent 2 }}
-spec: {{- set $spec "failurePolicy" "Fail" | toYaml | nindent 2 }}
+{{- with .forEach }}{{ $_ := set $spec "paramKind" . }}{{ end }}
+spec: {{- set $spec "failurePolicy" ($spec.failurePolicy | default "Fail") | toYaml | nindent 2 }}
 ---
 apiVersion: {{ $api }}
 kind: ValidatingAdmissionPolicyBinding
@@ -29,6 +30,10 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
+  {{- if .forEach }}
+  {{- /* `forEach` is a kind. The policy is checked with each such object of the request's namespace as `params`. */}}
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  {{- end }}
   {{- with $root.Values.watchNamespace }}
   {{- /* A selector of namespaces never exempts a cluster-scoped object. */}}
   matchResources:
