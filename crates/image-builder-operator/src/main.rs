@@ -8,11 +8,14 @@ mod debian;
 mod machine_image;
 mod names;
 mod packer;
+mod patch;
 mod plan;
 mod reference;
+mod schedule;
 mod settings;
 mod source;
 mod syncer;
+mod takeover;
 mod version;
 
 use std::process::ExitCode;
@@ -26,11 +29,11 @@ fn main() -> ExitCode {
     Operator::<Settings>::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         .lease("91e8760d.dimitrikoshkin.com")
         .crds(|_| api::crds())
-        .run(|_| {
+        .run(|settings| {
             Ok(vec![
                 source::controller(),
                 syncer::controller(),
-                machine_image::controller(),
+                machine_image::controller(settings.builds_per_namespace),
                 plan::controller(),
                 automation::controller::<InClusterUpgradeAutomation>(),
                 automation::controller::<ClusterClassClusterUpgrader>(),

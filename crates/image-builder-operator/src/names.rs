@@ -2,8 +2,10 @@
 
 use reconcile_core::digest;
 
-/// A Job's name becomes a label value too.
-const LONGEST_LABEL: usize = 63;
+pub const LONGEST_LABEL: usize = 63;
+/// Kubernetes cuts a longer name when it names the Job's pods.
+const LONGEST_JOB: usize = 57;
+const JOB_INFIX: &str = "-imagebuild-";
 const HASH_LENGTH: usize = 8;
 
 /// An object's name or a version as a label value. One that is valid already is unchanged.
@@ -14,6 +16,20 @@ pub fn label_value(text: &str) -> String {
 
 /// As much of `name` as fits a label value, and a hash of `hashed`.
 pub fn with_hash(name: &str, hashed: &str) -> String {
-    let stem = &name[..name.floor_char_boundary(LONGEST_LABEL - HASH_LENGTH - 1)];
-    format!("{}-{}", stem.trim_end_matches(['.', '-']), &digest(hashed)[..HASH_LENGTH])
+    shortened(name, "-", hashed, LONGEST_LABEL)
+}
+
+/// The name of a build's Job. The chart's policies know the Job and its pods by this form.
+pub fn of_job(image: &str, hashed: &str) -> String {
+    shortened(image, JOB_INFIX, hashed, LONGEST_JOB)
+}
+
+/// Whether [`of_job`] could have made the name. The Go operator's Jobs have other names.
+pub fn is_of_job(name: &str) -> bool {
+    name.rsplit_once(JOB_INFIX).is_some_and(|(_, hash)| hash.len() == HASH_LENGTH)
+}
+
+fn shortened(name: &str, infix: &str, hashed: &str, longest: usize) -> String {
+    let stem = &name[..name.floor_char_boundary(longest - HASH_LENGTH - infix.len())];
+    format!("{}{infix}{}", stem.trim_end_matches(['.', '-']), &digest(hashed)[..HASH_LENGTH])
 }

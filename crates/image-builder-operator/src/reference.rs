@@ -29,6 +29,13 @@ pub fn point(reference: &mut Option<ObjectReference>, target: &impl Resource<Dyn
 
 /// Whether something other than `owner` controls `object`. No controller at all is what a restored backup has.
 pub fn belongs_to_another(object: &impl Resource, owner: &impl Resource) -> bool {
-    let mut controllers = object.owner_references().iter().filter(|owner| owner.controller == Some(true));
-    controllers.any(|controller| Some(&controller.uid) != owner.meta().uid.as_ref())
+    controller_uid(object).is_some() && !is_controlled_by(object, owner)
+}
+
+pub fn is_controlled_by(object: &impl Resource, owner: &impl Resource) -> bool {
+    controller_uid(object).is_some_and(|uid| Some(uid) == owner.meta().uid.as_ref())
+}
+
+fn controller_uid(object: &impl Resource) -> Option<&String> {
+    object.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| &owner.uid)
 }

@@ -40,6 +40,19 @@ spec:
                   The architecture as Debian spells it, such as `amd64`. Without it, packages of
                   any architecture count.
                 type: string
+              secretRef:
+                description: >-
+                  A Secret in this namespace with the keys `username` and `password`, or with a
+                  bearer `token`.
+                properties:
+                  name:
+                    description: The Secret's name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
               url:
                 description: >-
                   The address of the `Packages` file itself, plain or packed with gzip or xz. It

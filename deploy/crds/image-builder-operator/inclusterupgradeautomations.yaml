@@ -34,10 +34,26 @@ spec:
           spec:
             description: Upgrades a Cluster API Cluster to the image that a Plan has chosen.
             properties:
+              additionalTopologyVariables:
+                description: Further variables or paths that get the same id.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
               clusterName:
                 description: A Cluster in this namespace that has a `spec.topology`.
                 minLength: 1
                 type: string
+              followRebuilds:
+                description: >-
+                  Also rolls out a new image of the version that the Cluster already has, such as
+                  a scheduled rebuild.
+                type: boolean
+              forceOwnership:
+                description: >-
+                  Writes the version and the variables even if Flux, Argo CD or another
+                  server-side applier owns them.
+                type: boolean
               maintenanceWindow:
                 description: >-
                   When an upgrade may start. At any time by default. The rollout may outlast the
@@ -95,10 +111,18 @@ spec:
                 x-kubernetes-validations:
                 - message: name is required
                   rule: has(self.name) && self.name != ''
-              topologyVariable:
+              progressDeadlineSeconds:
                 description: >-
-                  The variable of the Cluster's topology that gets the image's id. Without it,
-                  only the version changes.
+                  A rollout that replaces no machine for this many seconds is stuck. The default
+                  is 600.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 1.0
+                type: integer
+              topologyVariable:
+                description: |-
+                  The variable of the Cluster's topology that gets the image's id, or a dotted path into it, such as
+                  `cloneSpec.controlPlane.templateID`. It keeps its type, string or integer. Without it, only the version changes.
                 type: string
             required:
             - clusterName
@@ -109,6 +133,20 @@ spec:
               observedGeneration: -1
             description: What the operator last observed.
             properties:
+              clusterImage:
+                description: >-
+                  The last version and image that the Cluster's topology had, and that were not
+                  known to be a wrong pair.
+                properties:
+                  id:
+                    description: The image's id.
+                    type: string
+                  version:
+                    description: The Kubernetes version in the image.
+                    type: string
+                required:
+                - id
+                type: object
               conditions:
                 description: >-
                   Ready is always present. Reconciling and Stalled are present only while they
@@ -141,6 +179,11 @@ spec:
                   - type
                   type: object
                 type: array
+              heldSinceTakeover:
+                description: |-
+                  Whether what kubernetes-upgrader left undone waits for the annotation
+                  `kubernetesupgraded.dimitrikoshkin.com/resume`.
+                type: boolean
               latestSetVersion:
                 description: The last version of the Plan that the Cluster's topology was seen to have.
                 type: string
@@ -148,6 +191,25 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              rollout:
+                description: The Cluster's rollout. It is absent while there is none.
+                properties:
+                  lastProgressTime:
+                    description: When either of those last changed.
+                    format: date-time
+                    type: string
+                  outdatedMachines:
+                    description: How many machines Cluster API counts as not up to date.
+                    format: int64
+                    type: integer
+                  target:
+                    description: The version and image that are being rolled out.
+                    type: string
+                required:
+                - lastProgressTime
+                - outdatedMachines
+                - target
+                type: object
             type: object
         title: InClusterUpgradeAutomation
         type: object

@@ -47,12 +47,12 @@ spec:
               id:
                 description: |-
                   The image's id. The operator sets it when the build succeeds. Set it yourself to register an image that was
-                  built elsewhere: nothing is built while it is set.
+                  built elsewhere. While it is set, only a rebuild runs a Job.
                 type: string
               jobTemplate:
                 description: >-
-                  The Job that builds the image. An edit affects only Jobs that are created after
-                  it.
+                  The Job that builds the image. An edit replaces a build that has failed or is
+                  stuck, and no other.
                 properties:
                   activeDeadlineSeconds:
                     description: >-
@@ -3370,6 +3370,12 @@ spec:
                   The full version of the Kubernetes packages, such as `1.34.3-1.1`. Every container of the build gets it as
                   `KUBERNETES_PACKAGE_VERSION`.
                 type: string
+              rebuildSchedule:
+                description: |-
+                  When to build the image again, as five cron fields in UTC, such as `0 3 * * 6`. A time within an hour of the
+                  last build is skipped.
+                maxLength: 256
+                type: string
               version:
                 description: The Kubernetes version in the image, such as `v1.34.3`. It is required.
                 maxLength: 128
@@ -3394,6 +3400,59 @@ spec:
               observedGeneration: -1
             description: What the operator last observed.
             properties:
+              build:
+                description: The build in `jobRef`, until its id is stored.
+                properties:
+                  deletedJobs:
+                    description: How many Jobs of the same build were deleted before this one.
+                    format: int32
+                    type: integer
+                  expires:
+                    description: >-
+                      Whether its Job has a time to live, so that its removal is no request to try
+                      again.
+                    type: boolean
+                  failure:
+                    description: Why it gave no id.
+                    type: string
+                  interruption:
+                    description: Why one of its pods was last evicted.
+                    type: string
+                  replaces:
+                    description: The id that its result is to replace.
+                    type: string
+                  request:
+                    description: The value of the rebuild annotation that it answers.
+                    type: string
+                  specDigest:
+                    description: A digest of the versions and the `jobTemplate` that it was started with.
+                    type: string
+                  startTime:
+                    description: When its Job was created.
+                    format: date-time
+                    type: string
+                required:
+                - specDigest
+                type: object
+              built:
+                description: >-
+                  The image that was built last. `spec.id` is restored from it when a manifest
+                  without an id replaces the object.
+                properties:
+                  id:
+                    description: The image's id.
+                    type: string
+                  time:
+                    description: When its build ended.
+                    format: date-time
+                    type: string
+                  version:
+                    description: The Kubernetes version in the image.
+                    type: string
+                required:
+                - id
+                - version
+                type: object
               conditions:
                 description: >-
                   Ready is always present. Reconciling and Stalled are present only while they
@@ -3426,8 +3485,15 @@ spec:
                   - type
                   type: object
                 type: array
+              heldSinceTakeover:
+                description: |-
+                  Whether what kubernetes-upgrader left undone waits for the annotation
+                  `kubernetesupgraded.dimitrikoshkin.com/resume`.
+                type: boolean
               jobRef:
-                description: The Job of the latest build. It may have been deleted since.
+                description: >-
+                  The Job of the latest build, and the only one that can report an id. It may
+                  have been deleted since.
                 properties:
                   apiVersion:
                     type: string
@@ -3458,6 +3524,9 @@ spec:
               ready:
                 description: Whether `spec.id` names an image of `spec.version`.
                 type: boolean
+              servedRequest:
+                description: The last value of the rebuild annotation that has been dealt with.
+                type: string
             type: object
         title: MachineImage
         type: object

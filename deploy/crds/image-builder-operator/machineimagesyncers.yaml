@@ -70,6 +70,12 @@ spec:
               paused:
                 description: Stops creating and deleting images. Builds that have started carry on.
                 type: boolean
+              rebuildSchedule:
+                description: >-
+                  The `rebuildSchedule` of the latest image, as five cron fields in UTC. Earlier
+                  images are not built again.
+                maxLength: 256
+                type: string
               sourceRef:
                 description: >-
                   The `apiVersion`, `kind` and `name` of an object in this namespace whose
@@ -148,6 +154,16 @@ spec:
                   - type
                   type: object
                 type: array
+              heldSinceTakeover:
+                description: |-
+                  Whether what kubernetes-upgrader left undone waits for the annotation
+                  `kubernetesupgraded.dimitrikoshkin.com/resume`.
+                type: boolean
+              imageSpecDigest:
+                description: >-
+                  A digest of the spec that the latest image was last given. The image is edited
+                  only when this changes.
+                type: string
               latestVersion:
                 description: The highest version in range that the source offers.
                 type: string

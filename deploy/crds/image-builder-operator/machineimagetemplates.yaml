@@ -17,13 +17,13 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          What a MachineImageSyncer makes its MachineImages from. An edit affects only
-          images that are created after it.
+          What a MachineImageSyncer makes its MachineImages from. An edit of
+          `jobTemplate` also reaches the latest image.
         properties:
           spec:
             description: >-
-              What a MachineImageSyncer makes its MachineImages from. An edit affects only
-              images that are created after it.
+              What a MachineImageSyncer makes its MachineImages from. An edit of
+              `jobTemplate` also reaches the latest image.
             properties:
               template:
                 description: The MachineImage to make.

@@ -6,12 +6,14 @@ use anyhow::Result;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use kube::{CustomResource, KubeSchema, Resource};
-use reconcile_core::{crd, embedded_schema};
+use reconcile_core::{ReportedStatus, crd, embedded_schema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::plan::MachineImageDetails;
 use super::rules;
 
 const TIME_OF_DAY: &str = "^([01][0-9]|2[0-3]):[0-5][0-9]$";
@@ -45,9 +47,24 @@ pub struct InClusterUpgradeAutomationSpec {
     #[schemars(!default, schema_with = "embedded_schema::<ObjectReference>")]
     #[x_kube(validation = rules::has_name())]
     pub plan_ref: ObjectReference,
-    /// The variable of the Cluster's topology that gets the image's id. Without it, only the version changes.
+    /// The variable of the Cluster's topology that gets the image's id, or a dotted path into it, such as
+    /// `cloneSpec.controlPlane.templateID`. It keeps its type, string or integer. Without it, only the version changes.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub topology_variable: String,
+    /// Further variables or paths that get the same id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub additional_topology_variables: Vec<String>,
+    /// Also rolls out a new image of the version that the Cluster already has, such as a scheduled rebuild.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follow_rebuilds: Option<bool>,
+    /// Writes the version and the variables even if Flux, Argo CD or another server-side applier owns them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub force_ownership: Option<bool>,
+    /// A rollout that replaces no machine for this many seconds is stuck. The default is 600.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = i32::MAX))]
+    pub progress_deadline_seconds: Option<i32>,
     /// Starts no upgrade. One that has started carries on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
@@ -87,6 +104,30 @@ pub struct InClusterUpgradeAutomationStatus {
     /// The last version of the Plan that the Cluster's topology was seen to have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latest_set_version: Option<String>,
+    /// The last version and image that the Cluster's topology had, and that were not known to be a wrong pair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_image: Option<MachineImageDetails>,
+    /// The Cluster's rollout. It is absent while there is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutProgress>,
+    /// Whether what kubernetes-upgrader left undone waits for the annotation
+    /// `kubernetesupgraded.dimitrikoshkin.com/resume`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_since_takeover: Option<bool>,
+    #[serde(flatten, skip_serializing)]
+    #[schemars(skip)]
+    pub reported: ReportedStatus,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutProgress {
+    /// The version and image that are being rolled out.
+    pub target: String,
+    /// How many machines Cluster API counts as not up to date.
+    pub outdated_machines: i64,
+    /// When either of those last changed.
+    pub last_progress_time: Time,
 }
 
 /// The name that the kind has in the Go operator's releases.

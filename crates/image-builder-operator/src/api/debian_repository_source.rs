@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
+#[serde(rename_all = "camelCase")]
 pub struct DebianRepositorySourceSpec {
     /// The address of the `Packages` file itself, plain or packed with gzip or xz. It is checked once a minute.
     #[serde(default)]
@@ -33,6 +34,16 @@ pub struct DebianRepositorySourceSpec {
     /// The architecture as Debian spells it, such as `amd64`. Without it, packages of any architecture count.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub architecture: String,
+    /// A Secret in this namespace with the keys `username` and `password`, or with a bearer `token`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretName>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct SecretName {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]

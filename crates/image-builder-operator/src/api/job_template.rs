@@ -9,7 +9,7 @@ use schemars::{Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-/// The Job that builds the image. An edit affects only Jobs that are created after it.
+/// The Job that builds the image.
 #[derive(Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct JobTemplate {

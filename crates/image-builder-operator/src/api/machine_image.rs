@@ -1,8 +1,9 @@
 //! The MachineImage kind.
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, KubeSchema};
-use reconcile_core::embedded_schema;
+use reconcile_core::{ReportedStatus, embedded_schema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -55,10 +56,15 @@ pub struct MachineImageSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub package_version: String,
     /// The image's id. The operator sets it when the build succeeds. Set it yourself to register an image that was
-    /// built elsewhere: nothing is built while it is set.
+    /// built elsewhere. While it is set, only a rebuild runs a Job.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub id: String,
-    /// The Job that builds the image. An edit affects only Jobs that are created after it.
+    /// When to build the image again, as five cron fields in UTC, such as `0 3 * * 6`. A time within an hour of the
+    /// last build is skipped.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub rebuild_schedule: String,
+    /// The Job that builds the image. An edit replaces a build that has failed or is stuck, and no other.
     #[serde(default)]
     #[schemars(!default)]
     pub job_template: JobTemplate,
@@ -73,10 +79,65 @@ pub struct MachineImageStatus {
     /// How far the build has come. It is absent while no build can start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
-    /// The Job of the latest build. It may have been deleted since.
+    /// The Job of the latest build, and the only one that can report an id. It may have been deleted since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<ObjectReference>")]
     pub job_ref: Option<ObjectReference>,
+    /// The image that was built last. `spec.id` is restored from it when a manifest without an id replaces the object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built: Option<BuiltImage>,
+    /// The build in `jobRef`, until its id is stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
+    /// The last value of the rebuild annotation that has been dealt with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served_request: Option<String>,
+    /// Whether what kubernetes-upgrader left undone waits for the annotation
+    /// `kubernetesupgraded.dimitrikoshkin.com/resume`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_since_takeover: Option<bool>,
+    #[serde(flatten, skip_serializing)]
+    #[schemars(skip)]
+    pub reported: ReportedStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct BuiltImage {
+    /// The Kubernetes version in the image.
+    pub version: String,
+    /// The image's id.
+    pub id: String,
+    /// When its build ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Build {
+    /// A digest of the versions and the `jobTemplate` that it was started with.
+    pub spec_digest: String,
+    /// When its Job was created.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    /// The value of the rebuild annotation that it answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// The id that its result is to replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<String>,
+    /// How many Jobs of the same build were deleted before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_jobs: Option<i32>,
+    /// Whether its Job has a time to live, so that its removal is no request to try again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<bool>,
+    /// Why one of its pods was last evicted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interruption: Option<String>,
+    /// Why it gave no id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

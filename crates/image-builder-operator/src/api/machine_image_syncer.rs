@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{CustomResource, KubeSchema};
-use reconcile_core::embedded_schema;
+use reconcile_core::{ReportedStatus, embedded_schema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +56,10 @@ pub struct MachineImageSyncerSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = i32::MAX))]
     pub history_limit: Option<i32>,
+    /// The `rebuildSchedule` of the latest image, as five cron fields in UTC. Earlier images are not built again.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub rebuild_schedule: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
@@ -64,6 +68,16 @@ pub struct MachineImageSyncerStatus {
     /// The highest version in range that the source offers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latest_version: Option<String>,
+    /// A digest of the spec that the latest image was last given. The image is edited only when this changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_spec_digest: Option<String>,
+    /// Whether what kubernetes-upgrader left undone waits for the annotation
+    /// `kubernetesupgraded.dimitrikoshkin.com/resume`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_since_takeover: Option<bool>,
+    #[serde(flatten, skip_serializing)]
+    #[schemars(skip)]
+    pub reported: ReportedStatus,
 }
 
 fn one_hour() -> i64 {

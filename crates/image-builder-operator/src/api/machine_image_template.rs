@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job_template::{JobTemplate, Metadata};
 
-/// What a MachineImageSyncer makes its MachineImages from. An edit affects only images that are created after it.
+/// What a MachineImageSyncer makes its MachineImages from. An edit of `jobTemplate` also reaches the latest image.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, KubeSchema, Serialize)]
 #[kube(
     group = "kubernetesupgraded.dimitrikoshkin.com",

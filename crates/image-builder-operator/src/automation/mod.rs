@@ -1,27 +1,25 @@
-//! Reconciles an InClusterUpgradeAutomation: compare the Plan with the Cluster, check everything, and patch once.
+//! Reconciles an InClusterUpgradeAutomation: compare the Plan with the Cluster, patch once, and follow the rollout.
 
-mod upgrade;
+mod act;
+mod decide;
+mod observe;
+mod ownership;
+mod rollout;
+mod topology;
+mod variables;
 mod window;
 
 use std::borrow::BorrowMut;
 use std::marker::PhantomData;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
+use anyhow::Result;
+use kube::api::DynamicObject;
 use reconcile_core::{Controller, Object, Outcome, Pass, Reconciler, async_trait};
 
-use self::upgrade::{Decision, Upgrade};
+use self::decide::Change;
 use self::window::Window;
-use crate::api::{InClusterUpgradeAutomation, MachineImageDetails, Plan};
-use crate::machine_image::catalog;
-use crate::plan::{self, Criteria};
-use crate::reference;
-
-/// Nothing wakes an object when Cluster API is installed.
-const CLUSTER_POLL: Duration = Duration::from_secs(60);
+use crate::api::{InClusterUpgradeAutomation, InClusterUpgradeAutomationStatus};
+use crate::takeover;
 
 /// The kind under either of its names.
 pub trait Automation: Object + BorrowMut<InClusterUpgradeAutomation> {}
@@ -44,100 +42,56 @@ impl<K: Automation> Reconciler for Automations<K> {
         if spec.paused == Some(true) {
             return Ok(Outcome::waiting("Paused", "No upgrade starts while spec.paused is true"));
         }
-        let plan_name = reference::local_name(pass.object(), "spec.planRef", &spec.plan_ref)?;
+        let stored = status(pass).clone();
+        // The Go operator's webhook fills in the namespace.
+        let is_inherited = spec.plan_ref.namespace.is_some() || stored.latest_set_version.is_some();
+        let hold = takeover::initial_hold(pass, stored.held_since_takeover, &stored.reported);
+        status(pass).held_since_takeover = hold.filter(|_| is_inherited);
         let window = spec.maintenance_window.as_ref().map(Window::parse).transpose()?;
-        let cluster = cluster(pass, &spec.cluster_name).await?;
-        let (plan, image) = chosen_image(pass, &plan_name).await?;
 
-        let version = match upgrade::decide(&cluster, &image, &spec.topology_variable)? {
-            Decision::Ahead(version) => {
-                let message =
-                    format!("The Cluster has {version}, which is above the Plan's {}", image.version);
-                return Ok(Outcome::ready("ClusterAhead", message));
-            }
-            Decision::Current(version) => version,
-            Decision::Upgrade(upgrade) => {
-                confirm_image(pass, &plan, &image).await?;
-                // The cached object may have been paused or deleted a moment ago.
-                pass.confirm().await?;
-                window.map_or(Ok(()), |window| window.admit(Timestamp::now(), &upgrade.action))?;
-                let client = pass.client();
-                if pass.act(&upgrade.action, send(client, &cluster, &upgrade)).await?.is_none() {
-                    return Ok(Outcome::waiting("DryRun", "The Cluster is left as it is"));
-                }
-                pass.event("SettingClusterVersion", format!("Asked Cluster API to {}", upgrade.action));
-                upgrade.version
-            }
+        let Some(seen) = observe::all(pass, &spec).await? else {
+            return Ok(Outcome::waiting("MachineImageDetailsVersionNotSet", "The Plan has no image yet"));
         };
-        let message = format!("The Cluster's topology has {version}");
-        automation(pass).status.get_or_insert_default().latest_set_version = Some(version);
-        Ok(Outcome::ready("ClusterUsingLatestVersion", message))
-    }
-}
-
-async fn cluster<K: Automation>(pass: &mut Pass<K>, name: &str) -> Result<DynamicObject> {
-    let Some(cluster) = pass.get_any_version("cluster.x-k8s.io", "Cluster", name).await? else {
-        let message = format!(
-            "There is no Cluster {name:?}; check spec.clusterName, and that Cluster API is installed"
-        );
-        pass.warn("GetClusterFailed", &message);
-        bail!(Outcome::waiting("GetClusterFailed", message).recheck_after(CLUSTER_POLL));
-    };
-    Ok(cluster)
-}
-
-async fn chosen_image<K: Automation>(pass: &mut Pass<K>, name: &str) -> Result<(Plan, MachineImageDetails)> {
-    let found = pass.get::<Plan>(name).await?;
-    let Some(plan) = found.filter(|plan| plan.metadata.deletion_timestamp.is_none()) else {
-        let message = format!("There is no Plan {name}; create it, or correct spec.planRef");
-        bail!(Outcome::failed("GetPlanFailed", message));
-    };
-    let Some(image) = plan.status.as_ref().and_then(|status| status.machine_image_details.clone()) else {
-        bail!(Outcome::waiting("MachineImageDetailsVersionNotSet", format!("Plan {name} has no image yet")));
-    };
-    Ok((plan, image))
-}
-
-/// A Plan's status can be behind: after an edit, while the Plan is disabled, or as the Go operator left it.
-async fn confirm_image<K: Automation>(
-    pass: &mut Pass<K>,
-    plan: &Plan,
-    chosen: &MachineImageDetails,
-) -> Result<()> {
-    let images = catalog::list(pass).await?;
-    for image in Criteria::of(plan).map(|criteria| criteria.rank(&images)).unwrap_or_default() {
-        // Only the best one will do. Any other would be followed by a second upgrade, or leave the wrong id behind.
-        if catalog::is_built(pass, image).await? {
-            if plan::details(image) == *chosen {
-                return Ok(());
+        decide::refresh(status(pass), &seen);
+        let Some(change) = decide::wanted_change(&spec, status(pass), &seen)? else {
+            if seen.is_offer_current {
+                status(pass).held_since_takeover = None;
             }
-            break;
+            return Ok(decide::state(&spec, status(pass), &seen));
+        };
+        if status(pass).held_since_takeover.is_some() {
+            return Ok(takeover::hold(pass, change));
+        }
+        match decide::obstacle(&spec, status(pass), &seen, window.as_ref(), &change) {
+            Some(obstacle) => Ok(obstacle),
+            None => make(pass, &seen.cluster, change).await,
         }
     }
-    let message = format!(
-        "Plan {} names an image of {} that is gone, not built, superseded, or no longer fits the Plan",
-        plan.name_any(),
-        chosen.version
-    );
-    bail!(Outcome::waiting("PlanOutdated", message))
 }
 
-/// Writes in the API version that the Cluster was read in.
-async fn send(client: Client, cluster: &DynamicObject, upgrade: &Upgrade) -> Result<()> {
-    let kind = GroupVersionKind::try_from(cluster.types.as_ref().context("The Cluster has no apiVersion")?)?;
-    let namespace = cluster.namespace().unwrap_or_default();
-    let api = Api::<DynamicObject>::namespaced_with(client, &namespace, &ApiResource::from_gvk(&kind));
-    let params = PatchParams { field_manager: Some(env!("CARGO_PKG_NAME").to_owned()), ..Default::default() };
-    let patch = Patch::<()>::Json(serde_json::from_value(upgrade.patch.clone())?);
-    match api.patch(&cluster.name_any(), &params, &patch).await {
-        Err(kube::Error::Api(status)) => {
-            let message = format!("Could not {}: {}", upgrade.action, status.message);
-            bail!(Outcome::failed("ErrorUpdatingVersion", message))
-        }
-        result => result.map(drop).context("Patching the Cluster"),
+async fn make<K: Automation>(pass: &mut Pass<K>, cluster: &DynamicObject, change: Change) -> Result<Outcome> {
+    // The cached object may have been paused or deleted a moment ago.
+    pass.confirm().await?;
+    if !pass.approve_one(&change) {
+        let refusal = act::rehearse(pass.client(), cluster, &change).await?;
+        refusal.iter().for_each(|refusal| pass.note(refusal.to_string()));
+        return Ok(refusal.unwrap_or_else(|| Outcome::waiting("DryRun", "The Cluster is left as it is")));
     }
+    if let Some(refusal) = act::write(pass.client(), cluster, &change).await? {
+        return Ok(refusal);
+    }
+    let message = format!("Asked Cluster API to {change}");
+    pass.event("SettingClusterVersion", &message);
+    if change.version.is_some() {
+        status(pass).latest_set_version = change.version;
+    }
+    Ok(decide::rolling_out(message))
 }
 
 fn automation<K: Automation>(pass: &mut Pass<K>) -> &mut InClusterUpgradeAutomation {
     <K as BorrowMut<InClusterUpgradeAutomation>>::borrow_mut(pass.object_mut())
+}
+
+fn status<K: Automation>(pass: &mut Pass<K>) -> &mut InClusterUpgradeAutomationStatus {
+    automation(pass).status.get_or_insert_default()
 }

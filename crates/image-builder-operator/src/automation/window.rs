@@ -34,12 +34,12 @@ impl Window {
     }
 
     /// Holds `action` back while the window is closed.
-    pub fn admit(&self, now: Timestamp, action: &str) -> Result<(), Outcome> {
-        let Some(wait) = self.closed_for(now) else { return Ok(()) };
+    pub fn closed(&self, now: Timestamp, action: &str) -> Option<Outcome> {
+        let wait = self.closed_for(now)?;
         let opening = Timestamp::from_second(now.as_second() + wait).unwrap_or(now);
         let message = format!("The maintenance window opens at {opening}. Then will {action}");
         let wait = Duration::from_secs(wait.unsigned_abs());
-        Err(Outcome::waiting("OutsideMaintenanceWindow", message).recheck_after(wait))
+        Some(Outcome::waiting("OutsideMaintenanceWindow", message).recheck_after(wait))
     }
 
     /// The seconds until the window opens, or `None` while it is open.
@@ -82,10 +82,10 @@ mod tests {
             (Value::Null, "09:30", "10:00", "07T10:00:00", Some("08T09:30")),
         ] {
             let answer =
-                window(days, start, end).unwrap().admit(format!("2026-01-{now}Z").parse().unwrap(), "go");
+                window(days, start, end).unwrap().closed(format!("2026-01-{now}Z").parse().unwrap(), "go");
             let expected =
                 opens.map(|at| format!("The maintenance window opens at 2026-01-{at}:00Z. Then will go"));
-            assert_eq!(answer.err().map(|outcome| outcome.to_string()), expected, "{now}");
+            assert_eq!(answer.map(|outcome| outcome.to_string()), expected, "{now}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! Fetches the package index of a Debian repository.
 
+mod address;
 mod index;
 mod version;
 
@@ -13,6 +14,7 @@ use reqwest::header::{DATE, ETAG, HeaderMap, IF_MODIFIED_SINCE, IF_NONE_MATCH, L
 use reqwest::{Method, StatusCode, Url};
 use tokio::sync::{Mutex, OnceCell, mpsc};
 
+use self::address::Reach;
 pub use self::index::Packages;
 pub use self::version::kubernetes as kubernetes_version;
 
@@ -21,6 +23,11 @@ const DEADLINE: Duration = Duration::from_secs(90);
 const MOST_REDIRECTS: usize = 10;
 /// An index that nobody asked for in this long is forgotten.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
+
+pub enum Credentials {
+    Password { username: String, password: String },
+    Token(String),
+}
 
 #[derive(Default)]
 pub struct Repositories {
@@ -40,14 +47,24 @@ struct Known {
 
 impl Repositories {
     /// The kubeadm packages in the index at `url`. An error holds neither the URL nor the reply's text.
-    pub async fn packages(&self, url: Url, architecture: &str) -> Result<Packages> {
+    ///
+    /// The server is asked every time, so what one source's credentials opened is never given to another source.
+    pub async fn packages(
+        &self,
+        url: Url,
+        architecture: &str,
+        credentials: Option<&Credentials>,
+    ) -> Result<Packages> {
         let key = (url.clone(), architecture.to_owned());
         let before = self.known.lock().await.get(&key).cloned();
         let conditions = before.as_ref().map(|known| known.conditions.clone()).unwrap_or_default();
-        let reply = self.follow(url, conditions).await?;
+        let reply = self.follow(url, conditions, credentials).await?;
         let (conditions, packages) = match (reply.status(), before) {
             (StatusCode::NOT_MODIFIED, Some(known)) => (known.conditions, known.packages),
             (StatusCode::OK, _) => (conditions_from(reply.headers()), parse(reply, architecture).await?),
+            (status @ StatusCode::UNAUTHORIZED, _) => {
+                bail!("the server answered {status}; check spec.secretRef")
+            }
             (status, _) => bail!("the server answered {status}"),
         };
         let mut known = self.known.lock().await;
@@ -56,17 +73,33 @@ impl Repositories {
         Ok(packages)
     }
 
-    async fn follow(&self, mut url: Url, conditions: HeaderMap) -> Result<Download> {
+    async fn follow(
+        &self,
+        mut url: Url,
+        conditions: HeaderMap,
+        credentials: Option<&Credentials>,
+    ) -> Result<Download> {
         let client = self.client.get_or_try_init(async || Client::new("debian", &Trust::System)).await?;
         let started = Instant::now();
+        let origin = url.origin();
+        let named = Reach::of(&url).await;
+        address::check_named(named)?;
         for _ in 0..=MOST_REDIRECTS {
             let request = client.request(Method::GET, url.clone()).headers(conditions.clone());
+            let request = match credentials.filter(|_| url.origin() == origin) {
+                Some(Credentials::Password { username, password }) => {
+                    request.basic_auth(username, Some(password))
+                }
+                Some(Credentials::Token(token)) => request.bearer_auth(token),
+                None => request,
+            };
             let request = request.timeout(DEADLINE.saturating_sub(started.elapsed()));
             let reply = client.download("get_index", request).await?;
             match reply.headers().get(LOCATION).filter(|_| reply.status().is_redirection()) {
                 Some(location) => url = redirected(&url, &String::from_utf8_lossy(location.as_bytes()))?,
                 None => return Ok(reply),
             }
+            address::check_redirect(named, Reach::of(&url).await)?;
         }
         bail!("the server redirected more than {MOST_REDIRECTS} times")
     }

@@ -16,8 +16,8 @@ const CONTAINER_LIMIT: usize = 4096;
 const POD_LIMIT: usize = 12 * 1024;
 
 /// The one id that the containers of the successful pod agree on, or why there is none.
-pub fn image_id(pods: &[Pod]) -> Result<String, String> {
-    let succeeded = pods.iter().filter_map(|pod| Some((pod, pod.status.as_ref()?)));
+pub fn image_id<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Result<String, String> {
+    let succeeded = pods.into_iter().filter_map(|pod| Some((pod, pod.status.as_ref()?)));
     let (pod, status) = succeeded
         .filter(|(_, status)| status.phase.as_deref() == Some("Succeeded"))
         .max_by_key(|(pod, _)| pod.creation_timestamp())

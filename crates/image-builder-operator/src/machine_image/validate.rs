@@ -14,7 +14,8 @@ pub fn version(spec: &MachineImageSpec) -> Result<(), Outcome> {
 
 /// What a new build needs. The API server checks the rest of the pod when it gets the Job.
 pub fn build(spec: &MachineImageSpec) -> Result<(), Outcome> {
-    let (template, pod) = (&spec.job_template, &spec.job_template.spec);
+    let template = &spec.job_template;
+    let pod = &template.spec;
     let packaged = version::parse(&debian::kubernetes_version(&spec.package_version));
     check(&[
         (version::parse(&spec.version).is_none(), BAD_VERSION),

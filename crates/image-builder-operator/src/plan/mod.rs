@@ -25,19 +25,10 @@ impl Reconciler for Plans {
         let criteria = Criteria::of(pass.object()).inspect_err(|_| withdraw(pass))?;
         let images = catalog::list(pass).await?;
         let candidates = criteria.rank(&images);
-        for image in &candidates {
-            if catalog::is_built(pass, image).await? {
-                return Ok(publish(pass, image));
-            }
+        match catalog::first_built(pass, &candidates).await? {
+            Some(image) => Ok(publish(pass, image)),
+            None => Ok(report_none(pass, candidates.first().copied())),
         }
-
-        withdraw(pass);
-        let message = match candidates.first() {
-            Some(best) => format!("MachineImage {} fits, but is not ready", best.name_any()),
-            None => "No MachineImage fits both spec.machineImageSelector and spec.versionRange".to_owned(),
-        };
-        pass.warn("LatestVersionNotFound", &message);
-        Ok(Outcome::waiting("LatestVersionNotFound", message))
     }
 }
 
@@ -55,6 +46,16 @@ fn publish(pass: &mut Pass<Plan>, image: &MachineImage) -> Outcome {
         pass.event("FoundMachineImage", &message);
     }
     Outcome::ready("FoundMachineImage", message)
+}
+
+fn report_none(pass: &mut Pass<Plan>, best: Option<&MachineImage>) -> Outcome {
+    withdraw(pass);
+    let message = match best {
+        Some(best) => format!("MachineImage {} fits, but is not ready", best.name_any()),
+        None => "No MachineImage fits both spec.machineImageSelector and spec.versionRange".to_owned(),
+    };
+    pass.warn("LatestVersionNotFound", &message);
+    Outcome::waiting("LatestVersionNotFound", message)
 }
 
 fn withdraw(pass: &mut Pass<Plan>) {

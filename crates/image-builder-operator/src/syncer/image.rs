@@ -19,6 +19,7 @@ pub fn desired(
         version: release.version.clone(),
         package_version: release.package_version.clone(),
         id: String::new(),
+        rebuild_schedule: syncer.spec.rebuild_schedule.clone(),
         job_template: template.spec.template.spec.job_template.clone(),
     };
     let mut image = MachineImage::new(&name(syncer, &release.version), spec);
@@ -42,6 +43,11 @@ pub fn find<'a>(
             && image.metadata.deletion_timestamp.is_none()
             && !reference::belongs_to_another(image, syncer)
     })
+}
+
+/// Whether the image bears the Syncer's label.
+pub fn is_labelled_for(syncer: &MachineImageSyncer, image: &MachineImage) -> bool {
+    image.labels().get(SYNCER_LABEL) == Some(&names::label_value(&syncer.name_any()))
 }
 
 /// The same on every pass, so that a lost reply cannot make a second image.

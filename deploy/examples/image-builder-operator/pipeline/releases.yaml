@@ -21,3 +21,4 @@ spec:
   machineImageTemplateRef:
     name: ubuntu
   historyLimit: 3 # Optional. Without it, every MachineImage is kept.
+  rebuildSchedule: "0 3 * * 6" # Optional. Builds the latest image again each Saturday, for security patches.

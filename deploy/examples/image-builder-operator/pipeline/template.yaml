@@ -22,12 +22,18 @@ spec:
           containers:
             - name: build
               image: registry.k8s.io/scl-image-builder/cluster-node-image-builder-amd64:v0.1.55
+              env:
+                # Each attempt has a pod, and so a name, of its own.
+                - name: POD_NAME
+                  valueFrom: {fieldRef: {fieldPath: metadata.name}}
               command:
                 - bash
                 - -euc
                 - |
                   # The package's revision cannot be derived from the version, so it comes from the source.
-                  jq -n --arg semver "$KUBERNETES_VERSION" --arg deb "$KUBERNETES_PACKAGE_VERSION" '{
+                  # build_version names the VM. Packer fails on a name that an earlier build has taken.
+                  jq -n --arg semver "$KUBERNETES_VERSION" --arg deb "$KUBERNETES_PACKAGE_VERSION" --arg name "$POD_NAME" '{
+                    build_version: $name,
                     kubernetes_semver: $semver,
                     kubernetes_series: ($semver | split(".")[:2] | join(".")),
                     kubernetes_rpm_version: ($semver | ltrimstr("v")),

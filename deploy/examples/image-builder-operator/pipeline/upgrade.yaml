@@ -20,6 +20,7 @@ spec:
   planRef:
     name: ubuntu-1-34
   topologyVariable: template # The ClusterClass's variable that names the image.
+  followRebuilds: true # Optional. Without it, a rebuilt image waits for the next version.
   maintenanceWindow: # Optional, and in UTC.
     days: [Saturday, Sunday]
     start: "22:00"

@@ -2,14 +2,18 @@
 //! controller does the rest.
 
 mod bad_input;
+mod builds;
 mod lifecycle;
 mod node;
 mod objects;
 mod plans;
+mod recovery;
 mod repository;
+mod rollouts;
 mod sources;
 mod syncers;
 mod takeover;
+mod tenancy;
 mod upgrades;
 
 use anyhow::{Result, ensure};
@@ -24,6 +28,7 @@ const API_VERSION: &str = "kubernetesupgraded.dimitrikoshkin.com/v1alpha1";
 const KIND: &str = "MachineImage";
 const LABEL: &str = "kubernetesupgraded.dimitrikoshkin.com/machine-image-name";
 const ID_ANNOTATION: &str = "kubernetesupgraded.dimitrikoshkin.com/image-id";
+const REBUILD: &str = "kubernetesupgraded.dimitrikoshkin.com/rebuild";
 
 /// With the default resync, so that only a trigger can explain a prompt reaction.
 async fn start() -> Result<(Namespace, RunningOperator)> {
@@ -72,6 +77,12 @@ async fn wait_unready(ns: &Namespace, image: &str, reason: &str) -> Result<Value
     Ok(found)
 }
 
+/// For an image that is ready all along, as during a rebuild.
+async fn wait_id(ns: &Namespace, image: &str, id: &str) -> Result<Value> {
+    ns.wait_for(KIND, image, id, |it| it["spec"]["id"] == id && it["status"]["built"]["id"] == id).await?;
+    ns.wait_ready(KIND, image).await
+}
+
 /// Waits for `status.ready`, which must never come without the id.
 async fn wait_built(ns: &Namespace, image: &str, id: &str) -> Result<Value> {
     let found = ns.wait_for(KIND, image, "status.ready", |it| it["status"]["ready"] == true).await?;
@@ -88,20 +99,40 @@ async fn wait_job(ns: &Namespace, image: &str) -> Result<Value> {
     .await
 }
 
-/// Ends the Job's pending pod as a kubelet would.
-async fn end_pod(ns: &Namespace, job: &Value, exit_code: i32, message: &str) -> Result<()> {
+/// Waits for the Job that follows `earlier`.
+async fn wait_next_job(ns: &Namespace, image: &str, earlier: &Value) -> Result<Value> {
+    eventually("another Job", async || {
+        Ok(Some(wait_job(ns, image).await?)
+            .filter(|job| job["metadata"]["uid"] != earlier["metadata"]["uid"]))
+    })
+    .await
+}
+
+async fn request_rebuild(ns: &Namespace, image: &str, request: Value) -> Result<()> {
+    ns.patch(KIND, image, json!({"metadata": {"annotations": {REBUILD: request}}})).await.map(drop)
+}
+
+async fn wait_pending_pod(ns: &Namespace, job: &Value) -> Result<Value> {
     let selector = format!("controller-uid={}", job["metadata"]["uid"].as_str().unwrap());
-    let pod = eventually("a pending pod", async || {
+    eventually("a pending pod", async || {
         Ok(ns.list("Pod", &selector).await?.into_iter().find(|pod| pod["status"]["phase"] == "Pending"))
     })
-    .await?;
+    .await
+}
+
+/// Ends the Job's pending pod as a kubelet would.
+async fn end_pod(ns: &Namespace, job: &Value, exit_code: i32, message: &str) -> Result<()> {
+    end(ns, &wait_pending_pod(ns, job).await?, exit_code, message).await
+}
+
+async fn end(ns: &Namespace, pod: &Value, exit_code: i32, message: &str) -> Result<()> {
     let ended = json!({
         "name": pod["spec"]["containers"][0]["name"],
         "image": "busybox:1.37",
         "state": {"terminated": {"exitCode": exit_code, "message": message}},
     });
     let phase = if exit_code == 0 { "Succeeded" } else { "Failed" };
-    ns.patch_status("Pod", name(&pod), json!({"phase": phase, "containerStatuses": [ended]})).await.map(drop)
+    ns.patch_status("Pod", name(pod), json!({"phase": phase, "containerStatuses": [ended]})).await.map(drop)
 }
 
 async fn annotate(ns: &Namespace, job: &Value, id: &str) -> Result<()> {

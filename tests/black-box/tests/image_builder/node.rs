@@ -82,3 +82,28 @@ async fn a_stuck_build_says_why() -> Result<()> {
     ns.apply("{apiVersion: v1, kind: Secret, metadata: {name: vars}, stringData: {id: img-1}}").await?;
     wait_built(&ns, "secret", "img-1").await.map(drop)
 }
+
+#[tokio::test]
+async fn an_evicted_build_ends_before_the_next_attempt_which_has_another_name() -> Result<()> {
+    let Some((ns, _operator)) = start_on_node().await? else { return Ok(()) };
+    let script = "until [ -e /vars/go ]; do sleep 1; done; hostname >/dev/termination-log";
+    let builder =
+        with(container("build", script), "volumeMounts", json!([{"name": "vars", "mountPath": "/vars"}]));
+    let volume = json!({"name": "vars", "secret": {"secretName": "vars", "optional": true}});
+    let pod = json!({"containers": [builder], "volumes": [volume], "terminationGracePeriodSeconds": 4});
+    ns.apply_object(with(image("a", ""), "spec.jobTemplate.spec", pod)).await?;
+    wait_says(&ns, KIND, "Building", "is building").await?;
+    let first = ns.list("Pod", "").await?.remove(0);
+
+    builds::evict(&ns, &first).await?;
+    wait_says(&ns, KIND, "BuildInterrupted", "Eviction API").await?;
+    let second = eventually("the next pod", async || {
+        let pods = ns.list("Pod", "").await?;
+        let live = Vec::from_iter(pods.into_iter().filter(|pod| pod["status"]["phase"] != "Failed"));
+        assert!(live.len() <= 1, "two builds run at once");
+        Ok(live.into_iter().find(|pod| name(pod) != name(&first)))
+    })
+    .await?;
+    ns.apply("{apiVersion: v1, kind: Secret, metadata: {name: vars}, stringData: {go: now}}").await?;
+    wait_built(&ns, "a", name(&second)).await.map(drop)
+}

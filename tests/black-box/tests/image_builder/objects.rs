@@ -59,6 +59,14 @@ pub fn cluster(version: &str) -> Value {
     with(object(CLUSTER, spec), "apiVersion", json!("cluster.x-k8s.io/v1beta2"))
 }
 
+/// Creates or replaces the Cluster as a person would. A server-side applier would own its version.
+pub async fn put_cluster(ns: &Namespace, cluster: Value) -> Result<Value> {
+    match ns.try_get(CLUSTER, name(&cluster)).await? {
+        Some(_) => ns.replace_object(cluster).await,
+        None => ns.create_as("kubectl-create", cluster).await,
+    }
+}
+
 pub async fn apply_all(ns: &Namespace, objects: impl IntoIterator<Item = Value>) -> Result<()> {
     for object in objects {
         ns.apply_object(object).await?;

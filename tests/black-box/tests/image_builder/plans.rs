@@ -2,9 +2,7 @@
 
 use super::*;
 
-const REBUILD: &str = "kubernetesupgraded.dimitrikoshkin.com/rebuild";
-
-async fn wait_choice(ns: &Namespace, id: &str) -> Result<Value> {
+pub async fn wait_choice(ns: &Namespace, id: &str) -> Result<Value> {
     ns.wait_for(PLAN, "a", id, |it| it["status"]["machineImageDetails"]["id"] == id).await
 }
 
@@ -43,7 +41,7 @@ async fn a_plan_follows_the_images_that_are_really_built() -> Result<()> {
 }
 
 #[tokio::test]
-async fn each_request_rebuilds_once_and_withdraws_the_old_id_meanwhile() -> Result<()> {
+async fn each_request_rebuilds_once_and_the_old_id_is_offered_meanwhile() -> Result<()> {
     let (ns, operator) = start().await?;
     apply_all(&ns, [with(image("a", "true"), "metadata.labels", json!({"os": "linux"})), plan("*")]).await?;
     let mut job = wait_job(&ns, "a").await?;
@@ -51,19 +49,33 @@ async fn each_request_rebuilds_once_and_withdraws_the_old_id_meanwhile() -> Resu
     wait_choice(&ns, "img-0").await?;
 
     set_mode(&ns, KIND, "a", "DryRun").await?;
-    ns.patch(KIND, "a", json!({"metadata": {"annotations": {REBUILD: "one"}}})).await?;
-    assert_eq!(wait_says(&ns, KIND, "DryRun", "build again").await?["spec"]["id"], "img-0");
+    request_rebuild(&ns, "a", json!("one")).await?;
+    assert_eq!(wait_says(&ns, KIND, "DryRun", "create Job").await?["spec"]["id"], "img-0");
     set_mode(&ns, KIND, "a", "Reconcile").await?;
-    for (request, id) in [("one", "img-1"), ("two", "img-2"), ("one", "img-3")] {
-        ns.patch(KIND, "a", json!({"metadata": {"annotations": {REBUILD: request}}})).await?;
-        wait_unready(&ns, "a", "WaitingForPods").await?;
-        ns.wait_gone("Job", name(&job)).await?;
-        wait_no_choice(&ns, "LatestVersionNotFound", "").await?;
-        job = wait_job(&ns, "a").await?;
-        end_pod(&ns, &job, 0, id).await?;
-        wait_built(&ns, "a", id).await?;
-        wait_choice(&ns, id).await?;
+    for (request, old, new) in
+        [("one", "img-0", "img-1"), ("two", "img-1", "img-2"), ("one", "img-2", "img-3")]
+    {
+        request_rebuild(&ns, "a", json!(request)).await?;
+        let earlier = job;
+        job = wait_next_job(&ns, "a", &earlier).await?;
+        ns.wait_gone("Job", name(&earlier)).await?;
+        assert_ne!(name(&job), name(&earlier));
+        assert_eq!(wait_says(&ns, KIND, "WaitingForPods", "").await?["status"]["ready"], true);
+        wait_choice(&ns, old).await?;
+        end_pod(&ns, &job, 0, new).await?;
+        wait_id(&ns, "a", new).await?;
+        wait_choice(&ns, new).await?;
     }
-    assert_eq!(count(&operator, "create jobs")?, 4);
+
+    request_rebuild(&ns, "a", json!("failing")).await?;
+    end_pod(&ns, &wait_next_job(&ns, "a", &job).await?, 1, "").await?;
+    let failed = wait_says(&ns, KIND, "BuildFailed", "code 1").await?;
+    assert_eq!((&failed["spec"]["id"], &failed["status"]["ready"]), (&json!("img-3"), &json!(true)));
+    request_rebuild(&ns, "a", json!("one")).await?;
+    wait_id(&ns, "a", "img-3").await?;
+    assert_eq!(count_events(&ns, "a", "Rebuilt").await?, 3);
+    let choices = ns.events(PLAN, "a").await?.iter().filter(|it| it["reason"] == "FoundMachineImage").count();
+    assert_eq!(choices, 4, "the Plan chose each id once");
+    assert_eq!(count(&operator, "create jobs")?, 5);
     Ok(())
 }

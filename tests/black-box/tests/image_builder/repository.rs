@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use axum::Router;
+use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
@@ -22,6 +23,8 @@ struct Index {
     /// Without one, the server refuses.
     body: Option<Vec<u8>>,
     downloads: usize,
+    /// The `Authorization` header that it asks for.
+    login: Option<&'static str>,
 }
 
 impl Repository {
@@ -35,6 +38,12 @@ impl Repository {
         let shared = index.clone();
         let routes = Router::new()
             .route("/deb/Packages", get(async || Redirect::temporary("/mirror/Packages")))
+            .route(
+                "/to/{port}",
+                get(async |Path(port): Path<u16>| {
+                    Redirect::temporary(&format!("http://127.0.0.1:{port}/deb/Packages"))
+                }),
+            )
             .route("/mirror/Packages", get(async move |request| shared.lock().unwrap().answer(&request)));
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}/deb/Packages", listener.local_addr()?);
@@ -68,6 +77,16 @@ impl Repository {
         self.index.lock().unwrap().body = body.map(Vec::from);
     }
 
+    /// An address on this server that redirects to the index of another.
+    pub fn leading_to(&self, other: &Self) -> String {
+        let (_, port) = other.url.trim_end_matches("/deb/Packages").rsplit_once(':').unwrap();
+        self.url.replace("/deb/Packages", &format!("/to/{port}"))
+    }
+
+    pub fn require(&self, login: &'static str) {
+        self.index.lock().unwrap().login = Some(login);
+    }
+
     pub fn downloads(&self) -> usize {
         self.index.lock().unwrap().downloads
     }
@@ -75,6 +94,11 @@ impl Repository {
 
 impl Index {
     fn answer(&mut self, request: &HeaderMap) -> Response {
+        if request.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()).filter(|_| self.login.is_some())
+            != self.login
+        {
+            return StatusCode::UNAUTHORIZED.into_response();
+        }
         let Some(body) = &self.body else {
             return (StatusCode::FORBIDDEN, "<Error><Code>AccessDenied</Code></Error>").into_response();
         };

@@ -11,7 +11,7 @@ pub async fn offer(ns: &Namespace, versions: &[&str]) -> Result<()> {
     ns.apply_object(with(source, "status", json!({"versions": versions}))).await.map(drop)
 }
 
-async fn wait_image(ns: &Namespace, version: &str) -> Result<Value> {
+pub async fn wait_image(ns: &Namespace, version: &str) -> Result<Value> {
     eventually(version, async || Ok(ns.list(KIND, &format!("{VERSION_LABEL}={version}")).await?.pop())).await
 }
 
@@ -31,6 +31,13 @@ async fn a_syncer_names_what_it_lacks_and_then_keeps_one_image_of_the_highest_ve
     let stored = ns.apply_object(with(syncer(), "spec.sourceRef.namespace", json!("default"))).await?;
     assert_eq!(stored["spec"]["interval"], 3_600_000_000_000_i64);
     wait_says(&ns, SYNCER, "InvalidSpec", "spec.sourceRef.namespace").await?;
+    ns.apply_object(with(
+        syncer(),
+        "spec.sourceRef",
+        json!({"apiVersion": "v1", "kind": "Secret", "name": "a"}),
+    ))
+    .await?;
+    wait_says(&ns, SYNCER, "InvalidSpec", "custom kind").await?;
     for api_version in ["../../api/v1", "absent.example.com/v1", API_VERSION] {
         ns.apply_object(with(syncer(), "spec.sourceRef.apiVersion", json!(api_version))).await?;
         wait_says(&ns, SYNCER, "GetVersionsFromSourceFailed", api_version).await?;

@@ -3,8 +3,9 @@
 use std::fs::read_to_string;
 use std::path::PathBuf;
 
-use harness::{print_crds, workspace};
+use harness::{Program, print_crds, workspace};
 
+use super::repository::Repository;
 use super::*;
 
 /// A MachineImage and its Job as the Go operator leaves them: its webhook repeats the variable on each update, and
@@ -68,6 +69,77 @@ async fn builds_are_taken_over_as_they_are() -> Result<()> {
     let rebuild = wait_job(&ns, "running").await?;
     assert_eq!(rebuild["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap().len(), 1);
     Ok(())
+}
+
+/// Runs the command that a held object's message ends with.
+async fn resume(ns: &Namespace, kind: &str) -> Result<()> {
+    let held = wait_says(ns, kind, "HeldSinceTakeover", "").await?;
+    let (_, command) = message(&held).split_once("kubectl ").unwrap();
+    ns.cluster().run(Program::KUBECTL, &Vec::from_iter(command.split(' '))).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_source_that_listed_nothing_starts_no_build_and_no_upgrade() -> Result<()> {
+    let Some(repository) = Repository::start().await? else { return Ok(()) };
+    repository.add("kubeadm", "1.34.3-1.1", "amd64")?;
+    repository.publish("cat")?;
+    let ns = Cluster::shared().await?.namespace().await?;
+    let before = put_cluster(&ns, cluster("v1.34.2")).await?;
+    let any = with(source(&repository.url), "spec.architecture", json!(""));
+    apply_all(&ns, [any, template("true"), syncer(), built("v1.34.2"), plan("*"), automation()]).await?;
+
+    let mut operator = unstarted().start(&ns).await?;
+    wait_says(&ns, SYNCER, "HeldSinceTakeover", "create MachineImage a-v1-34-3").await?;
+    operator.restart().await?;
+    operator.wait_passes("machineimagesyncer", 1).await?;
+    wait_says(&ns, AUTOMATION, "ClusterUsingLatestVersion", "").await?;
+    assert_eq!(effects(&operator)?, [""; 0]);
+
+    // One that is made now means what it says.
+    ns.apply_object(with(syncer(), "metadata.name", json!("new"))).await?;
+    ns.wait_condition(SYNCER, "new", "Ready", "False", "WaitingForImage").await?;
+    ns.delete(SYNCER, "new").await?;
+    eventually("its image to go", async || Ok(ns.list(KIND, "").await?.len() == 1)).await?;
+
+    resume(&ns, SYNCER).await?;
+    let image = syncers::wait_image(&ns, "v1.34.3").await?;
+    end_pod(&ns, &wait_job(&ns, name(&image)).await?, 0, "img-1").await?;
+    wait_upgraded(&ns, &before, "v1.34.3", "img-1").await
+}
+
+#[tokio::test]
+async fn nothing_else_that_was_left_undone_starts_either() -> Result<()> {
+    const LEFT_OVER: &str = "ClusterClassClusterUpgrader";
+    let ns = Cluster::shared().await?.namespace().await?;
+    let before = put_cluster(&ns, cluster("v1.34.2")).await?;
+    let left_over =
+        with(with(automation(), "kind", json!(LEFT_OVER)), "status.latestSetVersion", json!("v1.34.2"));
+    let stamped =
+        with(container("build", "true"), "env", json!([{"name": "KUBERNETES_VERSION", "value": "v1.34.3"}]));
+    let no_restart_policy = with(image("a", ""), "spec.jobTemplate.spec.containers", json!([stamped]));
+    apply_all(&ns, [built("v1.34.3"), plan("*"), left_over, no_restart_policy]).await?;
+    for (image, exit_code) in [("unread", 0), ("failed", 1)] {
+        let job = left_by_go(&ns, image).await?;
+        ns.patch("Job", name(&job), json!({"spec": {"backoffLimit": 0}})).await?;
+        end_pod(&ns, &job, exit_code, "done").await?;
+        let is_over = |it: &Value| condition(it, "Complete").or(condition(it, "Failed")).is_some();
+        ns.wait_for("Job", name(&job), "its end", is_over).await?;
+    }
+    ns.patch(KIND, "failed", json!({"spec": {"jobTemplate": {"backoffLimit": 1}}})).await?;
+
+    let operator = unstarted().start(&ns).await?;
+    wait_says(&ns, LEFT_OVER, "HeldSinceTakeover", "upgrade Cluster a from v1.34.2 to v1.34.3").await?;
+    for (image, reason) in
+        [("a", "HeldSinceTakeover"), ("unread", "HeldSinceTakeover"), ("failed", "BuildFailed")]
+    {
+        wait_unready(&ns, image, reason).await?;
+    }
+    assert_eq!(effects(&operator)?, [""; 0]);
+
+    resume(&ns, KIND).await?;
+    wait_job(&ns, "a").await?;
+    resume(&ns, LEFT_OVER).await?;
+    wait_upgraded(&ns, &before, "v1.34.3", "img-v1.34.3").await
 }
 
 #[tokio::test]
@@ -191,7 +263,9 @@ async fn the_upstream_samples_apply_unchanged() -> Result<()> {
     let chosen = ns.wait_ready(PLAN, "plan-sample").await?;
     assert_eq!(chosen["status"]["machineImageDetails"]["version"], "v1.27.2");
     ns.patch_status(SOURCE, "debianrepositorysource-sample", json!({"versions": ["v1.27.6"]})).await?;
-    ns.wait_ready(SYNCER, "machineimagesyncer-sample").await.map(drop)
+    ns.wait_condition(SYNCER, "machineimagesyncer-sample", "Ready", "False", "WaitingForImage")
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -219,7 +293,7 @@ async fn it_works_and_rests_under_the_upstream_crds() -> Result<()> {
     operator.wait_at_rest(CONTROLLER).await?;
     assert_eq!(effects(&operator)?, ["create jobs", "patch machineimages"]);
 
-    let before = ns.apply_object(upgrades::old_cluster("v1.34.2")).await?;
+    let before = put_cluster(&ns, upgrades::old_cluster("v1.34.2")).await?;
     syncers::offer(&ns, &["v1.34.4"]).await?;
     let any = with(plan("*"), "spec.machineImageSelector", json!({}));
     apply_all(&ns, [template("true"), syncer(), any, automation()]).await?;

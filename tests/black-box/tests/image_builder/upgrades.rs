@@ -50,7 +50,7 @@ async fn a_new_release_is_built_once_and_the_cluster_is_upgraded_once() -> Resul
     repository.publish("xz")?;
     let ns = node.namespace().await?;
     let mut operator = unstarted().arg("--resync-period=1s").start(&ns).await?;
-    let before = ns.apply_object(cluster("v1.33.5")).await?;
+    let before = put_cluster(&ns, cluster("v1.33.5")).await?;
     let script = "echo node-$KUBERNETES_VERSION-$KUBERNETES_PACKAGE_VERSION >/dev/termination-log";
     apply_all(&ns, [source(&repository.url), template(script), syncer(), plan("v1.34.x"), automation()])
         .await?;
@@ -88,17 +88,17 @@ async fn nothing_changes_until_every_obstacle_is_gone() -> Result<()> {
     says("InvalidSpec", "spec.planRef.namespace").await?;
     edit(&ns, AUTOMATION, json!({"planRef": {"namespace": ns.name()}, "topologyVariable": "typo"})).await?;
     says("GetClusterFailed", "").await?;
-    ns.apply_object(with(cluster(""), "spec", json!({}))).await?;
+    put_cluster(&ns, with(cluster(""), "spec", json!({}))).await?;
     says("GetPlanFailed", "").await?;
     ns.apply_object(plan(">=1.34")).await?;
     says("NoTopology", "").await?;
-    ns.apply_object(with(cluster("v1.33.5"), "spec.paused", json!(true))).await?;
+    put_cluster(&ns, with(cluster("v1.33.5"), "spec.paused", json!(true))).await?;
     says("VariableUnusable", "typo").await?;
     edit(&ns, AUTOMATION, json!({"topologyVariable": "image"})).await?;
     says("MinorVersionSkipped", "v1.34.x").await?;
     edit(&ns, PLAN, json!({"versionRange": "v1.34.x"})).await?;
     says("ClusterPaused", "").await?;
-    let before = ns.apply_object(cluster("v1.33.5")).await?;
+    let before = put_cluster(&ns, cluster("v1.33.5")).await?;
     says("OutsideMaintenanceWindow", "from v1.33.5 to v1.34.3").await?;
     set_mode(&ns, AUTOMATION, "a", "DryRun").await?;
     edit(&ns, AUTOMATION, window(-1)).await?;
@@ -129,7 +129,7 @@ async fn nothing_changes_until_every_obstacle_is_gone() -> Result<()> {
 async fn under_its_released_name_it_never_goes_down_or_swaps_an_image_alone() -> Result<()> {
     const RELEASED: &str = "ClusterClassClusterUpgrader";
     let (ns, operator) = start().await?;
-    let before = ns.apply_object(cluster("v1.34.2")).await?;
+    let before = put_cluster(&ns, cluster("v1.34.2")).await?;
     apply_all(&ns, [built("v1.34.1"), plan("*"), with(automation(), "kind", json!(RELEASED))]).await?;
     assert_eq!(
         wait_says(&ns, RELEASED, "ClusterAhead", "").await?["status"]["latestSetVersion"],
@@ -154,9 +154,15 @@ async fn cluster_api_may_be_missing_old_or_unwilling() -> Result<()> {
     wait_says(&ns, AUTOMATION, "GetClusterFailed", "Cluster API is installed").await?;
 
     private.install_crds(V1BETA1).await?;
-    ns.apply_object(with(old_cluster("v1.34.2"), "spec.busy", json!(true))).await?;
+    put_cluster(&ns, with(old_cluster("v1.34.2"), "spec.busy", json!(true))).await?;
     let refused = wait_says(&ns, AUTOMATION, "ErrorUpdatingVersion", "a rollout is under way").await?;
     assert_eq!(refused["status"]["latestSetVersion"], Value::Null);
+    set_mode(&ns, AUTOMATION, "a", "DryRun").await?;
+    let asked = |it: &Value| {
+        condition(it, "DryRun").is_some_and(|it| it["message"].to_string().contains("a rollout is under way"))
+    };
+    ns.wait_for(AUTOMATION, "a", "the server's answer in the preview", asked).await?;
+    set_mode(&ns, AUTOMATION, "a", "Reconcile").await?;
     let before = ns.patch(CLUSTER, "a", json!({"spec": {"busy": null}})).await?;
     wait_upgraded(&ns, &before, "v1.34.3", "img-v1.34.3").await
 }

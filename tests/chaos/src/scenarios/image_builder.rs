@@ -81,6 +81,7 @@ fn image() -> Scenario {
         .until(is_building)
         .step("finish-again", async |world: &World| end_pod(world, "ami-2").await)
         .until_reason("ImageAvailable")
+        .meanwhile(collect_pods)
         .secret("planted-password")
 }
 
@@ -97,7 +98,8 @@ fn plan() -> Scenario {
 }
 
 fn automation(name: &'static str, kind: &str) -> Scenario {
-    let spec = "clusterName: production, planRef: {name: v1.34}, topologyVariable: image";
+    let spec =
+        "clusterName: production, planRef: {name: v1.34}, topologyVariable: image, forceOwnership: true";
     Scenario::new(name, OPERATOR)
         .given(&[built("v1.34.1"), built("v1.35.0"), plan_for("v1.34"), plan_for("v1.35")].join("---\n"))
         .given(CLUSTER)
@@ -141,6 +143,17 @@ async fn has_no_image_below_the_latest(world: &World) -> Result<bool> {
     Ok(world.has_reason("Synced").await?
         && lowest["spec"]["version"] == world.subject().await?["status"]["latestVersion"]
         && images.iter().all(|image| image["status"]["observedGeneration"] == 2))
+}
+
+/// Plays Kubernetes' pod garbage collector, which ends a deleted pod that never had a node.
+async fn collect_pods(world: &World) -> Result<()> {
+    for pod in world.ns.list("Pod", "").await? {
+        if pod["metadata"]["deletionTimestamp"].is_string() && pod["status"]["phase"] == "Pending" {
+            // The pod may have gone since it was listed.
+            world.ns.patch_status("Pod", name(&pod), json!({"phase": "Failed"})).await.ok();
+        }
+    }
+    Ok(())
 }
 
 async fn end_pod(world: &World, id: &str) -> Result<()> {

@@ -1,0 +1,49 @@
+//! An image's `ready`, `phase` and outcome.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::jiff::Timestamp;
+use reconcile_core::{Outcome, Pass};
+
+use super::{decide, origin, progress, record, validate};
+use crate::api::{MachineImage, Phase};
+
+/// Says whether the id can be used. That does not depend on a rebuild.
+pub fn readiness(image: &mut MachineImage, job: Option<&Job>) {
+    let has_id = !image.spec.id.is_empty();
+    let is_ready = has_id && check_id(image, job).is_ok();
+    let status = image.status.get_or_insert_default();
+    status.ready = Some(is_ready);
+    status.phase = has_id.then_some(Phase::Created);
+}
+
+pub fn phase(image: &mut MachineImage, phase: Phase) {
+    if image.spec.id.is_empty() {
+        image.status.get_or_insert_default().phase = Some(phase);
+    }
+}
+
+/// For a build that is not over, or gave no id.
+pub fn build(pass: &mut Pass<MachineImage>, reached: Phase, outcome: Outcome) -> Outcome {
+    phase(pass.object_mut(), reached);
+    if outcome.reason() == progress::STUCK {
+        pass.warn(progress::STUCK, outcome.to_string());
+    }
+    if let Some(cause) = record::build(pass.object()).and_then(|build| build.interruption.clone()) {
+        pass.warn("BuildInterrupted", cause);
+    }
+    outcome
+}
+
+pub fn at_rest(image: &mut MachineImage, job: Option<&Job>) -> Outcome {
+    record::end(image);
+    let outcome = Outcome::ready("ImageAvailable", format!("The image is {}", image.spec.id));
+    match check_id(image, job).and_then(|()| decide::next_scheduled(image)) {
+        Ok(Some(next)) => outcome.recheck_after(Timestamp::now().duration_until(next).unsigned_abs()),
+        Ok(None) => outcome,
+        Err(problem) => problem,
+    }
+}
+
+fn check_id(image: &MachineImage, job: Option<&Job>) -> Result<(), Outcome> {
+    validate::version(&image.spec).and_then(|()| origin::check_id(image, job))
+}

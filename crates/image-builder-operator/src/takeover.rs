@@ -1,0 +1,39 @@
+//! Keeps a takeover from starting what the Go operator had left undone.
+//!
+//! We can do things that it could not, such as read a source without an architecture. An object that has been idle
+//! for such a reason would wake at the takeover, and the chain ends in an upgrade. So each kind starts out held if we
+//! have never reconciled it, and is released as soon as it turns out to be new, or to have nothing left undone.
+
+use std::fmt::Display;
+
+use kube::ResourceExt;
+use reconcile_core::{Object, Outcome, Pass, ReportedStatus};
+
+const RESUME: &str = "kubernetesupgraded.dimitrikoshkin.com/resume";
+
+/// The value of `status.heldSinceTakeover` that a pass begins with.
+pub fn initial_hold<K: Object>(
+    pass: &Pass<K>,
+    stored: Option<bool>,
+    reported: &ReportedStatus,
+) -> Option<bool> {
+    let is_first_pass = reported.condition("Ready").is_none();
+    let is_held = stored == Some(true) || (is_first_pass && pass.existed_at_start());
+    let is_resumed = pass.object().annotations().get(RESUME).is_some_and(|value| value == "true");
+    (is_held && !is_resumed).then_some(true)
+}
+
+/// `action` completes "would ...".
+pub fn hold<K: Object>(pass: &mut Pass<K>, action: impl Display) -> Outcome {
+    let object = pass.object();
+    let message = format!(
+        "This would {action}, which kubernetes-upgrader had left undone, and a takeover starts nothing. To go on: \
+         kubectl annotate -n {} {}.{} {} --overwrite {RESUME}=true",
+        object.namespace().unwrap_or_default(),
+        K::plural(&()),
+        K::group(&()),
+        object.name_any(),
+    );
+    pass.note(&message);
+    Outcome::stalled("HeldSinceTakeover", message)
+}
