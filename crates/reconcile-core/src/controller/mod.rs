@@ -55,6 +55,7 @@ impl Controller {
                 concurrency: None,
             },
             pass_options: PassOptions {
+                watches_by_namespace: false,
                 finalizers: Vec::new(),
                 former_finalizers: Vec::new(),
                 deadline: drive::DEADLINE,
@@ -133,6 +134,13 @@ impl Controller {
     /// The most passes at once for this kind, in place of `--concurrency`. It is at least one.
     pub fn concurrency(mut self, passes: usize) -> Self {
         self.options.concurrency = Some(passes.max(1));
+        self
+    }
+
+    /// Watches what a namespaced object reads in that namespace alone, as for a cluster-scoped one. A chart can then
+    /// grant a kind such as Secret in single namespaces, at the price of a watch for each.
+    pub fn watch_by_namespace(mut self) -> Self {
+        self.pass_options.watches_by_namespace = true;
         self
     }
 

@@ -17,13 +17,18 @@ const KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// Remembers the kinds that were found. One that was not is looked for again each time.
 #[derive(Default)]
-pub(crate) struct Discovery(Mutex<HashMap<String, (Instant, ApiResource)>>);
+pub(crate) struct Discovery {
+    preferred: Mutex<HashMap<String, (Instant, ApiResource)>>,
+    namespaced: Mutex<HashMap<ApiResource, (Instant, bool)>>,
+}
 
 impl Discovery {
     /// The kind in the most preferred version that has it.
     pub async fn preferred(&self, client: &Client, group: &str, kind: &str) -> Result<Option<ApiResource>> {
         let id = format!("{kind}.{group}");
-        if let Some((_, known)) = lock(&self.0).get(&id).filter(|(since, _)| since.elapsed() < KEPT_FOR) {
+        if let Some((_, known)) =
+            lock(&self.preferred).get(&id).filter(|(since, _)| since.elapsed() < KEPT_FOR)
+        {
             return Ok(Some(known.clone()));
         }
         let served = unless_missing(discovery::group(client, group).await);
@@ -34,13 +39,27 @@ impl Discovery {
         let Some((resource, _)) = served.recommended_kind(kind).or_else(in_any_version) else {
             return Ok(None);
         };
-        lock(&self.0).insert(id, (Instant::now(), resource.clone()));
+        lock(&self.preferred).insert(id, (Instant::now(), resource.clone()));
         Ok(Some(resource))
+    }
+
+    /// False for a kind that is not served.
+    pub async fn is_namespaced(&self, client: &Client, resource: &ApiResource) -> Result<bool> {
+        if let Some((_, known)) =
+            lock(&self.namespaced).get(resource).filter(|(since, _)| since.elapsed() < KEPT_FOR)
+        {
+            return Ok(*known);
+        }
+        let Some(served) = find(client, &resource.api_version, &resource.kind).await? else {
+            return Ok(false);
+        };
+        lock(&self.namespaced).insert(resource.clone(), (Instant::now(), served.namespaced));
+        Ok(served.namespaced)
     }
 
     /// Drops a kind that has turned out to be no longer served.
     pub fn forget(&self, resource: &ApiResource) {
-        lock(&self.0).retain(|_, (_, known)| known != resource);
+        lock(&self.preferred).retain(|_, (_, known)| known != resource);
     }
 }
 

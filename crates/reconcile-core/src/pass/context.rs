@@ -26,6 +26,7 @@ pub(crate) struct PassOptions {
     pub finalizers: Vec<&'static str>,
     pub former_finalizers: Vec<&'static str>,
     pub deadline: Duration,
+    pub watches_by_namespace: bool,
     /// Kinds that are read, each with the only fields whose change wakes the reader.
     pub waking_fields: Vec<(&'static str, &'static [&'static str])>,
 }

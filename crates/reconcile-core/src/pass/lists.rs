@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Pass;
 use super::read_log::Read;
 use super::state::{PassState, Unreadable};
-use crate::kubernetes::{collection, decode, is_plain, meta, refusal_code};
+use crate::kubernetes::{collection, decode, meta, refusal_code};
 use crate::object::{Object, is_namespaced};
 use crate::triggers::{Target, Topic, View, WatchId};
 
@@ -28,11 +28,8 @@ impl<K: Object> Pass<K> {
         label: &'static str,
         value: &str,
     ) -> Result<Vec<T>> {
-        if !is_plain(value) || value.len() > 63 || value.contains(':') {
-            return Ok(Vec::new());
-        }
         let namespace = self.state.home(is_namespaced::<T>())?;
-        self.state.list(namespace.as_deref(), Some((label, value))).await
+        self.list_at(namespace.as_deref(), label, value).await
     }
 
     /// Like [`list`](Self::list), for all objects of a kind in this object's namespace.
@@ -78,7 +75,7 @@ struct Listing<T> {
 }
 
 impl PassState {
-    async fn list<T: Object>(
+    pub(super) async fn list<T: Object>(
         &mut self,
         namespace: Option<&str>,
         label: Option<(&str, &str)>,

@@ -11,6 +11,7 @@ mod parent;
 mod read_log;
 mod reads;
 mod repairs;
+mod scopes;
 mod secrets;
 mod state;
 

@@ -160,7 +160,10 @@ impl PassState {
         namespace: Option<&'a str>,
     ) -> Option<&'a str> {
         let is_cluster_scoped = meta(self.writer.stored(), "namespace").is_empty();
-        if is_cluster_scoped { namespace } else { namespace.and(context.settings.namespace.as_deref()) }
+        if is_cluster_scoped || context.options.watches_by_namespace {
+            return namespace;
+        }
+        namespace.and(context.settings.namespace.as_deref())
     }
 
     /// Whether a read failed because its kind is not installed. A 404 alone could have come from a proxy.
