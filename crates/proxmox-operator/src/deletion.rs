@@ -9,6 +9,7 @@ use reconcile_core::{Object, Outcome, Pass};
 
 use crate::api::{ConnectionRef, VirtualMachineSet};
 use crate::connection::{self, Presence};
+use crate::scope;
 
 /// Set by users to `keep` or `destroy`. On a set it counts for each member.
 const DECISION: &str = "proxmox.alperen.cloud/deletion";
@@ -43,7 +44,8 @@ async fn parent<K: Object>(pass: &mut Pass<K>) -> Result<Parent> {
     let owner =
         owners.find(|it| it.controller == Some(true) && it.kind == VirtualMachineSet::kind(&())).cloned();
     let Some(owner) = owner else { return Ok(Parent::None) };
-    Ok(match pass.get_cluster_scoped::<VirtualMachineSet>(&owner.name).await? {
+    let namespace = scope::namespace_for::<VirtualMachineSet, K>(pass).await?;
+    Ok(match pass.get_at::<VirtualMachineSet>(namespace.as_deref(), &owner.name).await? {
         Some(set) if set.uid() == Some(owner.uid) => Parent::Set(Box::new(set)),
         _ => Parent::Gone(owner.name),
     })

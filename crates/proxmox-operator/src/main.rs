@@ -2,7 +2,9 @@
 
 mod api;
 mod api_error;
+mod backup_policy;
 mod certificate;
+mod check;
 mod connection;
 mod container;
 mod deletion;
@@ -14,10 +16,14 @@ mod policy;
 mod problems;
 mod pve;
 mod reconnect;
+mod schedule;
+mod scope;
+mod secrets;
 mod set;
 mod settings;
 mod snapshot;
 mod snapshot_policy;
+mod target;
 mod task;
 mod template;
 mod virtual_machine;
@@ -33,7 +39,10 @@ use crate::settings::Settings;
 fn main() -> ExitCode {
     Operator::<Settings>::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         .lease("ecb2f1ff.alperen.cloud")
-        .crds(|settings| api::crds(&settings.container_scope))
+        .crds(|settings| {
+            api::crds(settings.container_scope.as_ref().unwrap_or(&settings.scope), &settings.scope)
+        })
+        .command("check", check::run)
         .command("import", import::run)
         .command("reconnect", reconnect::run)
         .run(|settings| {
@@ -42,13 +51,14 @@ fn main() -> ExitCode {
             Ok(vec![
                 container::controller(&proxmox),
                 connection::controller(&proxmox).optional(),
-                virtual_machine::controller(&proxmox).optional(),
-                template::controller(&proxmox).optional(),
+                virtual_machine::controller(&proxmox).watch_by_namespace().optional(),
+                template::controller(&proxmox).watch_by_namespace().optional(),
                 download::controller(&proxmox).optional(),
                 snapshot::controller(&proxmox).optional(),
-                certificate::controller(&proxmox).optional(),
-                set::controller().optional(),
+                certificate::controller(&proxmox).watch_by_namespace().optional(),
+                set::controller(&proxmox).optional(),
                 snapshot_policy::controller(&proxmox.settings).optional(),
+                backup_policy::controller(&proxmox).optional(),
             ])
         })
 }

@@ -5,17 +5,20 @@ use std::time::Duration;
 /// Runs Proxmox VE guests from Kubernetes.
 #[derive(clap::Args, Clone)]
 pub struct Settings {
-    /// The scope of the Container CRD that `crds` prints. A running operator uses whichever is installed.
-    #[arg(long, global = true, default_value = "Cluster", value_name = "SCOPE")]
-    #[arg(value_parser = ["Cluster", "Namespaced"])]
-    pub container_scope: String,
+    /// The scope that `crds` gives guests, sets, templates, downloads and certificates. A running operator uses
+    /// whichever is installed.
+    #[arg(long, global = true, default_value = "Cluster", value_parser = ["Cluster", "Namespaced"])]
+    pub scope: String,
+    /// Like --scope, for the Container CRD alone.
+    #[arg(long, global = true, value_name = "SCOPE", value_parser = ["Cluster", "Namespaced"])]
+    pub container_scope: Option<String>,
     /// Names this Kubernetes cluster in the marks on guests. Default: the UID of the namespace kube-system.
     #[arg(long, value_name = "ID", value_parser = cluster_id)]
     pub cluster_id: Option<String>,
     /// How often each Proxmox cluster's list of guests is checked for changes made by hand.
     #[arg(long, default_value = "20s", value_name = "DURATION", value_parser = reconcile_core::parse_duration)]
     pub poll_interval: Duration,
-    /// The shortest time that a snapshot policy may leave between snapshots.
+    /// The shortest time that the schedule of a snapshot or backup policy may leave between its times.
     #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = reconcile_core::parse_duration)]
     pub min_snapshot_interval: Duration,
     /// How long to wait for a restore from a backup before a guest that was destroyed in Proxmox is created anew.

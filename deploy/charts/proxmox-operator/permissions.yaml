@@ -35,17 +35,19 @@ namespaced:
   - apiGroups: [proxmox.alperen.cloud]
     resources: [virtualmachinesnapshots]
     verbs: [get, list, watch, create, patch, delete]
-  - {apiGroups: [proxmox.alperen.cloud], resources: [virtualmachinesnapshotpolicies], verbs: [get, list, watch, patch]}
   - apiGroups: [proxmox.alperen.cloud]
-    resources: [virtualmachinesnapshots/status, virtualmachinesnapshotpolicies/status]
+    resources: [guestbackuppolicies, virtualmachinesnapshotpolicies]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [proxmox.alperen.cloud]
+    resources: [guestbackuppolicies/status, virtualmachinesnapshots/status, virtualmachinesnapshotpolicies/status]
     verbs: [patch]
 # The spec of each other kind can hold a password, a key or a signed URL.
 view:
   - apiGroups: [proxmox.alperen.cloud]
-    resources: [containers, virtualmachinesnapshots, virtualmachinesnapshotpolicies]
+    resources: [containers, guestbackuppolicies, virtualmachinesnapshots, virtualmachinesnapshotpolicies]
     verbs: [get, list, watch]
-# The other kinds are cluster-scoped, so a right to them would cover every team's guests.
+# The other kinds are cluster-scoped by default, so a right to them would cover every team's guests.
 edit:
   - apiGroups: [proxmox.alperen.cloud]
-    resources: [virtualmachinesnapshots, virtualmachinesnapshotpolicies]
+    resources: [guestbackuppolicies, virtualmachinesnapshots, virtualmachinesnapshotpolicies]
     verbs: [create, update, patch, delete, deletecollection]

@@ -8,8 +8,9 @@ imagePullSecrets: []
 replicaCount: 2
 mode: Reconcile
 watchNamespace: ""
-# docs/proxmox-connections.md explains this one.
+# docs/proxmox-connections.md explains these two.
 secretNamespaces: []
+certificateNamespaces: []
 crds:
   enabled: true
 admissionPolicies:

@@ -124,6 +124,11 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              record:
+                description: >-
+                  A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace`
+                  drops.
+                type: string
               status:
                 description: "`Completed` while the file is there."
                 type: string

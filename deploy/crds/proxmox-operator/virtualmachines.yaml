@@ -127,6 +127,14 @@ spec:
               template:
                 description: The guest to clone, and the clone's hardware.
                 properties:
+                  cloneMode:
+                    description: >-
+                      A Full clone (the default) copies the disks. A Linked one is made at once, and
+                      depends on its template for good.
+                    enum:
+                    - Full
+                    - Linked
+                    type: string
                   cloudInitConfig:
                     description: Cloud-init settings. A guest without a cloud-init drive is given one.
                     properties:
@@ -242,7 +250,7 @@ spec:
                     minimum: 16.0
                     type: integer
                   name:
-                    description: The name of a template or VM on the same node.
+                    description: The name of a template on any node, or of a VM on the same node.
                     type: string
                   network:
                     description: >-

@@ -52,6 +52,28 @@ spec:
                   type: string
                 description: Further Proxmox options by name.
                 type: object
+              addressRange:
+                description: >-
+                  Gives member N the Nth address, through cloud-init. The gateway is that of
+                  `template.cloudInitConfig.ipConfig`.
+                properties:
+                  end:
+                    description: The last address that the set may use.
+                    type: string
+                  prefixLength:
+                    description: The network's prefix length, such as 24.
+                    format: int64
+                    maximum: 32.0
+                    minimum: 1.0
+                    type: integer
+                  start:
+                    description: The IPv4 address of member 0.
+                    type: string
+                required:
+                - end
+                - prefixLength
+                - start
+                type: object
               connectionRef:
                 description: The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
                 properties:
@@ -84,8 +106,15 @@ spec:
                 minimum: 0.0
                 type: integer
               nodeName:
-                description: The node to create the guests on.
+                description: The node to create the guests on. Set this or `nodes`.
                 type: string
+              nodes:
+                description: |-
+                  The nodes to spread the guests over. A new member goes to the one with the fewest, and then with the most free
+                  memory. Members that exist are not moved.
+                items:
+                  type: string
+                type: array
               pciDevices:
                 description: Devices of the host for the guests, in place of the template's.
                 properties:
@@ -164,6 +193,14 @@ spec:
               template:
                 description: The guest to clone, and each clone's hardware.
                 properties:
+                  cloneMode:
+                    description: >-
+                      A Full clone (the default) copies the disks. A Linked one is made at once, and
+                      depends on its template for good.
+                    enum:
+                    - Full
+                    - Linked
+                    type: string
                   cloudInitConfig:
                     description: Cloud-init settings. A guest without a cloud-init drive is given one.
                     properties:
@@ -279,7 +316,7 @@ spec:
                     minimum: 16.0
                     type: integer
                   name:
-                    description: The name of a template or VM on the same node.
+                    description: The name of a template on any node, or of a VM on the same node.
                     type: string
                   network:
                     description: >-
@@ -351,7 +388,6 @@ spec:
                 - start
                 type: object
             required:
-            - nodeName
             - replicas
             type: object
             x-kubernetes-validations:

@@ -34,16 +34,16 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Takes snapshots of the selected VirtualMachines on a schedule, and removes old
-          ones that it took.
+          Takes snapshots of the selected guests on a schedule, and removes old ones that
+          it took.
         properties:
           spec:
             description: >-
-              Takes snapshots of the selected VirtualMachines on a schedule, and removes old
-              ones that it took.
+              Takes snapshots of the selected guests on a schedule, and removes old ones that
+              it took.
             properties:
               connectionRef:
-                description: Narrows the selection to VirtualMachines that use this connection.
+                description: Narrows the selection to guests that use this connection.
                 properties:
                   name:
                     default: ""
@@ -51,14 +51,23 @@ spec:
                     type: string
                 type: object
               keep:
-                description: "How many of this policy's snapshots to keep of each VM. Older ones are removed from Proxmox. Default: all."
+                description: "How many of this policy's snapshots to keep of each guest. Older ones are removed from Proxmox. Default: all."
                 format: int64
                 minimum: 1.0
                 type: integer
+              kinds:
+                description: "The kinds of guest to select. Default: VirtualMachine."
+                items:
+                  description: The kinds that a snapshot can be taken of.
+                  enum:
+                  - VirtualMachine
+                  - Container
+                  type: string
+                type: array
               labelSelector:
                 description: >-
-                  The VirtualMachines. `{}` selects all that allow this namespace; without it,
-                  none is selected.
+                  The guests. `{}` selects all that allow this namespace; without it, none is
+                  selected.
                 properties:
                   matchExpressions:
                     items:
@@ -82,7 +91,7 @@ spec:
                     type: object
                 type: object
               namespaceSelector:
-                description: Has no effect, since VirtualMachines are in no namespace.
+                description: "Where to look for guests, if their kind has namespaces. Default: this object's namespace."
                 properties:
                   namespaces:
                     description: Names of namespaces.

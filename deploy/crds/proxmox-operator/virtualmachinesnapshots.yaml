@@ -15,6 +15,9 @@ spec:
     - jsonPath: .spec.virtualMachineName
       name: VM
       type: string
+    - jsonPath: .spec.containerName
+      name: Container
+      type: string
     - jsonPath: .status.snapshotName
       name: Snapshot
       type: string
@@ -31,22 +34,28 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One snapshot of a VirtualMachine's disks. Deleting this object leaves the
-          snapshot in Proxmox.
+          One snapshot of the disks of a VirtualMachine or a Container. Deleting this
+          object leaves the snapshot in Proxmox.
         properties:
           spec:
             description: >-
-              One snapshot of a VirtualMachine's disks. Deleting this object leaves the
-              snapshot in Proxmox.
+              One snapshot of the disks of a VirtualMachine or a Container. Deleting this
+              object leaves the snapshot in Proxmox.
             properties:
               connectionRef:
-                description: Must be the VirtualMachine's connection, which is the one that is used.
+                description: Must be the guest's connection, which is the one that is used.
                 properties:
                   name:
                     default: ""
                     description: The name of a ProxmoxConnection.
                     type: string
                 type: object
+              containerName:
+                description: The name of a Container object.
+                type: string
+              guestNamespace:
+                description: "The namespace of that object, where its kind has namespaces. Default: this object's."
+                type: string
               snapshotName:
                 description: "2 to 40 letters, digits, `_` and `-`, starting with a letter. Default: made from this object's creation time."
                 type: string
@@ -57,10 +66,8 @@ spec:
                 format: date-time
                 type: string
               virtualMachineName:
-                description: The name of a VirtualMachine object.
+                description: The name of a VirtualMachine object. Set this or `containerName`.
                 type: string
-            required:
-            - virtualMachineName
             type: object
             x-kubernetes-validations:
             - message: connectionRef cannot be removed once it is set

@@ -72,4 +72,14 @@ impl Simulator {
         insist(storages.find(node, volid));
         storages.free(node, volid);
     }
+
+    /// Gives a storage the retention `keep-last`, which vzdump applies to all backups of a VMID.
+    pub fn limit_backups(&self, storage: &str, keep_last: usize) {
+        self.world().storages.backup_limits.insert(storage.to_owned(), keep_last);
+    }
+
+    /// Protects a backup from removal.
+    pub fn protect_backup(&self, volid: &str) {
+        self.world().storages.backups.get_mut(volid).expect("there is no such backup").protected = true;
+    }
 }

@@ -56,12 +56,24 @@ impl Volume {
     }
 }
 
+/// What Proxmox keeps beside a backup's archive.
+pub struct BackupInfo {
+    pub vmid: u32,
+    pub time: u64,
+    pub notes: Option<String>,
+    pub protected: bool,
+}
+
 #[derive(Default)]
 pub struct Storages {
     pub kinds: BTreeMap<String, StorageKind>,
     /// The content types that were enabled besides those of a storage's kind.
     pub further_content: BTreeMap<String, Vec<String>>,
     pub volumes: Vec<Volume>,
+    /// By volume id.
+    pub backups: BTreeMap<String, BackupInfo>,
+    /// Each storage's own retention: how many backups of a VMID it keeps.
+    pub backup_limits: BTreeMap<String, usize>,
 }
 
 impl Storages {
@@ -117,6 +129,7 @@ impl Storages {
             ("iso", r"iso/[^/]+\.(?i:iso|img)"),
             ("vztmpl", r"vztmpl/[^/]+\.(?i:tar(\.(gz|xz|zst|bz2))?)"),
             ("import", r"import/[\w.+=-]+\.(ova|ovf|qcow2|raw|vmdk)"),
+            ("backup", r"backup/[^/]+\.(tar|vma)(\.(gz|lzo|zst))?"),
             ("snippets", "snippets/[^/]+"),
         ];
         let found = patterns.into_iter().find(|(_, pattern)| is_match(pattern, name));

@@ -43,6 +43,10 @@ pub enum TaskKind {
     Snapshot,
     /// `vzdelsnapshot` or `qmdelsnapshot`
     DeleteSnapshot,
+    /// `qmigrate`
+    Migrate,
+    /// `vzdump`
+    Backup,
     /// `download`
     Download,
     /// `imgdel`
@@ -69,6 +73,8 @@ impl TaskKind {
             Self::Template => "template",
             Self::Snapshot => "snapshot",
             Self::DeleteSnapshot => "delsnapshot",
+            Self::Migrate => "qmigrate",
+            Self::Backup => "vzdump",
             Self::Download => "download",
             Self::DeleteVolume => "imgdel",
             Self::MoveVolume => "move_volume",

@@ -1,10 +1,11 @@
 //! The CustomCertificate kind, and as much of cert-manager's Certificate as it needs.
 
 use kube::{CustomResource, KubeSchema};
+use reconcile_core::ReportedStatus;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, ConnectionRef};
+use super::ConnectionRef;
 
 /// Keeps a certificate from cert-manager installed on a Proxmox node.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -88,9 +89,9 @@ pub struct IssuerRef {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct CertificateStatus {
-    #[serde(default, skip_serializing)]
+    #[serde(flatten, skip_serializing)]
     #[schemars(skip)]
-    pub conditions: Conditions,
+    pub reported: ReportedStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]

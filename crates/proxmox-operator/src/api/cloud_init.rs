@@ -32,6 +32,22 @@ pub struct CloudInit {
     pub custom: Option<Snippets>,
 }
 
+impl Default for CloudInit {
+    fn default() -> Self {
+        Self {
+            user: None,
+            password: None,
+            password_from: None,
+            ssh_keys: None,
+            dns_domain: None,
+            dns_servers: None,
+            upgrade_packages: yes(),
+            ip_config: None,
+            custom: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct PasswordFrom {
     /// The Secret's name.

@@ -1,10 +1,11 @@
 //! The StorageDownloadURL kind.
 
 use kube::{CustomResource, KubeSchema};
+use reconcile_core::ReportedStatus;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, ConnectionRef};
+use super::ConnectionRef;
 
 /// A file that a Proxmox node downloads to one of its storages.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -76,9 +77,11 @@ pub struct Download {
 pub struct StorageDownloadURLStatus {
     /// `Completed` while the file is there.
     pub status: Option<String>,
-    #[serde(default, skip_serializing)]
+    /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
+    pub record: Option<String>,
+    #[serde(flatten, skip_serializing)]
     #[schemars(skip)]
-    pub conditions: Conditions,
+    pub reported: ReportedStatus,
 }
 
 impl Download {

@@ -52,10 +52,13 @@ pub struct VirtualMachineSetSpec {
     /// How long a member must have been ready before the next is changed. Default: 0 if its guest agent answers, else 30.
     #[schemars(range(min = 0, max = 86400))]
     pub min_ready_seconds: Option<i64>,
-    /// The node to create the guests on.
-    #[serde(default)]
-    #[schemars(!default)]
-    pub node_name: String,
+    /// The node to create the guests on. Set this or `nodes`.
+    pub node_name: Option<String>,
+    /// The nodes to spread the guests over. A new member goes to the one with the fewest, and then with the most free
+    /// memory. Members that exist are not moved.
+    pub nodes: Option<Vec<String>>,
+    /// Gives member N the Nth address, through cloud-init. The gateway is that of `template.cloudInitConfig.ipConfig`.
+    pub address_range: Option<AddressRange>,
     /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
     pub connection_ref: Option<ConnectionRef>,
     /// Leaves each guest as it is when its VirtualMachine is deleted. A member can also set this for itself.
@@ -72,6 +75,18 @@ pub struct VirtualMachineSetSpec {
     pub additional_config: Option<BTreeMap<String, String>>,
     #[serde(flatten)]
     pub options: GuestOptions,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddressRange {
+    /// The IPv4 address of member 0.
+    pub start: String,
+    /// The last address that the set may use.
+    pub end: String,
+    /// The network's prefix length, such as 24.
+    #[schemars(range(min = 1, max = 32))]
+    pub prefix_length: i64,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]

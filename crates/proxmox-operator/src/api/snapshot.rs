@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ConnectionRef;
 
-/// One snapshot of a VirtualMachine's disks. Deleting this object leaves the snapshot in Proxmox.
+/// One snapshot of the disks of a VirtualMachine or a Container. Deleting this object leaves the snapshot in Proxmox.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
 #[kube(
     group = "proxmox.alperen.cloud",
@@ -15,6 +15,7 @@ use super::ConnectionRef;
     namespaced,
     status = "VirtualMachineSnapshotStatus",
     printcolumn(name = "VM", type_ = "string", json_path = ".spec.virtualMachineName"),
+    printcolumn(name = "Container", type_ = "string", json_path = ".spec.containerName"),
     printcolumn(name = "Snapshot", type_ = "string", json_path = ".status.snapshotName"),
     printcolumn(
         name = "Ready",
@@ -32,13 +33,15 @@ use super::ConnectionRef;
     .message("connectionRef cannot be removed once it is set"))]
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineSnapshotSpec {
-    /// The name of a VirtualMachine object.
-    #[serde(default)]
-    #[schemars(!default)]
-    pub virtual_machine_name: String,
+    /// The name of a VirtualMachine object. Set this or `containerName`.
+    pub virtual_machine_name: Option<String>,
+    /// The name of a Container object.
+    pub container_name: Option<String>,
+    /// The namespace of that object, where its kind has namespaces. Default: this object's.
+    pub guest_namespace: Option<String>,
     /// 2 to 40 letters, digits, `_` and `-`, starting with a letter. Default: made from this object's creation time.
     pub snapshot_name: Option<String>,
-    /// Must be the VirtualMachine's connection, which is the one that is used.
+    /// Must be the guest's connection, which is the one that is used.
     pub connection_ref: Option<ConnectionRef>,
     /// When kubemox took the snapshot. It is neither read nor set; see the Ready condition.
     #[schemars(extend("format" = "date-time"))]
@@ -54,6 +57,30 @@ pub struct VirtualMachineSnapshotStatus {
     pub snapshot_name: Option<String>,
     /// Why the last attempt failed.
     pub error_message: Option<String>,
+}
+
+/// The kinds that a snapshot can be taken of.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+pub enum GuestObjectKind {
+    VirtualMachine,
+    Container,
+}
+
+impl VirtualMachineSnapshotSpec {
+    pub fn guest_kind(&self) -> GuestObjectKind {
+        match self.container_name.as_deref() {
+            None | Some("") => GuestObjectKind::VirtualMachine,
+            Some(_) => GuestObjectKind::Container,
+        }
+    }
+
+    pub fn guest_name(&self) -> &str {
+        let name = match self.guest_kind() {
+            GuestObjectKind::VirtualMachine => &self.virtual_machine_name,
+            GuestObjectKind::Container => &self.container_name,
+        };
+        name.as_deref().unwrap_or_default()
+    }
 }
 
 impl VirtualMachineSnapshot {

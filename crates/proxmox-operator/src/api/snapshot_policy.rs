@@ -6,9 +6,9 @@ use reconcile_core::embedded_schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ConnectionRef;
+use super::{ConnectionRef, GuestObjectKind};
 
-/// Takes snapshots of the selected VirtualMachines on a schedule, and removes old ones that it took.
+/// Takes snapshots of the selected guests on a schedule, and removes old ones that it took.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
 #[kube(
     group = "proxmox.alperen.cloud",
@@ -39,15 +39,17 @@ pub struct VirtualMachineSnapshotPolicySpec {
     /// Five cron fields, `@daily` and its like, or `@every 1h`. Times are UTC, unless it starts with `CRON_TZ=<zone> `.
     /// They must be a minute apart, unless the operator has another `--min-snapshot-interval`.
     pub snapshot_schedule: Option<String>,
-    /// The VirtualMachines. `{}` selects all that allow this namespace; without it, none is selected.
+    /// The guests. `{}` selects all that allow this namespace; without it, none is selected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<LabelSelector>")]
     pub label_selector: Option<LabelSelector>,
-    /// Has no effect, since VirtualMachines are in no namespace.
+    /// The kinds of guest to select. Default: VirtualMachine.
+    pub kinds: Option<Vec<GuestObjectKind>>,
+    /// Where to look for guests, if their kind has namespaces. Default: this object's namespace.
     pub namespace_selector: Option<NamespaceSelector>,
-    /// Narrows the selection to VirtualMachines that use this connection.
+    /// Narrows the selection to guests that use this connection.
     pub connection_ref: Option<ConnectionRef>,
-    /// How many of this policy's snapshots to keep of each VM. Older ones are removed from Proxmox. Default: all.
+    /// How many of this policy's snapshots to keep of each guest. Older ones are removed from Proxmox. Default: all.
     #[schemars(range(min = 1))]
     pub keep: Option<i64>,
 }

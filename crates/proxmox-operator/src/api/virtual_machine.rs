@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use kube::{CustomResource, KubeSchema};
+use reconcile_core::ReportedStatus;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CloudInit, Conditions, ConnectionRef, GuestOptions, GuestStatus, yes};
+use super::{CloudInit, ConnectionRef, GuestOptions, GuestStatus, yes};
 
 /// A QEMU virtual machine on Proxmox VE, cloned from a template or built from scratch.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -73,13 +74,22 @@ pub struct VirtualMachineSpec {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct Cloned {
-    /// The name of a template or VM on the same node.
+    /// The name of a template on any node, or of a VM on the same node.
     pub name: Option<String>,
+    /// A Full clone (the default) copies the disks. A Linked one is made at once, and depends on its template for good.
+    #[serde(rename = "cloneMode")]
+    pub clone_mode: Option<CloneMode>,
     /// CPU sockets. Left alone if omitted.
     #[schemars(range(min = 1))]
     pub socket: Option<i64>,
     #[serde(flatten)]
     pub hardware: Hardware,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum CloneMode {
+    Full,
+    Linked,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
@@ -173,9 +183,9 @@ pub struct VirtualMachineStatus {
     pub last_observed: Option<String>,
     /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
     pub record: Option<String>,
-    #[serde(default, skip_serializing)]
+    #[serde(flatten, skip_serializing)]
     #[schemars(skip)]
-    pub conditions: Conditions,
+    pub reported: ReportedStatus,
 }
 
 impl VirtualMachineSpec {

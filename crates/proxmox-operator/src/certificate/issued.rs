@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
 use kube::ResourceExt;
-use reconcile_core::{Outcome, Pass, SecretData, SecretRef};
+use reconcile_core::{Outcome, Pass, Readiness, SecretData, SecretRef};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use secrecy::SecretString;
 
 use crate::api::{Certificate, CustomCertificate};
-use crate::api_error;
+use crate::{api_error, secrets};
 
 pub struct Issued {
     pub chain: String,
@@ -22,7 +22,7 @@ pub struct Issued {
 /// Asks for the certificate. The inner error says what it is waiting for.
 pub async fn request(pass: &mut Pass<CustomCertificate>) -> Result<Result<Issued, Outcome>> {
     let name = pass.object().name_any();
-    let namespace = pass.operator_namespace();
+    let namespace = pass.object().namespace().unwrap_or_else(|| pass.operator_namespace());
     let mut request = Certificate::new(&name, pass.object().spec.cert_manager_spec.clone());
     request.metadata.namespace = Some(namespace.clone());
     let certificate = match pass.apply(request).await {
@@ -33,20 +33,25 @@ pub async fn request(pass: &mut Pass<CustomCertificate>) -> Result<Result<Issued
                 Outcome::waiting("CertManagerMissing", message).recheck_after(Duration::from_secs(30))
             ));
         }
+        Err(error) if api_error::is_forbidden(&error) && pass.object().namespace().is_some() => {
+            let cure = format!("Add {namespace} to the chart's value certificateNamespaces");
+            return Err(error.context(cure));
+        }
         applied => applied?,
     };
-    let ready = certificate
-        .status
-        .as_ref()
-        .and_then(|status| status.conditions.ready(certificate.metadata.generation));
-    if ready.is_none_or(|ready| ready.status != "True") {
-        let detail = ready.map(|ready| format!(": {}", ready.message)).unwrap_or_default();
-        let message = format!("Waiting for Certificate {namespace}/{name}{detail}");
+    let generation = certificate.metadata.generation;
+    let readiness =
+        certificate.status.map(|status| status.reported.readiness(generation)).unwrap_or_default();
+    if !readiness.is_ready() {
+        let mut message = format!("Waiting for Certificate {namespace}/{name}");
+        if let Readiness::NotReady { message: detail, .. } = readiness {
+            message += &format!(": {detail}");
+        }
         return Ok(Err(Outcome::waiting("WaitingForCertificate", message)));
     }
     let name = certificate.spec.secret_name.unwrap_or_default();
     let reference = SecretRef { namespace: None, name: &name, field: "spec.certManagerSpec.secretName" };
-    Ok(pass.secret(reference).await?.and_then(|secret| read(&secret)))
+    Ok(secrets::read(pass, reference).await?.and_then(|secret| read(&secret)))
 }
 
 fn read(secret: &SecretData) -> Result<Issued, Outcome> {

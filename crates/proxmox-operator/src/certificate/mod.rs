@@ -23,6 +23,7 @@ pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
     Controller::new(Certificates(proxmox.clone()))
         .finalizer("customcertificate.proxmox.alperen.cloud/finalizer")
         .mirror_ready("Available")
+        .transient_conditions(&["Deleting"])
 }
 
 struct Certificates(Arc<Proxmox>);

@@ -6,8 +6,7 @@ use kube::ResourceExt;
 use reconcile_core::{Object, Outcome, Pass, SecretData, SecretRef};
 
 use crate::api::{ConnectionRef, ProxmoxConnection};
-use crate::api_error;
-use crate::problems::given;
+use crate::{api_error, secrets};
 
 /// Whether the objects that a connection is made of exist. The text names one of them.
 pub enum Presence {
@@ -42,19 +41,7 @@ pub async fn secret<K: Object>(
         (None, None) => return Ok(Ok(None)),
     };
     let reference = SecretRef { namespace: from.namespace.as_deref(), name: &from.name, field };
-    let read = pass.secret_for(connection, reference).await;
-    let home = pass.operator_namespace();
-    match (read, given(&from.namespace).filter(|namespace| *namespace != home)) {
-        (Err(error), Some(namespace)) if api_error::is_forbidden(&error) => {
-            let message = format!(
-                "The operator may not read Secrets in namespace {namespace}, which {field} names; move the Secret to \
-                 namespace {home}, or add {namespace} to the chart's value secretNamespaces"
-            );
-            // No watch tells of a new right.
-            Ok(Err(Outcome::failed("SecretForbidden", message)))
-        }
-        (read, _) => Ok(read?.map(Some)),
-    }
+    Ok(secrets::read_for(pass, connection, reference).await?.map(Some))
 }
 
 pub async fn presence<K: Object>(pass: &mut Pass<K>, reference: Option<&ConnectionRef>) -> Result<Presence> {

@@ -19,7 +19,7 @@ use tokio::sync::OnceCell;
 pub use self::access::from_environment;
 pub use self::lookup::{Presence, name_in, presence};
 pub use self::sessions::{Session, Sessions};
-pub use self::tenants::allows_all_guests;
+pub use self::tenants::allows;
 use crate::api::ProxmoxConnection;
 use crate::policy::Policy;
 use crate::settings::Settings;
@@ -51,7 +51,9 @@ impl Proxmox {
 }
 
 pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
-    Controller::new(Connections(proxmox.clone())).resync_every(Duration::from_secs(60))
+    Controller::new(Connections(proxmox.clone()))
+        .resync_every(Duration::from_secs(60))
+        .transient_conditions(&["Degraded"])
 }
 
 struct Connections(Arc<Proxmox>);

@@ -12,7 +12,7 @@ use reconcile_core::{Object, Outcome, Pass};
 use super::clone_queue::CloneQueue;
 use super::watched::WatchedGuests;
 use super::{access, lookup, tenants};
-use crate::api::{ConnectionRef, ProxmoxConnection, VirtualMachine};
+use crate::api::{ConnectionRef, ProxmoxConnection};
 use crate::pve::{Access, Client, GuestKind, Location, Power, Vmid};
 
 /// A ProxmoxConnection is checked every minute, so a session that has been unused for this long has lost it.
@@ -44,20 +44,30 @@ impl Sessions {
         reference: Option<ConnectionRef>,
     ) -> Result<Arc<Session>> {
         let connection = self.find(pass, reference.as_ref()).await?;
-        tenants::check_connection(pass, connection.as_ref())?;
+        let allowed = tenants::check(pass.object(), connection.as_ref(), &pass.operator_namespace());
+        allowed.inspect_err(|refusal| pass.note(refusal.to_string()))?;
         self.connect(pass, connection.as_ref()).await
     }
 
-    /// The session of a VirtualMachine, for an object that acts on its guest.
-    pub async fn resolve_for<K: Object>(
+    /// Like [`resolve`](Self::resolve), for the `connectionRef` of another object, whose guest allows the pass's.
+    pub async fn resolve_as<K: Object>(
         &self,
         pass: &mut Pass<K>,
-        machine: &VirtualMachine,
+        user: &impl Object,
+        reference: Option<&ConnectionRef>,
     ) -> Result<Arc<Session>> {
-        if let Some(refusal) = tenants::refusal_by(pass, machine).await? {
-            bail!(refusal);
-        }
-        let connection = self.find(pass, machine.spec.connection_ref.as_ref()).await?;
+        let connection = self.find(pass, reference).await?;
+        tenants::check(user, connection.as_ref(), &pass.operator_namespace())?;
+        self.connect(pass, connection.as_ref()).await
+    }
+
+    /// Like [`resolve`](Self::resolve), for an object that has its leave from guests and not from their connection.
+    pub async fn resolve_for_allowed_guests<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        reference: Option<&ConnectionRef>,
+    ) -> Result<Arc<Session>> {
+        let connection = self.find(pass, reference).await?;
         self.connect(pass, connection.as_ref()).await
     }
 
@@ -76,6 +86,9 @@ impl Sessions {
     ) -> Result<Arc<Session>> {
         let name = connection.name_any();
         let secret = lookup::secret(pass, connection).await?;
+        if let Some(refusal) = secret.as_ref().err().filter(|it| it.reason() == "SecretForbidden") {
+            pass.note(refusal.to_string());
+        }
         let access = secret.and_then(|secret| access::from_spec(&connection.spec, secret.as_ref()));
         let session = access.and_then(|access| self.session(pass, &name, access));
         Ok(session.inspect_err(|_| self.revoke(&name))?)

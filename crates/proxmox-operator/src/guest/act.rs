@@ -239,6 +239,7 @@ async fn send(client: &Client, guest: &Guest, change: &Change) -> pve::Result<Op
         }
         Change::RebootOutsideHa(timeout) => return client.reboot(at, *timeout).await,
         Change::ConvertToTemplate => return client.convert_to_template(at).await,
+        Change::Migrate(node) => return client.migrate(at, node).await,
         Change::Destroy => return client.destroy(at).await,
     };
     client.configure(at, &guest.config, options).await.map(|()| None)

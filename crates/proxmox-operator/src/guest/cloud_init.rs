@@ -7,6 +7,7 @@ use reconcile_core::{Object, Pass, SecretRef};
 use super::wanted::{Password, Setting, Wanted, short_digest};
 use crate::api::{CloudInit, IpConfig};
 use crate::problems::{Problems, given};
+use crate::secrets;
 
 /// `sshkeys` is encoded once more than other options, and only these characters may stay bare in it.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -20,7 +21,7 @@ pub async fn read_password<K: Object>(
     let Some(config) = config else { return Ok(None) };
     let Some(from) = &config.password_from else { return Ok(given(&config.password).map(Password::inline)) };
     let field = format!("{at}.passwordFrom");
-    let secret = pass.secret(SecretRef { namespace: None, name: &from.name, field: &field }).await?;
+    let secret = secrets::read(pass, SecretRef { namespace: None, name: &from.name, field: &field }).await?;
     let password = secret.and_then(|secret| {
         let version = secret.metadata().resource_version.as_deref().unwrap_or_default();
         let version = short_digest(&format!("{}/{}/{version}", from.name, from.key));

@@ -61,13 +61,8 @@ pub trait GuestObject: Object {
 
     /// Takes the record from status if the annotation has lost it, as it does to `kubectl replace`.
     fn recover_record(&mut self) -> Result<()> {
-        let uid = self.uid().unwrap_or_default();
-        if Record::of(self) != (Record { uid: uid.clone(), ..Record::default() }) {
-            return Ok(());
-        }
-        let copy =
-            self.status_mut().record.as_deref().and_then(|json| serde_json::from_str::<Record>(json).ok());
-        copy.filter(|record| record.uid == uid).map_or(Ok(()), |record| record.store(self))
+        let copy = self.status_mut().record.clone();
+        Record::of_or_copy(self, copy.as_deref()).store(self)
     }
 
     fn copy_record_to_status(&mut self) {

@@ -40,8 +40,10 @@ pub struct Site {
     pub is_root_login: bool,
     pub permissions: Permissions,
     pub nodes: Vec<String>,
-    /// The guests on the node that have the name of the one to clone.
+    /// The guests on the node that have the name of the one to clone. Without any, such VM templates on other nodes.
     pub clone_sources: Vec<Guest>,
+    /// The node's shared storages. They are read only for a linked clone.
+    pub shared_storages: Vec<String>,
     /// Whether the node has the archive or the image.
     pub has_file: bool,
     pub supports_images: bool,

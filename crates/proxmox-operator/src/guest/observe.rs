@@ -123,6 +123,15 @@ async fn creation_site(client: &Client, wanted: &Wanted) -> Result<Site> {
             let sources = named(client, wanted.kind, node, name).await;
             site.clone_sources =
                 sources.with_context(|| format!("Looking for the template {name} on node {node}"))?;
+            if site.clone_sources.is_empty() && wanted.kind == GuestKind::VirtualMachine {
+                let elsewhere = templates_named(client, name).await;
+                site.clone_sources = elsewhere.with_context(|| format!("Looking for the template {name}"))?;
+            }
+            if wanted.is_linked_clone {
+                let storages = client.storages(node).await.context("Listing storages")?;
+                site.shared_storages =
+                    storages.into_iter().filter(|it| it.shared).map(|it| it.name).collect();
+            }
         }
         Source::Archive(volume) => {
             site.has_file = client.has_file(node, volume).await.context("Looking for the archive")?;
@@ -146,6 +155,20 @@ async fn creation_site(client: &Client, wanted: &Wanted) -> Result<Site> {
         site.lacks_vmid = vmid::choose(client, Some(range), None, &taken).await?.is_none();
     }
     Ok(site)
+}
+
+/// The cluster's list has no names for a node that is off, whose templates could not be cloned anyway.
+async fn templates_named(client: &Client, name: &str) -> pve::Result<Vec<Guest>> {
+    let kind = GuestKind::VirtualMachine;
+    let mut templates = Vec::new();
+    for row in client.guests().await? {
+        let is_named = row.power.name.as_ref().is_some_and(|own| kind.same_name(own, name));
+        if row.at.kind == kind && is_named && row.power.status != "unknown" {
+            templates
+                .extend(Some(client.guest(row.at).await?).filter(|it| it.is_template() && it.is_named(name)));
+        }
+    }
+    Ok(templates)
 }
 
 async fn named(client: &Client, kind: GuestKind, node: &str, name: &str) -> pve::Result<Vec<Guest>> {

@@ -39,6 +39,7 @@ pub struct Wanted {
     pub name: String,
     pub node: String,
     pub source: Source,
+    pub is_linked_clone: bool,
     /// By option.
     pub settings: BTreeMap<String, Setting>,
     pub disks: Vec<Disk>,
@@ -185,6 +186,7 @@ impl Wanted {
             name,
             node,
             source: Source::Nothing,
+            is_linked_clone: false,
             settings: BTreeMap::new(),
             disks: Vec::new(),
             devices: BTreeSet::new(),

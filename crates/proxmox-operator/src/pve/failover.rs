@@ -34,10 +34,12 @@ impl Client {
         let mut attempt = 1;
         loop {
             let index = self.in_use.load(Ordering::Relaxed);
-            let result = {
+            let exchange = async {
+                self.admit(self.endpoint(index)).await?;
                 let _slot = self.slots.acquire().await;
                 self.send_to(self.endpoint(index), call, headers.clone()).await
             };
+            let result = exchange.await;
             if !result.as_ref().is_err_and(|error| is_endpoints_fault(error, index)) {
                 return result;
             }

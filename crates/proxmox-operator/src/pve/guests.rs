@@ -1,6 +1,5 @@
 //! Calls about guests.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::PoisonError;
 
@@ -155,29 +154,6 @@ impl Client {
         Ok(rows.into_iter().map(|row| Location { kind, node: node.to_owned(), vmid: row.vmid }).collect())
     }
 
-    pub async fn node_names(&self) -> Result<Vec<String>> {
-        #[derive(Deserialize)]
-        struct Row {
-            node: String,
-        }
-        Ok(self
-            .get::<Vec<Row>>("list_nodes", &["nodes"], &[])
-            .await?
-            .into_iter()
-            .map(|row| row.node)
-            .collect())
-    }
-
-    pub async fn offline_nodes(&self) -> Result<BTreeSet<String>> {
-        #[derive(Deserialize)]
-        struct Row {
-            node: String,
-            status: String,
-        }
-        let rows: Vec<Row> = self.get("list_nodes", &["nodes"], &[]).await?;
-        Ok(rows.into_iter().filter(|row| row.status == "offline").map(|row| row.node).collect())
-    }
-
     /// The lowest free VMID. Nothing reserves it.
     pub async fn next_vmid(&self) -> Result<Vmid> {
         #[derive(Deserialize)]
@@ -292,15 +268,23 @@ impl Client {
         self.about(at, "move_volume", Method::POST, &["move_volume"], &params).await
     }
 
-    /// Makes a full clone on the source's node.
+    /// Makes a clone on the source's node: a full one, unless `options` say otherwise.
     pub async fn clone_guest(
         &self,
         source: &Location,
         vmid: Vmid,
         mut options: Params,
     ) -> Result<Option<Upid>> {
-        options.extend([param("newid", vmid), param("full", 1)]);
+        options.push(param("newid", vmid));
+        if options.iter().all(|(option, _)| option != "full") {
+            options.push(param("full", 1));
+        }
         self.about(source, "clone", Method::POST, &["clone"], &options).await
+    }
+
+    /// Moves a stopped guest, with its local disks, to the storages of the same names on another node.
+    pub async fn migrate(&self, at: &Location, node: &str) -> Result<Option<Upid>> {
+        self.about(at, "migrate", Method::POST, &["migrate"], &[param("target", node)]).await
     }
 
     pub async fn create_guest(&self, at: &Location, mut options: Params) -> Result<Option<Upid>> {

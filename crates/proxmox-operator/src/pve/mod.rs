@@ -1,5 +1,6 @@
 //! A client for the Proxmox VE HTTP API.
 
+mod backups;
 mod certificates;
 mod config;
 mod endpoint;
@@ -8,6 +9,7 @@ mod failover;
 mod guests;
 mod inside;
 mod loose;
+mod nodes;
 mod permissions;
 mod power;
 mod property;
@@ -27,13 +29,16 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 
+pub use self::backups::Backup;
 pub use self::config::{Config, is_disk, is_drive, is_numbered};
 pub use self::endpoint::Endpoint;
 pub use self::error::{Error, Result};
 pub use self::guests::{Guest, GuestKind, Listed, Location, Shutdown, Vmid, option_names};
+pub use self::nodes::Node;
 pub use self::permissions::Permissions;
 pub use self::power::Power;
 pub use self::property::{GIB, Properties};
+pub use self::snapshots::Snapshot;
 pub use self::tasks::{TaskState, Upid};
 
 /// A ticket lasts two hours.
@@ -189,6 +194,11 @@ impl Client {
         }
     }
 
+    /// Comes before any queue, so that calls to a server that hangs do not pile up in it.
+    async fn admit(&self, endpoint: &Endpoint) -> Result<()> {
+        self.http.admit(&endpoint.url(&[])).await.map_err(|error| Error::no_reply(endpoint, &error))
+    }
+
     async fn authorize(&self) -> Result<HeaderMap> {
         let (user, password) = match &self.access.credentials {
             Credentials::Token { id, secret } => {
@@ -199,6 +209,7 @@ impl Client {
             }
             Credentials::Password { user, password } => (user, password),
         };
+        self.admit(&self.access.endpoint).await?;
         let mut login = self.login.lock().await;
         if let Some((result, since)) = &*login
             && since.elapsed() < if result.is_ok() { RENEW_TICKET_AFTER } else { REMEMBER_REFUSAL_FOR }

@@ -16,6 +16,16 @@ impl Permissions {
         self.0.get(path).is_some_and(|held| held.contains_key(privilege))
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// The privileges on a path. One that is not listed has those of the top.
+    pub fn at(&self, path: &str) -> impl Iterator<Item = &str> {
+        let held = self.0.get(path).or(self.0.get("/"));
+        held.into_iter().flat_map(BTreeMap::keys).map(String::as_str)
+    }
+
     /// Whether guests can be created only inside pools.
     pub fn needs_pool(&self) -> bool {
         !self.has("/vms", "VM.Allocate")

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use reconcile_core::{Readiness, ReportedCondition};
 
-use crate::api::{Condition, GuestStatus, RebootPolicy, VirtualMachine};
+use crate::api::{GuestStatus, RebootPolicy, VirtualMachine};
 
 /// Proxmox calls a VM running as soon as it has power. Without a guest agent, only time can stand for its boot.
 const BOOT_SECONDS: i64 = 30;
@@ -20,15 +21,17 @@ pub enum Health {
 
 impl Health {
     pub fn of(member: &VirtualMachine, min_ready_seconds: Option<i64>, now: Timestamp) -> Self {
-        if member.metadata.deletion_timestamp.is_some() {
-            let detail = condition(member, "Ready").map(|ready| format!(": {}", ready.message));
-            return Self::Unready(format!("is being deleted{}", detail.unwrap_or_default()));
-        }
-        let Some(ready) = condition(member, "Ready") else {
-            return Self::Unready("has not reported yet".to_owned());
-        };
-        if ready.status != "True" {
-            return Self::Unready(format!("is {}: {}", ready.reason, ready.message));
+        let is_deleting = member.metadata.deletion_timestamp.is_some();
+        match readiness(member) {
+            Readiness::NotReady { message, .. } if is_deleting => {
+                return Self::Unready(format!("is being deleted: {message}"));
+            }
+            _ if is_deleting => return Self::Unready("is being deleted".to_owned()),
+            Readiness::NotReady { reason, message, .. } => {
+                return Self::Unready(format!("is {reason}: {message}"));
+            }
+            Readiness::Unreported => return Self::Unready("has not reported yet".to_owned()),
+            Readiness::Ready { .. } => {}
         }
         let reboots_itself = member.spec.options.reboot_policy != Some(RebootPolicy::Manual);
         if let Some(pending) = pending_reboot(member).filter(|_| reboots_itself) {
@@ -40,8 +43,8 @@ impl Health {
             return Self::Unready("runs, but its guest agent reports no address".to_owned());
         }
         let needed = min_ready_seconds.unwrap_or(if has_agent { 0 } else { BOOT_SECONDS });
-        let ready_for =
-            ready.last_transition_time.map_or(needed, |since| now.as_second() - since.as_second());
+        let since = condition(member, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
+        let ready_for = since.map_or(needed, |since| now.as_second() - since.0.as_second());
         match needed.saturating_sub(ready_for.max(0)) {
             left @ 1.. => Self::Starting(Duration::from_secs(left.unsigned_abs())),
             _ => Self::Available,
@@ -49,18 +52,28 @@ impl Health {
     }
 }
 
-/// A condition about the member's present spec.
-pub fn condition<'a>(member: &'a VirtualMachine, kind: &str) -> Option<&'a Condition> {
-    member.status.as_ref()?.conditions.current(kind, member.metadata.generation)
+pub fn readiness(member: &VirtualMachine) -> Readiness {
+    let status = member.status.as_ref();
+    status.map(|status| status.reported.readiness(member.metadata.generation)).unwrap_or_default()
 }
 
-pub fn pending_reboot(member: &VirtualMachine) -> Option<&Condition> {
-    condition(member, "RebootPending").filter(|it| it.status == "True")
+pub fn condition<'a>(member: &'a VirtualMachine, kind: &str) -> Option<&'a ReportedCondition> {
+    member.status.as_ref()?.reported.condition(kind)
+}
+
+pub fn pending_reboot(member: &VirtualMachine) -> Option<&ReportedCondition> {
+    condition(member, "RebootPending").filter(|pending| pending.is_true())
 }
 
 /// The guest, if it was running when it was last seen.
 pub fn running_guest(member: &VirtualMachine) -> Option<&GuestStatus> {
     member.status.as_ref()?.status.as_ref().filter(|_| guest_state(member) == Some("running"))
+}
+
+/// Where its guest is, or is to be created.
+pub fn node(member: &VirtualMachine) -> &str {
+    let seen_on = member.status.as_ref().and_then(|status| status.status.as_ref()?.node.as_deref());
+    seen_on.unwrap_or(&member.spec.node_name)
 }
 
 pub fn guest_state(member: &VirtualMachine) -> Option<&str> {

@@ -1,12 +1,16 @@
 //! The VirtualMachines that a set asks for.
 
+use std::net::Ipv4Addr;
+
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use reconcile_core::{Outcome, digest};
 use serde_json::Value;
 
 use super::health::{condition, guest_state};
-use crate::api::{PciMode, RebootPolicy, VirtualMachine, VirtualMachineSet, VirtualMachineSpec};
+use crate::api::{
+    AddressRange, PciMode, RebootPolicy, VirtualMachine, VirtualMachineSet, VirtualMachineSpec,
+};
 use crate::problems::{Problems, given};
 
 /// Holds the set's name.
@@ -21,6 +25,8 @@ pub struct Wanted {
     /// By index, and without what they [inherit](super::inheritance).
     pub members: Vec<VirtualMachine>,
     pub max_unavailable: usize,
+    /// To choose from. While it has any, `members` have no node.
+    pub nodes: Vec<String>,
 }
 
 pub fn validate(set: &VirtualMachineSet) -> Result<Wanted, Outcome> {
@@ -42,7 +48,7 @@ pub fn validate(set: &VirtualMachineSet) -> Result<Wanted, Outcome> {
         cloud_init.and_then(|it| it.ip_config.as_ref()?.ip.as_deref()).is_some_and(|ip| ip.contains('.'));
     problems.require(
         !is_static || spec.replicas <= 1,
-        "spec.template.cloudInitConfig.ipConfig.ip would give every member the same address; use dhcp",
+        "spec.template.cloudInitConfig.ipConfig.ip would give every member the same address; use dhcp, or spec.addressRange",
     );
     let replicas = spec.replicas.clamp(0, MOST_REPLICAS) as usize;
     let max_unavailable = max_unavailable(spec.max_unavailable.as_ref(), replicas);
@@ -50,9 +56,31 @@ pub fn validate(set: &VirtualMachineSet) -> Result<Wanted, Outcome> {
         max_unavailable.is_some(),
         "spec.maxUnavailable must be a number from 1, or a share from 1% to 100%",
     );
+    let nodes = spec.nodes.clone().unwrap_or_default();
+    problems.require(
+        given(&spec.node_name).is_some() == nodes.is_empty(),
+        "Set exactly one of spec.nodeName and spec.nodes",
+    );
+    let addresses = spec.address_range.as_ref().map(|range| addresses(range, replicas, &mut problems));
+    problems.require(
+        addresses.is_none() || cloud_init.and_then(|it| given(&it.ip_config.as_ref()?.ip)).is_none(),
+        "spec.addressRange excludes spec.template.cloudInitConfig.ipConfig.ip; remove one",
+    );
     problems.or(())?;
-    let members = (0..replicas).map(|index| member(set, index)).collect();
-    Ok(Wanted { members, max_unavailable: max_unavailable.unwrap_or(1) })
+    let address = |index: usize| addresses.as_ref().and_then(|addresses| addresses.get(index).cloned());
+    let members = (0..replicas).map(|index| member(set, index, address(index))).collect();
+    Ok(Wanted { members, max_unavailable: max_unavailable.unwrap_or(1), nodes })
+}
+
+pub fn on_node(mut wanted: VirtualMachine, node: &str) -> VirtualMachine {
+    wanted.spec.node_name = node.to_owned();
+    with_revision(wanted)
+}
+
+/// The node that a member of a set with `nodes` stays on. One that has no guest leaves a node that is no longer listed.
+pub fn node_of<'a>(live: &'a VirtualMachine, nodes: &'a [String], index: usize) -> &'a str {
+    let may_stay = guest_state(live).is_some() || nodes.contains(&live.spec.node_name);
+    if may_stay { &live.spec.node_name } else { &nodes[index % nodes.len()] }
 }
 
 /// Whether the member has the spec that the set asks for. Fields that users have added to it do not count.
@@ -81,6 +109,31 @@ pub fn has_revision_of(live: &VirtualMachine, wanted: &VirtualMachine) -> bool {
     live.annotations().get(REVISION) == wanted.annotations().get(REVISION)
 }
 
+/// One for each member, with its prefix length.
+fn addresses(range: &AddressRange, replicas: usize, problems: &mut Problems) -> Vec<String> {
+    let (Ok(start), Ok(end)) = (range.start.trim().parse::<Ipv4Addr>(), range.end.trim().parse::<Ipv4Addr>())
+    else {
+        problems.require(
+            false,
+            "spec.addressRange.start and end must be IPv4 addresses, without a prefix length",
+        );
+        return Vec::new();
+    };
+    let length = range.prefix_length.clamp(1, 32);
+    let network = |address: Ipv4Addr| address.to_bits() >> (32 - length);
+    problems.require(
+        length == range.prefix_length && network(start) == network(end),
+        "spec.addressRange.start and end must be in one network of that prefixLength",
+    );
+    let addresses: Vec<_> =
+        (start..=end).take(replicas).map(|address| format!("{address}/{length}")).collect();
+    problems.require(
+        addresses.len() == replicas,
+        format!("spec.addressRange has {} addresses for {replicas} replicas; raise its end", addresses.len()),
+    );
+    addresses
+}
+
 fn max_unavailable(field: Option<&IntOrString>, replicas: usize) -> Option<usize> {
     match field {
         None => Some(1),
@@ -95,7 +148,7 @@ fn max_unavailable(field: Option<&IntOrString>, replicas: usize) -> Option<usize
     }
 }
 
-fn member(set: &VirtualMachineSet, index: usize) -> VirtualMachine {
+fn member(set: &VirtualMachineSet, index: usize, address: Option<String>) -> VirtualMachine {
     let spec = &set.spec;
     let name = format!("{}-{index}", set.name_any());
     let mut template = spec.template.clone().unwrap_or_default();
@@ -106,9 +159,13 @@ fn member(set: &VirtualMachineSet, index: usize) -> VirtualMachine {
         };
         template.hardware.pci_devices = Some(devices).filter(|devices| !devices.is_empty());
     }
+    if let Some(address) = address {
+        let cloud_init = template.hardware.cloud_init_config.get_or_insert_default();
+        cloud_init.ip_config.get_or_insert_default().ip = Some(address);
+    }
     let spec = VirtualMachineSpec {
         name: name.clone(),
-        node_name: spec.node_name.clone(),
+        node_name: spec.node_name.clone().unwrap_or_default(),
         connection_ref: spec.connection_ref.clone(),
         deletion_protection: false,
         enable_auto_start: spec.enable_auto_start,
@@ -151,7 +208,7 @@ pub mod tests {
 
     /// The set `s` of three, with this merge patch on it.
     pub fn set(patch: Value) -> VirtualMachineSet {
-        let spec = json!({"replicas": 3, "template": {"name": "t"}});
+        let spec = json!({"replicas": 3, "nodeName": "n", "template": {"name": "t"}});
         let mut set = json!({"metadata": {"name": "s"}, "spec": spec});
         json_patch::merge(&mut set, &patch);
         serde_json::from_value(set).unwrap()
@@ -169,6 +226,33 @@ pub mod tests {
             };
             assert_eq!(members.iter().map(ids).collect::<Vec<_>>(), expected);
             assert_eq!((members[2].name_any().as_str(), members[2].spec.name.as_str()), ("s-2", "s-2"));
+        }
+    }
+
+    #[test]
+    fn each_member_gets_its_own_address_from_the_range() {
+        for (start, end, prefix_length, expected) in [
+            ("10.0.0.255", "10.0.1.9", 16, Ok("10.0.0.255/16 10.0.1.0/16 10.0.1.1/16")),
+            ("10.0.0.1", "10.0.0.3", 24, Ok("10.0.0.1/24 10.0.0.2/24 10.0.0.3/24")),
+            ("10.0.0.1", "10.0.0.2", 24, Err("has 2 addresses for 3")),
+            ("10.0.0.9", "10.0.0.1", 24, Err("has 0 addresses")),
+            ("10.0.0.255", "10.0.1.9", 24, Err("one network")),
+            ("10.0.0.1", "10.0.0.9", 0, Err("one network")),
+            ("10.0.0.1/24", "10.0.0.9", 24, Err("without a prefix length")),
+        ] {
+            let range = json!({"start": start, "end": end, "prefixLength": prefix_length});
+            let address =
+                |member: VirtualMachine| member.spec.template?.hardware.cloud_init_config?.ip_config?.ip;
+            match (validate(&set(json!({"spec": {"addressRange": range}}))), expected) {
+                (Ok(wanted), Ok(expected)) => {
+                    assert_eq!(
+                        Vec::from_iter(wanted.members.into_iter().filter_map(address)).join(" "),
+                        expected
+                    );
+                }
+                (Err(problem), Err(words)) => assert!(problem.to_string().contains(words), "{problem}"),
+                (result, _) => panic!("{range}: {:?}", result.err()),
+            }
         }
     }
 

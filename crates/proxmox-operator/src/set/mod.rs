@@ -4,34 +4,39 @@ mod health;
 mod inheritance;
 mod members;
 mod observe;
+mod placement;
 mod plan;
 mod report;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kube::ResourceExt;
 use reconcile_core::{Controller, Gauges, Mode, Outcome, Pass, Reconciler, async_trait};
 
 use self::observe::{Observed, observe};
 use self::plan::{Action, plan};
 use crate::api::VirtualMachineSet;
+use crate::connection::Proxmox;
 use crate::policy::Policy;
 use crate::problems::ensure_readable;
+use crate::task::explain;
 use crate::{api_error, deletion, metrics};
 
 /// The set's own write to a member does not wake it, and the member may have nothing new to report.
 const AFTER_A_WRITE: Duration = Duration::from_millis(250);
 
-pub fn controller() -> Controller {
-    Controller::new(Sets)
+pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
+    Controller::new(Sets(proxmox.clone()))
         .finalizer("virtualmachineset.proxmox.alperen.cloud/finalizer")
         .mirror_ready("Available")
+        .transient_conditions(&["Deleting", "ScalingDown", "RebootPending", "SpecHonoured"])
         // kubemox's CRD prints the type of the first condition.
         .condition_order(&["Deleting", "ScalingDown", "Reconciling", "Stalled", "Available"])
 }
 
-struct Sets;
+struct Sets(Arc<Proxmox>);
 
 #[async_trait]
 impl Reconciler for Sets {
@@ -39,11 +44,16 @@ impl Reconciler for Sets {
 
     async fn reconcile(&self, pass: &mut Pass<VirtualMachineSet>) -> Result<Outcome> {
         let wanted = members::validate(pass.object())?;
-        let observed = observe(pass, wanted.members).await?;
+        let mut observed = observe(pass, wanted.members, &wanted.nodes).await?;
+        let placed = self.place(pass, &wanted.nodes, &mut observed).await;
         let actions = plan(pass.object(), &observed, wanted.max_unavailable);
         let acted = act(pass, &observed, actions).await;
         let outcome = report::report(pass, &observed, wanted.max_unavailable);
-        Ok(if acted? { outcome.recheck_after(AFTER_A_WRITE) } else { outcome })
+        explain(
+            placed
+                .and(acted)
+                .map(|changed| if changed { outcome.recheck_after(AFTER_A_WRITE) } else { outcome }),
+        )
     }
 
     async fn cleanup(&self, pass: &mut Pass<VirtualMachineSet>) -> Result<Outcome> {
@@ -53,7 +63,7 @@ impl Reconciler for Sets {
             return Ok(Outcome::ready("Deleted", message));
         }
         ensure_readable(pass, &["spec.deletionProtection"])?;
-        let observed = match observe(pass, Vec::new()).await {
+        let observed = match observe(pass, Vec::new(), &[]).await {
             // The members went with their CRD.
             Err(error) if api_error::is_not_served(&error) => Observed::default(),
             observed => observed?,
@@ -87,6 +97,37 @@ impl Reconciler for Sets {
                 ("replicas", Some(set.spec.replicas)),
             ]
         });
+    }
+}
+
+impl Sets {
+    /// Gives the missing members a node, if the set lists several. Those that get none are not created.
+    async fn place(
+        &self,
+        pass: &mut Pass<VirtualMachineSet>,
+        listed: &[String],
+        observed: &mut Observed,
+    ) -> Result<()> {
+        if listed.is_empty() || observed.missing.is_empty() {
+            return Ok(());
+        }
+        let session = self.0.sessions.resolve(pass, pass.object().spec.connection_ref.clone()).await?;
+        let nodes = session.client.nodes().await.context("Listing nodes")?;
+        let guests = session.client.guests().await.context("Listing guests")?;
+        let occupied = observed.members.iter().map(|member| health::node(&member.live)).collect();
+        let cluster = placement::Cluster { nodes: &nodes, guests: &guests, occupied };
+        let names: Vec<_> = observed.missing.iter().map(ResourceExt::name_any).collect();
+        let mib = pass.object().spec.template.as_ref().and_then(|template| template.hardware.memory);
+        let chosen = placement::place(
+            listed,
+            &cluster,
+            &names,
+            mib.unwrap_or(0).unsigned_abs().saturating_mul(1 << 20),
+        )?;
+        for (member, node) in observed.missing.iter_mut().zip(chosen) {
+            *member = members::on_node(member.clone(), &node);
+        }
+        Ok(())
     }
 }
 

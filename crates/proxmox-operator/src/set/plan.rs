@@ -56,7 +56,8 @@ pub fn plan(set: &VirtualMachineSet, observed: &Observed, max_unavailable: usize
 
     let complete = |wanted: &VirtualMachine| Inheritance::of(set, wanted).added_to(wanted.clone());
     actions.extend(observed.uncontrolled.iter().map(complete).map(Action::TakeBack));
-    actions.extend(observed.missing.iter().map(complete).map(Action::Create));
+    let placed = observed.missing.iter().filter(|member| !member.spec.node_name.is_empty());
+    actions.extend(placed.map(complete).map(Action::Create));
     actions
 }
 

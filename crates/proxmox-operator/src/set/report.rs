@@ -1,9 +1,9 @@
 //! Sums up the members in the set's status.
 
 use kube::ResourceExt;
-use reconcile_core::{Outcome, Pass};
+use reconcile_core::{Outcome, Pass, Readiness};
 
-use super::health::{Health, condition, pending_reboot};
+use super::health::{Health, condition, pending_reboot, readiness};
 use super::members::LABEL;
 use super::observe::{Member, Observed};
 use crate::api::{VirtualMachine, VirtualMachineSet, VirtualMachineSetStatus};
@@ -50,9 +50,11 @@ pub fn report(pass: &mut Pass<VirtualMachineSet>, observed: &Observed, max_unava
 /// Names the first of the members that are on their way out, and what it says.
 pub fn still_to_go(leaving: &[VirtualMachine]) -> String {
     let stuck = leaving.iter().find(|member| is_stalled(member)).or(leaving.first());
-    let detail = stuck.and_then(|member| {
-        let ready = condition(member, "Ready").filter(|ready| ready.status != "True")?;
-        Some(format!(". {} is {}: {}", member.name_any(), ready.reason, ready.message))
+    let detail = stuck.and_then(|member| match readiness(member) {
+        Readiness::NotReady { reason, message, .. } => {
+            Some(format!(". {} is {reason}: {message}", member.name_any()))
+        }
+        _ => None,
     });
     format!("Waiting for {} VirtualMachines to go{}", leaving.len(), detail.unwrap_or_default())
 }
@@ -127,7 +129,7 @@ fn is_ready(member: &Member) -> bool {
 }
 
 fn is_stalled(member: &VirtualMachine) -> bool {
-    condition(member, "Stalled").is_some_and(|it| it.status == "True")
+    matches!(readiness(member), Readiness::NotReady { stalled: true, .. })
 }
 
 #[cfg(test)]

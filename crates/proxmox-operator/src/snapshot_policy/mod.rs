@@ -4,7 +4,6 @@
 mod observe;
 mod plan;
 mod report;
-mod schedule;
 mod wanted;
 
 use std::time::Duration;
@@ -25,6 +24,7 @@ use crate::snapshot::EXPIRED;
 
 pub fn controller(settings: &Settings) -> Controller {
     Controller::new(Policies { min_interval: settings.min_snapshot_interval })
+        .transient_conditions(&["SpecHonoured"])
 }
 
 struct Policies {
@@ -36,7 +36,8 @@ impl Reconciler for Policies {
     type Object = VirtualMachineSnapshotPolicy;
 
     async fn reconcile(&self, pass: &mut Pass<VirtualMachineSnapshotPolicy>) -> Result<Outcome> {
-        let wanted = wanted::validate(pass.object(), self.min_interval, Timestamp::now())?;
+        let wanted = wanted::validate(pass.object(), self.min_interval, Timestamp::now());
+        let wanted = wanted.inspect_err(|refusal| pass.note(refusal.to_string()))?;
         wanted::record_id(pass.object_mut(), &wanted.id);
         let observed = observe::observe(pass, &wanted).await?;
         act(pass, plan::plan(pass.object(), &wanted, &observed)).await?;

@@ -1,60 +1,58 @@
-//! Finds a policy's VirtualMachines and its snapshots.
+//! Finds a policy's guests and its snapshots.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use kube::Api;
-use kube::api::ListParams;
-use kube::core::DeserializeGuard;
-use reconcile_core::{Outcome, Pass, check_allowed};
+use anyhow::Result;
+use kube::ResourceExt;
+use reconcile_core::Pass;
 
 use super::wanted::{LABEL, Wanted};
-use crate::api::{VirtualMachine, VirtualMachineSnapshot, VirtualMachineSnapshotPolicy};
-use crate::connection::{allows_all_guests, name_in};
+use crate::api::{
+    GuestObjectKind, VirtualMachineSnapshot, VirtualMachineSnapshotPolicy, VirtualMachineSnapshotSpec,
+};
 use crate::snapshot::is_expired;
+use crate::target::{self, Selection, Target};
 
-#[derive(Default)]
 pub struct Observed {
-    /// Those that the policy selects and may act on.
-    pub machines: Vec<VirtualMachine>,
-    /// One for each that it selects and may not act on.
-    pub refusals: Vec<Outcome>,
+    /// The policy's.
+    pub namespace: Option<String>,
+    pub selection: Selection,
     pub snapshots: Vec<VirtualMachineSnapshot>,
 }
 
+/// Names a guest as a snapshot's spec does.
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct GuestKey<'a> {
+    pub kind: GuestObjectKind,
+    /// `None` unless it is in another namespace than the policy.
+    pub namespace: Option<&'a str>,
+    pub name: &'a str,
+}
+
+impl<'a> GuestKey<'a> {
+    pub fn of(spec: &'a VirtualMachineSnapshotSpec) -> Self {
+        Self { kind: spec.guest_kind(), namespace: spec.guest_namespace.as_deref(), name: spec.guest_name() }
+    }
+}
+
 impl Observed {
-    /// The snapshots that were asked for and have not been taken, by the name of their VirtualMachine.
-    pub fn outstanding(&self) -> BTreeMap<&str, &VirtualMachineSnapshot> {
+    pub fn key_of<'a>(&self, target: &'a Target) -> GuestKey<'a> {
+        let namespace =
+            target.meta().namespace.as_deref().filter(|own| Some(*own) != self.namespace.as_deref());
+        GuestKey { kind: target.kind(), namespace, name: target.name() }
+    }
+
+    /// The snapshots that were asked for and have not been taken.
+    pub fn outstanding(&self) -> BTreeMap<GuestKey<'_>, &VirtualMachineSnapshot> {
         let waiting = self.snapshots.iter().filter(|it| it.phase().is_none() && !is_expired(it));
-        waiting.map(|snapshot| (snapshot.spec.virtual_machine_name.as_str(), snapshot)).collect()
+        waiting.map(|snapshot| (GuestKey::of(&snapshot.spec), snapshot)).collect()
     }
 }
 
 pub async fn observe(pass: &mut Pass<VirtualMachineSnapshotPolicy>, wanted: &Wanted) -> Result<Observed> {
-    let mut observed = Observed { snapshots: pass.list(LABEL, &wanted.id).await?, ..Observed::default() };
-    let mut open_connections = BTreeMap::new();
-    for machine in selected(pass, wanted).await? {
-        let reference = machine.spec.connection_ref.as_ref();
-        let connection = name_in(reference).unwrap_or_default().to_owned();
-        if !open_connections.contains_key(&connection) {
-            open_connections.insert(connection.clone(), allows_all_guests(pass, reference).await?);
-        }
-        match check_allowed(&machine, pass.object()) {
-            Err(refusal) if !open_connections[&connection] => observed.refusals.push(refusal),
-            _ => observed.machines.push(machine),
-        }
-    }
-    Ok(observed)
-}
-
-async fn selected(pass: &Pass<VirtualMachineSnapshotPolicy>, wanted: &Wanted) -> Result<Vec<VirtualMachine>> {
-    let api = Api::<DeserializeGuard<VirtualMachine>>::all(pass.client());
-    let listed = api.list(&ListParams::default().labels_from(&wanted.selector)).await;
-    let listed = listed.context("Listing VirtualMachines by spec.labelSelector")?;
-    let connection = name_in(pass.object().spec.connection_ref.as_ref());
-    let is_selected = |machine: &VirtualMachine| {
-        machine.metadata.deletion_timestamp.is_none()
-            && (connection.is_none() || connection == name_in(machine.spec.connection_ref.as_ref()))
-    };
-    Ok(listed.into_iter().filter_map(|machine| machine.0.ok()).filter(is_selected).collect())
+    Ok(Observed {
+        namespace: pass.object().namespace(),
+        snapshots: pass.list(LABEL, &wanted.id).await?,
+        selection: target::select(pass, &wanted.criteria).await?,
+    })
 }

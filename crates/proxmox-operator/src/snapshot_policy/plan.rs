@@ -7,10 +7,10 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use reconcile_core::digest;
 
-use super::observe::Observed;
+use super::observe::{GuestKey, Observed};
 use super::wanted::{LABEL, Wanted};
 use crate::api::{
-    VirtualMachine, VirtualMachineSnapshot, VirtualMachineSnapshotPolicy, VirtualMachineSnapshotSpec,
+    GuestObjectKind, VirtualMachineSnapshot, VirtualMachineSnapshotPolicy, VirtualMachineSnapshotSpec,
 };
 use crate::snapshot::{CREATED, REMOVED, is_expired};
 
@@ -28,8 +28,13 @@ pub fn plan<'a>(policy: &VirtualMachineSnapshotPolicy, wanted: &Wanted, observed
     let outstanding = observed.outstanding();
     let existing: BTreeSet<_> = observed.snapshots.iter().map(ResourceExt::name_any).collect();
     // Requests that piled up would all be met at once, and push every older snapshot out.
-    let idle = observed.machines.iter().filter(|it| !outstanding.contains_key(it.name_any().as_str()));
-    let requests = idle.filter_map(|machine| Some(snapshot_of(policy, &wanted.id, machine, wanted.due?)));
+    let idle = observed.selection.targets.iter().filter(|it| !outstanding.contains_key(&observed.key_of(it)));
+    let requests = idle.filter_map(|target| {
+        let mut snapshot = snapshot_of(policy, &observed.key_of(target), wanted.due?);
+        snapshot.spec.connection_ref = target.connection().cloned();
+        snapshot.labels_mut().insert(LABEL.to_owned(), wanted.id.clone());
+        Some(snapshot)
+    });
     let keep = policy.spec.keep.map(|keep| keep.max(1) as usize);
     Plan {
         due: wanted.due,
@@ -39,36 +44,36 @@ pub fn plan<'a>(policy: &VirtualMachineSnapshotPolicy, wanted: &Wanted, observed
     }
 }
 
-/// Both names follow from the policy, the VM and the time, so that a pass that is repeated makes nothing twice.
+/// Both names follow from the policy, the guest and the time, so that a pass that is repeated makes nothing twice.
 fn snapshot_of(
     policy: &VirtualMachineSnapshotPolicy,
-    id: &str,
-    machine: &VirtualMachine,
+    guest: &GuestKey,
     due: Timestamp,
 ) -> VirtualMachineSnapshot {
-    let machine_name = machine.name_any();
-    let suffix = &digest(format!("{}/{machine_name}", policy.uid().unwrap_or_default()))[..6];
-    let stem = machine_name[..machine_name.len().min(200)].trim_end_matches(['.', '-']);
-    let name = format!("{stem}-{}-{suffix}", due.strftime("%Y%m%d-%H%M%S"));
+    let is_container = guest.kind == GuestObjectKind::Container;
+    let uid = policy.uid().unwrap_or_default();
+    let parts = [Some(uid.as_str()), is_container.then_some("Container"), guest.namespace, Some(guest.name)];
+    let suffix = &digest(Vec::from_iter(parts.into_iter().flatten()).join("/"))[..6];
+    let stem = guest.name[..guest.name.len().min(200)].trim_end_matches(['.', '-']);
     let spec = VirtualMachineSnapshotSpec {
+        virtual_machine_name: (!is_container).then(|| guest.name.to_owned()),
+        container_name: is_container.then(|| guest.name.to_owned()),
+        guest_namespace: guest.namespace.map(str::to_owned),
         snapshot_name: Some(format!("snapshot_{}_{suffix}", due.strftime("%Y_%m_%dT%H_%M_%S"))),
-        connection_ref: machine.spec.connection_ref.clone(),
-        virtual_machine_name: machine_name,
+        connection_ref: None,
         timestamp: None,
     };
-    let mut snapshot = VirtualMachineSnapshot::new(&name, spec);
-    snapshot.labels_mut().insert(LABEL.to_owned(), id.to_owned());
-    snapshot
+    VirtualMachineSnapshot::new(&format!("{stem}-{}-{suffix}", due.strftime("%Y%m%d-%H%M%S")), spec)
 }
 
-/// For each VM, those that are older than its `keep` newest good ones. A run of failures thus costs no good one.
+/// For each guest, those that are older than its `keep` newest good ones. A run of failures thus costs no good one.
 fn surplus(snapshots: &[VirtualMachineSnapshot], keep: usize) -> Vec<&VirtualMachineSnapshot> {
     let mut newest_first: Vec<_> =
         snapshots.iter().filter(|it| !is_expired(it) && it.phase() != Some(REMOVED)).collect();
     newest_first.sort_by_key(|snapshot| Reverse(&snapshot.spec.snapshot_name));
-    let mut kept = BTreeMap::<&str, usize>::new();
+    let mut kept = BTreeMap::<GuestKey, usize>::new();
     newest_first.retain(|snapshot| {
-        let kept = kept.entry(&snapshot.spec.virtual_machine_name).or_default();
+        let kept = kept.entry(GuestKey::of(&snapshot.spec)).or_default();
         let is_surplus = *kept >= keep;
         *kept += usize::from(snapshot.phase() == Some(CREATED));
         is_surplus
@@ -82,6 +87,7 @@ mod tests {
 
     use super::super::wanted::tests::policy;
     use super::*;
+    use crate::target::{Selection, Target};
 
     #[test]
     fn only_good_snapshots_are_kept_and_a_vm_that_is_behind_gets_no_other() {
@@ -99,10 +105,10 @@ mod tests {
             let spec = json!({"virtualMachineName": machine, "snapshotName": name});
             from_value(json!({"metadata": metadata, "spec": spec, "status": {"status": phase}})).unwrap()
         });
-        let machines =
-            ["a", "b"].map(|name| from_value(json!({"metadata": {"name": name}, "spec": {}})).unwrap());
-        let mut observed =
-            Observed { machines: machines.into(), snapshots: snapshots.into(), refusals: Vec::new() };
+        let machine =
+            |name| Target::Machine(from_value(json!({"metadata": {"name": name}, "spec": {}})).unwrap());
+        let selection = Selection { targets: ["a", "b"].map(machine).into(), refusals: Vec::new() };
+        let mut observed = Observed { namespace: None, selection, snapshots: snapshots.into() };
         let (policy, wanted) = policy(json!({"spec": {"keep": 2}}));
         let wanted = wanted.unwrap();
 

@@ -1,14 +1,17 @@
 //! A policy's checked spec, at one moment.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use kube::core::Selector;
 use reconcile_core::Outcome;
 
-use super::schedule::Schedule;
-use crate::api::VirtualMachineSnapshotPolicy;
+use crate::api::{GuestObjectKind, VirtualMachineSnapshotPolicy};
+use crate::connection::name_in;
+use crate::problems::{Problems, is_made_of};
+use crate::schedule::{self, Times};
+use crate::target::Criteria;
 
 /// Labels a snapshot with the id of the policy that made it.
 pub const LABEL: &str = "proxmox.alperen.cloud/snapshot-policy";
@@ -16,47 +19,51 @@ pub const LABEL: &str = "proxmox.alperen.cloud/snapshot-policy";
 const ID: &str = "proxmox.alperen.cloud/id";
 /// A time that is longer ago than this was missed, and is not made up.
 const GRACE_SECONDS: i64 = 120;
+/// Each costs a list in every pass.
+const MOST_NAMESPACES: usize = 100;
 
 pub struct Wanted {
     pub id: String,
-    pub selector: Selector,
+    pub criteria: Criteria,
+    pub times: Times,
     /// The time that has come and has not been served.
     pub due: Option<Timestamp>,
-    pub next: Timestamp,
 }
 
 pub fn validate(
     policy: &VirtualMachineSnapshotPolicy,
-    min_interval: Duration,
+    floor: Duration,
     now: Timestamp,
 ) -> Result<Wanted, Outcome> {
-    let invalid = |problem: &str| Outcome::stalled("InvalidSpec", problem);
-    let now = now.as_second();
-    let created = policy.creation_timestamp().map_or(0, |time| time.0.as_second());
-    let schedule = Schedule::parse(policy.spec.snapshot_schedule.as_deref().unwrap_or_default(), created)
-        .map_err(|problem| invalid(&format!("spec.snapshotSchedule {problem}")))?;
-    let next = schedule.next(now).and_then(|next| Timestamp::from_second(next).ok());
-    let next = next.ok_or_else(|| invalid("spec.snapshotSchedule names no real date"))?;
-    if schedule.is_faster_than(min_interval, now) {
-        return Err(invalid(&format!(
-            "spec.snapshotSchedule must leave {}s between snapshots; slow it down, or lower the operator's \
-             --min-snapshot-interval",
-            min_interval.as_secs()
-        )));
-    }
-    let selector = policy.spec.label_selector.as_ref();
-    let selector =
-        selector.ok_or_else(|| invalid("spec.labelSelector is missing; {} selects every VirtualMachine"))?;
-    let selector = reconcile_core::selector("spec.labelSelector", selector)?;
-
+    let text = policy.spec.snapshot_schedule.as_deref().unwrap_or_default();
+    let times = schedule::times("spec.snapshotSchedule", text, policy, floor, now)?;
     let served = policy.status.as_ref().and_then(|status| status.last_schedule_time.as_ref()?.parse().ok());
-    let served = served.map_or(created, Timestamp::as_second);
-    let due = schedule.last(now).filter(|due| *due > served && now - due <= GRACE_SECONDS);
-    Ok(Wanted {
-        id: id_of(policy),
-        selector,
-        due: due.and_then(|due| Timestamp::from_second(due).ok()),
-        next,
+    let due =
+        times.last.filter(|due| Some(*due) > served && now.as_second() - due.as_second() <= GRACE_SECONDS);
+    Ok(Wanted { id: id_of(policy), criteria: criteria(policy)?, times, due })
+}
+
+fn criteria(policy: &VirtualMachineSnapshotPolicy) -> Result<Criteria, Outcome> {
+    let spec = &policy.spec;
+    let Some(labels) = &spec.label_selector else {
+        return Err(Outcome::stalled("InvalidSpec", "spec.labelSelector is missing; {} selects every guest"));
+    };
+    let mut problems = Problems::default();
+    let listed = spec.namespace_selector.iter().flat_map(|selector| selector.namespaces.iter().flatten());
+    let namespaces: BTreeSet<_> = listed.cloned().collect();
+    problems.require(
+        namespaces.len() <= MOST_NAMESPACES && namespaces.iter().all(|name| is_made_of(name, "-")),
+        format!("spec.namespaceSelector.namespaces must be at most {MOST_NAMESPACES} names of namespaces"),
+    );
+    problems.or(Criteria {
+        kinds: spec
+            .kinds
+            .clone()
+            .filter(|kinds| !kinds.is_empty())
+            .unwrap_or(vec![GuestObjectKind::VirtualMachine]),
+        labels: reconcile_core::selector("spec.labelSelector", labels)?,
+        namespaces: namespaces.into_iter().collect(),
+        connection: name_in(spec.connection_ref.as_ref()).map(str::to_owned),
     })
 }
 

@@ -114,6 +114,20 @@ impl Record {
         Self::stored(object).filter(|record| record.uid == uid).unwrap_or(Self { uid, ..Self::default() })
     }
 
+    /// Like [`of`](Self::of), but takes the [copy](Self::copy) in status if the annotation has lost the record, as it
+    /// does to `kubectl replace`.
+    pub fn of_or_copy(object: &impl ResourceExt, copy: Option<&str>) -> Self {
+        let own = Self::of(object);
+        let copy = copy.and_then(|json| serde_json::from_str::<Self>(json).ok());
+        copy.filter(|copy| own.is_empty() && copy.uid == own.uid).unwrap_or(own)
+    }
+
+    /// What status keeps of a download's record. A task's progress is left out, to spare writes.
+    pub fn copy(self) -> Result<Option<String>> {
+        let lasting = Self { task: None, failure: None, repeats: None, ..self };
+        Ok((!lasting.is_empty()).then(|| serde_json::to_string(&lasting)).transpose()?)
+    }
+
     /// The record of the object that this one was restored or copied from.
     pub fn of_predecessor(object: &impl ResourceExt) -> Option<Self> {
         Self::stored(object).filter(|record| Some(&record.uid) != object.meta().uid.as_ref())
@@ -125,7 +139,7 @@ impl Record {
             return Ok(());
         }
         let annotations = object.annotations_mut();
-        if *self == (Self { uid: self.uid.clone(), ..Self::default() }) {
+        if self.is_empty() {
             annotations.remove(ANNOTATION);
         } else {
             annotations.insert(ANNOTATION.to_owned(), serde_json::to_string(self)?);
@@ -137,6 +151,10 @@ impl Record {
         let mut record = Self::of(object);
         edit(&mut record);
         record.store(object)
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self { uid: self.uid.clone(), ..Self::default() }
     }
 
     fn stored(object: &impl ResourceExt) -> Option<Self> {

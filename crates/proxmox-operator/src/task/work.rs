@@ -24,6 +24,8 @@ pub enum Work {
     RemovingFile,
     Snapshotting,
     RemovingSnapshot,
+    BackingUp,
+    Migrating,
 }
 
 impl Work {
@@ -42,6 +44,8 @@ impl Work {
             Self::RemovingFile => ("RemovingFile", "remove the file"),
             Self::Snapshotting => ("Snapshotting", "take the snapshot"),
             Self::RemovingSnapshot => ("RemovingSnapshot", "remove the snapshot"),
+            Self::Migrating => ("Migrating", "move the guest to its node"),
+            Self::BackingUp => ("BackingUp", "back up the guest"),
         }
     }
 
@@ -77,6 +81,9 @@ impl Work {
     /// The work of a task that can change a guest without its configuration showing a lock.
     pub fn on_guest(task: &Upid) -> Option<Self> {
         let kind = task.kind();
+        if kind == "qmigrate" {
+            return Some(Self::Migrating);
+        }
         match kind.strip_prefix("vz").or(kind.strip_prefix("qm")).unwrap_or(kind) {
             "create" => Some(Self::Creating),
             "config" => Some(Self::Allocating),
@@ -86,6 +93,7 @@ impl Work {
             "shutdown" | "stop" => Some(Self::Stopping),
             "destroy" => Some(Self::Destroying),
             "snapshot" => Some(Self::Snapshotting),
+            "dump" => Some(Self::BackingUp),
             "delsnapshot" => Some(Self::RemovingSnapshot),
             _ => None,
         }

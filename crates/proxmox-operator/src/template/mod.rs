@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kube::ResourceExt;
-use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
+use reconcile_core::{Controller, Gauges, Outcome, Pass, Readiness, async_trait};
 
 use crate::api::{GuestOptions, StorageDownloadURL, StorageDownloadURLSpec, VirtualMachineTemplate};
 use crate::connection::Proxmox;
@@ -12,7 +12,7 @@ use crate::guest::{self, Basics, Disk, GuestObject, Password, Slot, Source, Stat
 use crate::problems::Problems;
 use crate::pve::GuestKind;
 use crate::settings::Settings;
-use crate::{download, metrics, virtual_machine};
+use crate::{download, metrics, scope, virtual_machine};
 
 pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
     guest::controller::<VirtualMachineTemplate>(
@@ -53,7 +53,9 @@ impl GuestObject for VirtualMachineTemplate {
         let password = guest::read_password(pass, "spec.cloudInitConfig", cloud_init.as_ref()).await?;
         let mut wanted = validate(pass.object(), password)?;
         wanted.first_tag = Some(settings.virtual_machine_template_tag.clone()).filter(|tag| !tag.is_empty());
-        let image = pass.apply(image_of(pass.object())).await?;
+        let mut image = image_of(pass.object());
+        image.metadata.namespace = scope::namespace_for_child::<StorageDownloadURL, Self>(pass).await?;
+        let image = pass.apply(image).await?;
         if let Source::CloudImage { wait, .. } = &mut wanted.source {
             // A dry run makes no download to wait for.
             *wait = wait_for(&image).filter(|_| image.uid().is_some());
@@ -115,11 +117,12 @@ fn image_of(template: &VirtualMachineTemplate) -> StorageDownloadURL {
 }
 
 fn wait_for(image: &StorageDownloadURL) -> Option<Outcome> {
-    let ready = image.status.as_ref().and_then(|status| status.conditions.ready(image.metadata.generation));
-    if ready.is_some_and(|ready| ready.status == "True") {
-        return None;
-    }
-    let detail = ready.map(|ready| format!(": {}", ready.message)).unwrap_or_default();
+    let readiness = image.status.as_ref().map(|status| status.reported.readiness(image.metadata.generation));
+    let detail = match readiness.unwrap_or_default() {
+        Readiness::Ready { .. } => return None,
+        Readiness::NotReady { message, .. } => format!(": {message}"),
+        Readiness::Unreported => String::new(),
+    };
     Some(Outcome::waiting(
         "WaitingForImage",
         format!("Waiting for StorageDownloadURL {}{detail}", image.name_any()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
 
-use crate::api::{Hardware, PciDevice, PciKind, VirtualMachine};
+use crate::api::{CloneMode, Hardware, PciDevice, PciKind, VirtualMachine};
 use crate::connection::Proxmox;
 use crate::guest::{self, Basics, Disk, GuestObject, Password, Setting, Slot, Source, StatusFields, Wanted};
 use crate::metrics;
@@ -89,6 +89,11 @@ fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Want
         (Some(Some(name)), _) => {
             wanted.source = Source::Clone(name.to_owned());
             wanted.fix("spec.template.name", name);
+            wanted.is_linked_clone =
+                spec.template.as_ref().and_then(|it| it.clone_mode) == Some(CloneMode::Linked);
+            if wanted.is_linked_clone {
+                wanted.fix("spec.template.cloneMode", "Linked");
+            }
         }
         (_, Some(scratch)) => {
             wanted.source = Source::Scratch;

@@ -5,7 +5,10 @@ variables:
   - {name: old, expression: "oldObject == null ? dyn({}) : dyn(oldObject)"}
   - {name: spec, expression: "dyn(object).?spec.orValue({})"}
   - {name: oldSpec, expression: "variables.old.?spec.orValue({})"}
-  - {name: home, expression: {{ .Release.Namespace | squote | quote }}}
+  # Where the object's Secrets and Certificates are.
+  - name: home
+    expression: >-
+      has(request.namespace) && request.namespace != '' ? request.namespace : {{ squote .Release.Namespace }}
 {{- end }}
 
 {{- define "proxmox.connections" }}
@@ -46,6 +49,7 @@ matchConstraints:
       resources:
         - containers
         - customcertificates
+        - guestbackuppolicies
         - storagedownloadurls
         - virtualmachines
         - virtualmachinesets

@@ -1,5 +1,5 @@
-# A template from a cloud image, two clones of it, and nightly snapshots of those. The storage `local` must allow
-# the content type "import", which needs Proxmox VE 8.4.
+# A template from a cloud image, two clones of it on two nodes, and nightly snapshots and backups of those.
+# The storage `local` must allow the content type "import", which needs Proxmox VE 8.4.
 apiVersion: proxmox.alperen.cloud/v1alpha1
 kind: VirtualMachineTemplate
 metadata:
@@ -23,12 +23,13 @@ apiVersion: proxmox.alperen.cloud/v1alpha1
 kind: VirtualMachineSet
 metadata:
   name: worker
+  annotations:
+    reconcile-core/allow: default # the namespace of the two policies
 spec:
   connectionRef:
     name: pve
-  nodeName: pve1
   replicas: 2
-  rebootPolicy: Manual
+  nodes: [pve1, pve2]
   template:
     name: debian-13
     cores: 4
@@ -42,9 +43,25 @@ apiVersion: proxmox.alperen.cloud/v1alpha1
 kind: VirtualMachineSnapshotPolicy
 metadata:
   name: nightly
+  namespace: default
 spec:
   snapshotSchedule: CRON_TZ=Europe/Berlin 0 3 * * *
   keep: 7
+  labelSelector:
+    matchLabels:
+      owner: worker
+---
+apiVersion: proxmox.alperen.cloud/v1alpha1
+kind: GuestBackupPolicy
+metadata:
+  name: nightly
+  namespace: default
+spec:
+  connectionRef:
+    name: pve
+  schedule: CRON_TZ=Europe/Berlin 0 4 * * *
+  storage: local
+  keep: 14
   labelSelector:
     matchLabels:
       owner: worker

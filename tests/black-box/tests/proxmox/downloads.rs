@@ -76,3 +76,26 @@ async fn a_file_uploaded_by_hand_after_a_failed_download_stays() -> Result<()> {
     assert!(world.has_file("local:iso/setup.iso"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_replace_changes_nothing_about_whose_file_it_is() -> Result<()> {
+    let world = World::new(Options::default()).await?.of(DOWNLOAD);
+    let _operator = world.start_operator().await?;
+    for name in ["found", "theirs"] {
+        world.pve.add_file("pve1", &format!("local:iso/{name}.iso"));
+    }
+    for (name, edit, reason) in [
+        ("found", json!({"url": "https://images.example/new.iso"}), "Available"),
+        ("ours", json!({"url": "https://images.example/new.iso"}), "Downloaded"),
+        ("renamed", json!({"filename": "theirs.iso"}), "Available"),
+    ] {
+        world.create(name, json!({})).await?;
+        world.ready(name, "").await?;
+        world.ns.replace_object(world.manifest(name, edit)).await?;
+        world.ready(name, reason).await?;
+        world.delete(name).await?;
+    }
+    let kept = ["found", "theirs", "ours"].map(|name| world.has_file(&format!("local:iso/{name}.iso")));
+    assert_eq!(kept, [true, true, false]);
+    Ok(())
+}

@@ -73,7 +73,9 @@ async fn the_examples_run() -> Result<()> {
         assert!(world.pve.guests_named(name)[0].running());
     }
     world.ns.wait_ready("VirtualMachineSet", "worker").await?;
-    world.ns.wait_ready("VirtualMachineSnapshotPolicy", "nightly").await?;
+    for policy in ["VirtualMachineSnapshotPolicy", "GuestBackupPolicy"] {
+        world.ns.wait_condition(policy, "nightly", "Ready", "True", "Scheduled").await?;
+    }
     assert_eq!(world.pve.guests_named("worker-1")[0].get("ciuser"), Some("admin"));
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! proxmox-operator against a real API server and the Proxmox simulator.
 
 mod archives;
+mod backups;
 mod bad_input;
 mod certificates;
+mod check;
 mod confinement;
 mod connections;
 mod crashes;
@@ -14,12 +16,14 @@ mod images;
 mod lifecycle;
 mod machines;
 mod modes;
+mod nodes;
 mod ownership;
 mod privileges;
 mod prunes;
 mod recovery;
 mod rollouts;
 mod samples;
+mod scopes;
 mod sets;
 mod snapshots;
 mod takeover;

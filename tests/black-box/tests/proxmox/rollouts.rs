@@ -79,11 +79,19 @@ async fn a_bad_edit_stops_at_the_first_member_and_its_revert_mends_that_one() ->
     let sets = set_of_three(&machines).await?;
     let spared = [machines.running("farm-0").await?, machines.running("farm-1").await?];
 
-    sets.edit("farm", json!({"template": {"network": [nic("virtio", "nosuchbridge")]}})).await?;
-    wait_until_it_says(&sets, "nosuchbridge").await?;
-    assert_says(&sets.not_ready("farm", "RollingOut").await?, "2 have yet to get the present spec");
-    sets.edit("farm", json!({"template": {"network": [nic("virtio", "vmbr0")]}})).await?;
-    sets.ready("farm", "Available").await?;
+    let on = |bridge| json!({"template": {"network": [nic("virtio", bridge)]}});
+    let with = |config| json!({"additionalConfig": config});
+    for (edit, trouble, revert) in [
+        (on("nosuchbridge"), "nosuchbridge", on("vmbr0")),
+        (with(json!({"hostpci0": "mapping=missing"})), "mapping not found", with(Value::Null)),
+    ] {
+        sets.edit("farm", edit).await?;
+        wait_until_it_says(&sets, trouble).await?;
+        assert_says(&sets.not_ready("farm", "RollingOut").await?, "2 have yet to get the present spec");
+        sets.edit("farm", revert).await?;
+        sets.ready("farm", "Available").await?;
+        machines.running("farm-2").await?;
+    }
     for (index, guest) in spared.into_iter().enumerate() {
         assert_eq!(machines.get(&format!("farm-{index}")).await?["metadata"]["generation"], 1);
         assert_eq!(pve.guest(guest.vmid), Some(guest));

@@ -5,9 +5,9 @@ use harness::{RunningOperator, eventually};
 use proxmox_sim::{TaskKind, Version};
 use serde_json::json;
 
-use crate::world::{BOTH_RELEASES, POLICY, SNAPSHOT, World, assert_says};
+use crate::world::{ADOPT, BOTH_RELEASES, KIND, POLICY, SNAPSHOT, VM, World, assert_says};
 
-async fn start_without_floor(world: &World) -> Result<RunningOperator> {
+pub async fn start_without_floor(world: &World) -> Result<RunningOperator> {
     world.operator().arg("--min-snapshot-interval=1s").start(&world.ns).await
 }
 
@@ -62,7 +62,7 @@ async fn retention_removes_only_what_the_policy_took() -> Result<()> {
         let (web, other) =
             (machines.run("web", json!({})).await?.vmid, machines.run("other", json!({})).await?.vmid);
         let labels = json!({"metadata": {"labels": {"backup": "often"}}});
-        machines.ns.patch(crate::world::VM, &machines.id("web"), labels).await?;
+        machines.ns.patch(VM, &machines.id("web"), labels).await?;
         pve.add_snapshot(web, "snapshot_2001_01_01T00_00_00", "");
         machines.of(SNAPSHOT).create("requested", json!({})).await?;
         machines.of(SNAPSHOT).ready("requested", "Created").await?;
@@ -130,4 +130,38 @@ async fn requests_do_not_pile_up_while_snapshots_cannot_be_taken() -> Result<()>
 
     world.pve.unlock(vmid);
     eventually("snapshots to resume", async || Ok(names(&world, vmid).len() >= 2)).await
+}
+
+#[tokio::test]
+async fn a_policy_goes_on_after_a_restore_and_a_container_is_a_guest_like_any_other() -> Result<()> {
+    let machines = World::with_vms(Version::V9_1).await?;
+    let (containers, snapshots, policies) = (machines.of(KIND), machines.of(SNAPSHOT), machines.of(POLICY));
+    let mut operator = start_without_floor(&machines).await?;
+    let web = machines.run("web", json!({})).await?.vmid;
+    let shell = containers.run("web", json!({"name": "shell"})).await?.vmid;
+    snapshots.create("unnamed", json!({"snapshotName": null})).await?;
+    let unnamed = snapshots.ready("unnamed", "Created").await?["status"]["snapshotName"].take();
+    policies.create("often", json!({"kinds": ["Container"]})).await?;
+    eventually("two snapshots of the container", async || Ok(names(&machines, shell).len() >= 2)).await?;
+    policies.edit("often", json!({"snapshotSchedule": "0 0 29 2 *"})).await?;
+    policies.ready("often", "Scheduled").await?;
+    eventually("all to be taken", async || {
+        Ok(machines.ns.list(SNAPSHOT, "").await?.iter().all(|it| it["status"]["status"] == "Created"))
+    })
+    .await?;
+    let newest = names(&machines, shell).pop();
+
+    operator.kill();
+    let backup =
+        machines.ns.backup(&[POLICY, SNAPSHOT, VM, KIND], &format!("test={}", machines.ns.name())).await?;
+    machines.ns.erase(&backup).await?;
+    machines.ns.restore(&backup).await?;
+    machines.annotate("web", ADOPT, json!(web.to_string())).await?;
+    containers.annotate("web", ADOPT, json!(shell.to_string())).await?;
+    policies.edit("often", json!({"keep": 1})).await?;
+    operator.restart().await?;
+    assert_eq!(snapshots.ready("unnamed", "Created").await?["status"]["snapshotName"], unnamed);
+    eventually("the older ones to go", async || Ok(names(&machines, shell).len() == 1)).await?;
+    assert_eq!((names(&machines, shell).pop(), json!(names(&machines, web))), (newest, json!([unnamed])));
+    Ok(())
 }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::snapshots::names;
 use crate::world::{
-    ADOPT, CERTIFICATE, CONNECTION, DOWNLOAD, KIND, POLICY, SET, SNAPSHOT, TEMPLATE, VM, World, assert_says,
-    message,
+    ADOPT, BACKUPS, CERTIFICATE, CONNECTION, DOWNLOAD, KIND, POLICY, SET, SNAPSHOT, TEMPLATE, VM, World,
+    assert_says, message,
 };
 
 const ALLOW: &str = "reconcile-core/allow";
@@ -33,11 +33,11 @@ fn patched(mut object: Value, patch: &Value) -> Value {
     object
 }
 
-/// Gives the test's operator what the chart's value `secretNamespaces` gives.
-async fn open_secrets_of(namespace: &Namespace, world: &World) -> Result<()> {
-    let value = format!("--set=secretNamespaces={{{}}}", namespace.name());
+/// Gives the test's operator what it gets when one of the chart's values lists a namespace.
+pub async fn list_in_value(name: &str, namespace: &Namespace, world: &World) -> Result<()> {
+    let value = format!("--set={name}={{{}}}", namespace.name());
     let chart = workspace::chart("proxmox-operator");
-    let arguments = ["template", "any", &chart, &value, "--show-only=templates/secret-namespaces.yaml"];
+    let arguments = ["template", "any", &chart, &value, "--show-only=templates/other-namespaces.yaml"];
     for mut object in workspace::parse_yaml(&namespace.cluster().run(Program::HELM, &arguments).await?)? {
         assert_eq!(object["metadata"]["namespace"], namespace.name());
         if object["kind"] == "RoleBinding" {
@@ -76,9 +76,14 @@ async fn a_secret_leaves_only_if_the_author_the_chart_and_the_secret_all_allow_i
     writer.annotate("pve", "example.com/note", json!("not the spec")).await?;
 
     assert_says(&world.not_ready("pve", "SecretForbidden").await?, "secretNamespaces");
-    open_secrets_of(&payroll, &world).await?;
+    list_in_value("secretNamespaces", &payroll, &world).await?;
     let cure = format!("{ALLOW}=ProxmoxConnection/{}", world.id("pve"));
     world.ns.wait_for(CONNECTION, &world.id("pve"), &cure, |it| message(it, "Ready").contains(&cure)).await?;
+    world.annotate("pve", "reconcile-core/mode", json!("DryRun")).await?;
+    world
+        .ns
+        .wait_for(CONNECTION, &world.id("pve"), "the preview", |it| message(it, "DryRun").contains(&cure))
+        .await?;
     assert!(server.requests().is_empty());
     let allow =
         json!({"metadata": {"annotations": {ALLOW: format!("ProxmoxConnection/{}", world.id("pve"))}}});
@@ -203,11 +208,14 @@ async fn a_team_takes_snapshots_only_of_guests_that_allow_it() -> Result<()> {
     let selector = json!({"matchLabels": {"test": machines.ns.name()}});
     let spec = json!({"snapshotSchedule": "@every 1s", "labelSelector": selector, "keep": 1});
     user.apply_object(machines.of(POLICY).manifest("all", spec)).await?;
-    assert_says(&refusal(POLICY, &policy, "InvalidSpec").await?, "must leave 2s between snapshots");
+    assert_says(&refusal(POLICY, &policy, "InvalidSpec").await?, "must leave 2s between its times");
     user.patch(POLICY, &policy, json!({"spec": {"snapshotSchedule": "@every 2s"}})).await?;
     assert_says(&refusal(POLICY, &policy, "NotAllowed").await?, &format!("{ALLOW}={}", team.name()));
     user.apply_object(machines.of(SNAPSHOT).manifest("grab", json!({}))).await?;
     refusal(SNAPSHOT, &snapshot, "NotAllowed").await?;
+    user.apply_object(machines.of(BACKUPS).manifest("all", json!({}))).await?;
+    refusal(BACKUPS, &policy, "NotAllowed").await?;
+    user.delete(BACKUPS, &policy).await?;
     assert_eq!(user.list(SNAPSHOT, "").await?.len(), 1);
 
     machines.of(SET).annotate("farm", ALLOW, json!(team.name())).await?;

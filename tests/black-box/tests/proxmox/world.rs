@@ -18,6 +18,7 @@ pub const TEMPLATE: &str = "VirtualMachineTemplate";
 pub const DOWNLOAD: &str = "StorageDownloadURL";
 pub const SNAPSHOT: &str = "VirtualMachineSnapshot";
 pub const POLICY: &str = "VirtualMachineSnapshotPolicy";
+pub const BACKUPS: &str = "GuestBackupPolicy";
 pub const CERTIFICATE: &str = "CustomCertificate";
 pub const CONNECTION: &str = "ProxmoxConnection";
 pub const API_VERSION: &str = "proxmox.alperen.cloud/v1alpha1";
@@ -34,6 +35,8 @@ pub struct World {
     pub pve: Arc<Checked>,
     /// The kind that the methods speak of.
     kind: &'static str,
+    /// The name of the test's first namespace.
+    prefix: String,
 }
 
 /// A simulator whose requests are checked against Proxmox's schema when the test ends.
@@ -56,6 +59,11 @@ impl World {
         Self { kind, ..self.clone() }
     }
 
+    /// The same world, acting in another namespace.
+    pub fn in_namespace(&self, ns: Namespace) -> Self {
+        Self { ns, ..self.clone() }
+    }
+
     /// The same world, as a user who has only these rights.
     pub async fn as_user(&self, rights: Rights) -> Result<Self> {
         Ok(Self { ns: self.ns.as_user(rights).await?, ..self.clone() })
@@ -71,7 +79,8 @@ impl World {
     pub async fn on(cluster: &Cluster, options: Options) -> Result<Self> {
         let (task_duration, statistics_interval) = (Duration::from_millis(50), Duration::from_millis(300));
         let pve = Simulator::start(Options { task_duration, statistics_interval, ..options })?;
-        Ok(Self { ns: cluster.namespace().await?, pve: Arc::new(Checked(pve)), kind: KIND })
+        let ns = cluster.namespace().await?;
+        Ok(Self { prefix: ns.name().to_owned(), ns, pve: Arc::new(Checked(pve)), kind: KIND })
     }
 
     /// With the default resync, only a trigger or the poll can explain a prompt reaction.
@@ -95,7 +104,7 @@ impl World {
     }
 
     pub fn id(&self, name: &str) -> String {
-        format!("{}-{name}", self.ns.name())
+        format!("{}-{name}", self.prefix)
     }
 
     /// Applies the connection `pve`, with this merge patch on its spec.
@@ -121,6 +130,7 @@ impl World {
             DOWNLOAD => file("iso", format!("{name}.iso")),
             SNAPSHOT => json!({"virtualMachineName": self.id("web"), "snapshotName": name}),
             POLICY => json!({"snapshotSchedule": "@every 2s", "labelSelector": {}}),
+            BACKUPS => json!({"schedule": "@every 2s", "labelSelector": {}, "storage": "local"}),
             CERTIFICATE => {
                 let request =
                     json!({"dnsNames": ["pve1.example"], "issuerRef": {"name": "ca"}, "secretName": name});
@@ -257,7 +267,7 @@ impl World {
 
     fn object(&self, kind: &str, name: &str, mut spec: Value, patch: Value) -> Value {
         json_patch::merge(&mut spec, &patch);
-        let metadata = json!({"name": self.id(name), "labels": {"test": self.ns.name()}});
+        let metadata = json!({"name": self.id(name), "labels": {"test": self.prefix}});
         json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec})
     }
 }

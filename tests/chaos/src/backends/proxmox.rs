@@ -48,7 +48,10 @@ impl Backend for Proxmox {
     fn items(&self) -> Vec<(String, Value)> {
         let guests = self.0.guests().into_iter().map(|it| (format!("guest/{}", it.vmid), describe(&it)));
         let volumes = self.0.volumes().into_iter().map(|it| {
-            (format!("volume/{}/{}", it.node.unwrap_or_default(), it.volid), json!({"size": it.size}))
+            // A backup's name ends in its time.
+            let timeless = it.volid.rsplit_once('-').filter(|_| it.volid.contains(":backup/"));
+            let volid = timeless.map_or(&*it.volid, |(start, _)| start);
+            (format!("volume/{}/{volid}", it.node.unwrap_or_default()), json!({"size": it.size}))
         });
         let snapshots = self.0.guests().into_iter().flat_map(|guest| {
             self.0

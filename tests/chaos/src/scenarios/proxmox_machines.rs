@@ -99,15 +99,30 @@ pub fn all() -> Vec<Scenario> {
             .create(&object("VirtualMachineSnapshotPolicy", policy))
             .step("old", add_old_snapshot)
             .until(async |world: &World| only_snapshot(world, |name| name == "old").await)
-            .step("tick", schedule_next_minute)
+            .step("tick", async |world: &World| schedule_next_minute(world, "snapshotSchedule").await)
             .deferred()
             .until(async |world: &World| only_snapshot(world, |name| name != "old").await)
             .reversible([json!({"keep": 3})])
             .mistake(json!({"snapshotSchedule": "at dawn"}), "InvalidSpec")
             .ignoring(".snapshotSchedule")
             .ignoring(".snapshotName")
+            .ignoring("/taken")
             .ignoring("ScheduleTime")
             .leaving("virtualmachinesnapshots/"),
+        with_machine("guestbackuppolicy")
+            .create(&object(
+                "GuestBackupPolicy",
+                json!({"schedule": "@every 100h", "storage": "local", "keep": 1, "labelSelector": {}}),
+            ))
+            .step("tick", async |world: &World| schedule_next_minute(world, "schedule").await)
+            .deferred()
+            .until(async |world: &World| Ok(world.subject().await?["status"]["lastCompleteTime"].is_string()))
+            .reversible([json!({"keep": 3})])
+            .mistake(json!({"schedule": "at dawn"}), "InvalidSpec")
+            .ignoring(".schedule")
+            .ignoring("ScheduleTime")
+            .ignoring("CompleteTime")
+            .leaving(":backup/"),
         certificate(),
     ]
 }
@@ -145,9 +160,9 @@ async fn add_old_snapshot(world: &World) -> Result<()> {
 }
 
 /// A daily schedule, so that it comes round exactly once.
-async fn schedule_next_minute(world: &World) -> Result<()> {
+async fn schedule_next_minute(world: &World, field: &str) -> Result<()> {
     let minute = std::time::UNIX_EPOCH.elapsed()?.as_secs() / 60 + 1;
-    world.change(&json!({"snapshotSchedule": format!("{} {} * * *", minute % 60, minute / 60 % 24)})).await
+    world.change(&json!({field: format!("{} {} * * *", minute % 60, minute / 60 % 24)})).await
 }
 
 async fn only_snapshot(world: &World, is_expected: impl Fn(&str) -> bool) -> Result<bool> {

@@ -43,6 +43,9 @@ fn nodes(world: &World, call: &Call) -> Vec<Value> {
         if online && world.access.allows(&call.user, &format!("/nodes/{node}"), "Sys.Audit") {
             entry["maxcpu"] = HOST_CPUS.into();
             entry["maxmem"] = HOST_MEMORY.into();
+            let guests = world.guests.values().filter(|guest| guest.node == *node && guest.running());
+            let used = guests.filter_map(|guest| guests::summary(guest, Version::V9_1)["maxmem"].as_u64());
+            entry["mem"] = used.fold(GIB, u64::saturating_add).min(HOST_MEMORY).into();
             entry["uptime"] = HOST_UPTIME.into();
         }
         entry

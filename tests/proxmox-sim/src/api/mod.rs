@@ -1,6 +1,7 @@
 //! The endpoints. Each module has a table of routes; a new family of them is one more table.
 
 mod access;
+mod backups;
 mod certificates;
 mod cluster;
 mod download;
@@ -24,6 +25,7 @@ pub const LOGIN_PATH: &str = "/access/ticket";
 
 const TABLES: &[&[Route]] = &[
     access::ROUTES,
+    backups::ROUTES,
     certificates::ROUTES,
     cluster::ROUTES,
     download::ROUTES,
@@ -41,6 +43,7 @@ const TABLES: &[&[Route]] = &[
     qemu::config::ROUTES,
     qemu::create::ROUTES,
     qemu::destroy::ROUTES,
+    qemu::migrate::ROUTES,
     qemu::power::ROUTES,
     qemu::resize::ROUTES,
     qemu::template::ROUTES,

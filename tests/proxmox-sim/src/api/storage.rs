@@ -84,6 +84,8 @@ fn content(world: &mut World, call: &Call) -> Result<Reply> {
             && call.number("vmid").is_none_or(|wanted| Some(wanted) == volume.vmid)
             && world.storages.content(storage).contains(&content_of(volume))
             && volume.vmid.is_none_or(may_see)
+            && (world.access.allows(&call.user, &format!("/storage/{storage}"), "Datastore.Allocate")
+                || check_may_use_backup(world, call, &volume.volid).is_ok())
     });
     let entry = |volume: &Volume| {
         // LVM's creation time is passed on as the text that `lvs` printed.
@@ -94,15 +96,38 @@ fn content(world: &mut World, call: &Call) -> Result<Reply> {
         if let Some(vmid) = volume.vmid {
             entry["vmid"] = vmid.into();
         }
+        if let Some(backup) = world.storages.backups.get(&volume.volid) {
+            entry["vmid"] = backup.vmid.into();
+            entry["ctime"] = backup.time.into();
+            if let Some(notes) = &backup.notes {
+                entry["notes"] = notes.as_str().into();
+            }
+            if backup.protected {
+                entry["protected"] = 1.into();
+            }
+        }
         entry
     };
     reply(wanted.map(entry).collect::<Value>())
+}
+
+/// Passes any volume that is not a backup.
+fn check_may_use_backup(world: &World, call: &Call, volid: &str) -> Result {
+    let Some(backup) = world.storages.backups.get(volid) else { return Ok(()) };
+    world.access.require(
+        &call.user,
+        &format!("/storage/{}", call.text("storage")),
+        "Datastore.AllocateSpace",
+    )?;
+    world.access.require(&call.user, &format!("/vms/{}", backup.vmid), "VM.Backup")
 }
 
 fn format(volid: &str, content: &str) -> String {
     match (content, volid.rsplit_once(".tar.")) {
         ("vztmpl", Some((_, compression))) => format!("t{compression}"),
         ("vztmpl", None) => "tar".into(),
+        ("backup", Some(_)) => "tar.zst".into(),
+        ("backup", None) => "vma.zst".into(),
         ("iso", _) => "iso".into(),
         ("snippets", _) => "snippet".into(),
         _ if volid.ends_with(".ova") => "ova".into(),
@@ -152,9 +177,14 @@ fn attributes(world: &mut World, call: &Call) -> Result<Reply> {
 fn delete(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, storage, volid) = (call.node().to_owned(), call.text("storage"), volume_id(call)?);
     let is_disk = world.storages.content_of(&volid)? == "images";
-    world.access.require(&call.user, &format!("/storage/{storage}"), "Datastore.Allocate")?;
+    match world.storages.backups.contains_key(&volid) {
+        true => check_may_use_backup(world, call, &volid)?,
+        false => world.access.require(&call.user, &format!("/storage/{storage}"), "Datastore.Allocate")?,
+    }
     let owner = owner_of(&volid).filter(|_| is_disk).map(|vmid| format!("{vmid}@")).unwrap_or_default();
     let job = Job::new(TaskKind::DeleteVolume, format!("{owner}{storage}")).step(move |world| {
+        let is_protected = world.storages.backups.get(&volid).is_some_and(|backup| backup.protected);
+        fail_if!(is_protected, "cannot remove protected volume '{volid}'");
         world.storages.free(&node, &volid);
         Ok(())
     });

@@ -45,6 +45,8 @@ pub enum Change {
     /// Proxmox's own reboot with this timeout, since the HA manager would cut the power.
     RebootOutsideHa(u64),
     ConvertToTemplate,
+    /// Moves a new clone from its template's node to this one.
+    Migrate(String),
     Destroy,
     /// Turns the helper's root disk into a mount point, and saves the settings that the upgrade will replace.
     PrepareHelper(Params),
@@ -136,6 +138,7 @@ impl Change {
                 Work::Stopping
             }
             Self::ConvertToTemplate => Work::Converting,
+            Self::Migrate(_) => Work::Migrating,
             Self::Destroy => Work::Destroying,
             _ => Work::Updating,
         }
@@ -219,6 +222,7 @@ impl fmt::Display for Action {
             Change::Stop(_) | Change::StopToUpgrade(_) => write!(f, "stop {at}"),
             Change::Reboot(_) | Change::RebootOutsideHa(_) => write!(f, "reboot {at}"),
             Change::ConvertToTemplate => write!(f, "turn {at} into a template"),
+            Change::Migrate(node) => write!(f, "move {at} to node {node}"),
             Change::Destroy => write!(f, "destroy {at}"),
             Change::PrepareHelper(_) => write!(f, "prepare the new root disk in {at}"),
             Change::MoveRoot { to, .. } => write!(f, "move the new root disk from {at} to container {to}"),

@@ -16,7 +16,7 @@ use crate::guest::identity::{Identity, Scope};
 use crate::guest::mark::{Summary, owner_of};
 use crate::guest::observation::Site;
 use crate::guest::wanted::{Slot, Source, Wanted};
-use crate::pve::{Config, Guest, GuestKind, Params, Vmid, param};
+use crate::pve::{Config, Guest, GuestKind, Params, Properties, Vmid, is_disk, param};
 use crate::task::{Record, Work};
 
 /// How soon to look again for something that is expected to appear.
@@ -88,6 +88,7 @@ fn creation(wanted: &Wanted, identity: &Identity, site: &Site, record: &Record) 
     let source =
         if let Source::Clone(name) = &wanted.source { Some(clone_source(wanted, site, name)?) } else { None };
     let mut options = match source {
+        Some(source) if wanted.is_linked_clone => linked_clone(wanted, site, source)?,
         Some(source) => Vec::from_iter(clone_storage(wanted, source)),
         None => [base_options(wanted, site)?, settings].concat(),
     };
@@ -107,7 +108,7 @@ fn creation(wanted: &Wanted, identity: &Identity, site: &Site, record: &Record) 
     let has_choice = wanted.vmids.as_ref().is_none_or(|vmids| vmids.start() < vmids.end());
     Ok(Creation {
         owner: identity.owner.clone(),
-        scope: Scope { kind: wanted.kind, pool: pool.clone(), creating_on: Some(wanted.node.clone()) },
+        scope: Scope { kind: wanted.kind, pool: pool.clone(), creating_on: Some(first_node(wanted, source)) },
         name: wanted.name.clone(),
         node: wanted.node.clone(),
         origin: origin(wanted).to_owned(),
@@ -136,7 +137,7 @@ fn purpose(
     let mut record = Record {
         uid: old.uid.clone(),
         endpoint: Some(site.endpoint.clone()),
-        node: Some(wanted.node.clone()),
+        node: Some(first_node(wanted, source)),
         pool,
         new: true,
         fixed: wanted.fixed.clone(),
@@ -217,6 +218,34 @@ fn base_options(wanted: &Wanted, site: &Site) -> Result<Params, Outcome> {
     }
 }
 
+/// A clone appears beside its source. Proxmox can clone straight to another node only between shared storages.
+fn first_node(wanted: &Wanted, source: Option<&Guest>) -> String {
+    source.map_or(&wanted.node, |source| &source.at.node).clone()
+}
+
+fn linked_clone(wanted: &Wanted, site: &Site, source: &Guest) -> Result<Params, Outcome> {
+    let disks = source
+        .config
+        .options()
+        .filter(|(option, _)| is_disk(option))
+        .map(|(_, disk)| Properties::parse(disk));
+    let is_local =
+        |disk: Properties| disk.storage().is_some_and(|id| site.shared_storages.iter().all(|it| it != id));
+    let has_local_disk = disks.into_iter().any(is_local);
+    let obstacle = if !source.is_template() {
+        "is not a template".to_owned()
+    } else if source.at.node != wanted.node && has_local_disk {
+        format!("is on local storage of node {}", source.at.node)
+    } else {
+        return Ok(vec![param("full", 0)]);
+    };
+    let message = format!(
+        "{} {obstacle}, so no clone can be linked to it; set spec.template.cloneMode to Full",
+        source.at
+    );
+    Err(Outcome::stalled("Unsupported", message).recheck_after(LATER))
+}
+
 /// A clone call takes one storage for all the disks that it copies.
 fn clone_storage(wanted: &Wanted, source: &Guest) -> Option<(String, String)> {
     let is_copied = |slot: &Slot| matches!(slot, Slot::Option(option) if source.config.get(option).is_some());
@@ -257,6 +286,12 @@ fn clone_source<'a>(wanted: &Wanted, site: &'a Site, name: &str) -> Result<&'a G
                 format!("{name} ({}) is not a template; to clone it, {cure}", source.at),
             )
         }
+        [first, ..] if first.at.node != *node => Outcome::stalled(
+            "TemplateAmbiguous",
+            format!(
+                "Several other nodes have a template {name}; rename all but one, or put one on node {node}"
+            ),
+        ),
         _ => Outcome::stalled(
             "TemplateAmbiguous",
             format!("Several guests on node {node} are named {name}; rename all but one"),

@@ -59,6 +59,12 @@ pub fn plan(
 fn changes(plan: &mut Plan, wanted: &Wanted, identity: &Identity, seen: &Existing, binding: &Binding) {
     let guest = &seen.guest;
     let record = &binding.record;
+    // Devices and storages can differ from node to node, so a clone is configured only once it is on its own.
+    let is_unstarted_clone =
+        record.new && guest.at.kind == GuestKind::VirtualMachine && !guest.power.is_running();
+    if is_unstarted_clone && guest.at.node != wanted.node {
+        return plan.actions.push(Action::change(guest, Change::Migrate(wanted.node.clone())));
+    }
     let upgrade = upgrade::plan(wanted, identity, seen, binding);
     plan.differences.extend(upgrade.refusal.map(|why| ("ImageNotApplied", why)));
     plan.notes.extend(upgrade.note);

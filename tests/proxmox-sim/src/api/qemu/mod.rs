@@ -8,6 +8,7 @@ pub mod create;
 pub mod destroy;
 mod drives;
 pub mod hardware;
+pub mod migrate;
 mod options;
 mod pending;
 pub mod power;

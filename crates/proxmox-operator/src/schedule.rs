@@ -4,18 +4,60 @@ use std::time::Duration;
 
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use reconcile_core::Outcome;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// A schedule's times around one moment.
+pub struct Times {
+    /// The latest one, unless that was before the policy was created.
+    pub last: Option<Timestamp>,
+    pub next: Timestamp,
+}
+
+impl Times {
+    /// A pass can come early, and then asks again for what remains.
+    pub fn until_next(&self) -> Duration {
+        Duration::try_from(self.next.duration_since(Timestamp::now())).unwrap_or_default().max(SHORTEST_PAUSE)
+    }
+}
+
+/// Checks the schedule `text` in a policy's `field`, which must leave `floor` between its times.
+pub fn times(
+    field: &str,
+    text: &str,
+    policy: &impl ResourceExt,
+    floor: Duration,
+    now: Timestamp,
+) -> Result<Times, Outcome> {
+    let invalid = |problem: &str| Outcome::stalled("InvalidSpec", format!("{field} {problem}"));
+    let now = now.as_second();
+    let created = policy.creation_timestamp().map_or(0, |time| time.0.as_second());
+    let schedule = Schedule::parse(text, created).map_err(|problem| invalid(&problem))?;
+    let next = schedule.next(now).and_then(|next| Timestamp::from_second(next).ok());
+    let next = next.ok_or_else(|| invalid("names no real date"))?;
+    if schedule.is_faster_than(floor, now) {
+        return Err(invalid(&format!(
+            "must leave {}s between its times; slow it down, or lower the operator's --min-snapshot-interval",
+            floor.as_secs()
+        )));
+    }
+    let last = schedule.last(now).filter(|last| *last > created);
+    Ok(Times { last: last.and_then(|last| Timestamp::from_second(last).ok()), next })
+}
 
 /// Times are in seconds since 1970.
-pub enum Schedule {
+enum Schedule {
     Cron(Box<Cron>, TimeZone),
     Every { seconds: i64, since: i64 },
 }
 
 impl Schedule {
     /// `@every` counts from `since`. The error completes a sentence that begins with the field's name.
-    pub fn parse(text: &str, since: i64) -> Result<Self, String> {
+    fn parse(text: &str, since: i64) -> Result<Self, String> {
         let text = text.trim();
         let (zone, rule) = match text.strip_prefix("CRON_TZ=").or(text.strip_prefix("TZ=")) {
             Some(rest) => {
@@ -44,30 +86,30 @@ impl Schedule {
         ))
     }
 
-    /// The latest time, up to `now`, at which snapshots were due.
-    pub fn last(&self, now: i64) -> Option<i64> {
+    /// The latest time, up to `now`, at which it was due.
+    fn last(&self, now: i64) -> Option<i64> {
         match self {
             Self::Every { seconds, since } => Some(now - (now - since) % seconds).filter(|last| last > since),
             Self::Cron(cron, zone) => {
-                let now = Timestamp::from_second(now).ok()?.to_zoned_datetime(zone.clone());
+                let now = jiff::Timestamp::from_second(now).ok()?.to_zoned_datetime(zone.clone());
                 Some(cron.find_previous_occurrence(&now, true).ok()?.timestamp().as_second())
             }
         }
     }
 
     /// Whether two of its times are less than `interval` apart.
-    pub fn is_faster_than(&self, interval: Duration, now: i64) -> bool {
+    fn is_faster_than(&self, interval: Duration, now: i64) -> bool {
         // Minutes repeat within an hour, so this many times show the shortest gap among them.
         let times: Vec<_> = std::iter::successors(self.next(now), |time| self.next(*time)).take(62).collect();
         times.windows(2).any(|pair| pair[1].abs_diff(pair[0]) < interval.as_secs())
     }
 
     /// The first time after `now`. A date such as 30 February has none.
-    pub fn next(&self, now: i64) -> Option<i64> {
+    fn next(&self, now: i64) -> Option<i64> {
         match self {
             Self::Every { seconds, since } => Some(now + seconds - (now - since).rem_euclid(*seconds)),
             Self::Cron(cron, zone) => {
-                let now = Timestamp::from_second(now).ok()?.to_zoned_datetime(zone.clone());
+                let now = jiff::Timestamp::from_second(now).ok()?.to_zoned_datetime(zone.clone());
                 Some(cron.find_next_occurrence(&now, false).ok()?.timestamp().as_second())
             }
         }
