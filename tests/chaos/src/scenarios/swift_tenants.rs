@@ -86,9 +86,12 @@ async fn play_proxy(world: &World) -> Result<()> {
     let Some(user) = world.ns.try_get("SwiftUser", "app").await? else { return Ok(()) };
     let keys = user["status"]["keys"].as_array().into_iter().flatten();
     let ids: Vec<_> = keys.filter_map(|key| Some(key["id"].as_str()?.to_owned())).collect();
-    let listed = json!({"ids": ids.join(" ")});
     backend.accept_keys(ids);
-    // A user that waits for the store wakes when this changes.
+    if user["status"]["conditions"][0]["reason"] != "WaitingForProxies" {
+        return Ok(());
+    }
+    // The user looks again when the store's access file changes.
+    let listed = json!({"change": fastrand::u64(..).to_string()});
     let access = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "proxy-access"}, "stringData": listed});
     world.ns.apply_object(access).await.map(drop)
 }
