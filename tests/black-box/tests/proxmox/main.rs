@@ -13,6 +13,7 @@ mod edits;
 mod faults;
 mod fleet;
 mod images;
+mod isolation;
 mod lifecycle;
 mod machines;
 mod modes;
