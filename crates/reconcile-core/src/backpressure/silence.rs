@@ -15,6 +15,8 @@ const HUNG_AFTER: Duration = Duration::from_secs(10);
 const CALLS_ON_TRUST: usize = 4;
 /// Beyond those, a silent server gets one call this often, to find out whether it is back.
 const TRIAL_EVERY: Duration = Duration::from_secs(3);
+/// Calls that queued behind one that has just timed out must not each take their turn at timing out.
+const REFUSING_AFTER_TIMEOUT: Duration = Duration::from_secs(1);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
 
 /// How one server has been answering, whichever client called it.
@@ -26,6 +28,7 @@ struct State {
     calls_in_flight: usize,
     admitted_since_reply: usize,
     last_admitted: Instant,
+    last_call_ended: Option<Instant>,
     /// The longest recent wait for a reply.
     slowest: Duration,
 }
@@ -59,6 +62,7 @@ impl Responsiveness {
             calls_in_flight: 0,
             admitted_since_reply: 0,
             last_admitted: now,
+            last_call_ended: None,
             slowest: Duration::ZERO,
         }))
     }
@@ -70,6 +74,10 @@ impl Responsiveness {
 
     pub fn admit(&self, now: Instant) -> Admission {
         let mut state = lock(&self.0);
+        let has_just_ended = state.last_call_ended.is_some_and(|ended| now < ended + REFUSING_AFTER_TIMEOUT);
+        if has_just_ended && state.silence(now) >= HUNG_AFTER {
+            return Admission::Refuse;
+        }
         let since_last = now.saturating_duration_since(state.last_admitted);
         let is_trusted = state.silence(now) < state.patience() || state.admitted_since_reply < CALLS_ON_TRUST;
         if is_trusted || since_last >= TRIAL_EVERY {
@@ -110,7 +118,9 @@ impl Call<'_> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        lock(&self.server.0).calls_in_flight -= 1;
+        let mut state = lock(&self.server.0);
+        state.calls_in_flight -= 1;
+        state.last_call_ended = Some(Instant::now());
     }
 }
 
@@ -150,6 +160,16 @@ mod tests {
         }
         server.begin_call(at(11_500)).answered(at(11_600));
         assert_eq!(server.admit(at(11_600)), Admission::Send);
+    }
+
+    #[test]
+    fn calls_that_queued_behind_a_timeout_fail_at_once() {
+        let ended = Instant::now();
+        let sent = ended - HUNG_AFTER;
+        let server = Responsiveness::new(sent);
+        drop(server.begin_call(sent));
+        assert_eq!(server.admit(ended), Admission::Refuse);
+        assert_eq!(server.admit(Instant::now() + REFUSING_AFTER_TIMEOUT), Admission::Send);
     }
 
     #[test]
