@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
 use reconcile_core::{Object, Outcome, Pass};
-use swift_ring::Device;
+use swift_ring::{Device, Ring};
 
 /// The files in ring ConfigMaps.
 #[derive(Default)]
@@ -50,6 +50,12 @@ impl RingFiles {
             devices.extend(swift_ring::devices(self.get(name)?).ok()?);
         }
         Some(devices)
+    }
+
+    /// The lowest number of replicas in any ring. `None` if one cannot be read.
+    pub fn fewest_replicas(&self) -> Option<usize> {
+        let names = swift_ring::FILES.map(|(name, _)| name).into_iter().chain(self.policies());
+        names.map(|name| Some(Ring::read(self.get(name)?).ok()?.replicas())).min()?
     }
 
     /// The ring of a further storage policy that uses a host.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import configparser
 import http.client
 import json
+import socket
 import time
 from pathlib import Path
 
@@ -17,6 +18,8 @@ import pod
 import runs
 
 DEFAULT_RECLAIM_AGE = 7 * 86400
+# While it exists, no replicator may run. Only the init container of a new start removes it.
+CUT_OFF_TOO_LONG = pod.CACHE_DIR / "cut-off"
 
 
 def reclaim_age() -> float:
@@ -46,6 +49,20 @@ def other_hosts() -> set[str]:
     return {
         host for ring in rings for host in ring.hosts() if not pod.is_own_host(host)
     }
+
+
+def is_cut_off() -> bool:
+    """Whether the cluster's DNS is out of reach, as from a Node that has lost its network.
+
+    That no other pod answers would prove nothing, since those may be the ones that are down.
+    """
+    others = other_hosts().difference(pod.peers()["outside"])
+    try:
+        if others:
+            socket.getaddrinfo(min(others), None)
+    except socket.gaierror as error:
+        return error.errno == socket.EAI_AGAIN
+    return False
 
 
 def ran_during(host: str, port: int, period: tuple[float, float]) -> bool | None:

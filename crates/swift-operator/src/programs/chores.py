@@ -5,6 +5,7 @@ Usage: chores.py DISK
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import itertools
 import os
@@ -14,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import absence
 import layout
 import pod
 import runs
@@ -42,9 +44,21 @@ def look_after(disk: Path) -> None:
         WRITE_ERROR.write_text(error.strerror or "an error")
 
 
+def wait_out_isolation(disk: Path) -> None:
+    """A pod that is cut off misses deletions like one that is down, so it must stop in time."""
+    # The rings and the peers are missing for a moment while the kubelet replaces them.
+    with contextlib.suppress(FileNotFoundError):
+        while absence.is_cut_off():
+            if absence.forgotten_period(disk):
+                absence.CUT_OFF_TOO_LONG.touch()
+                sys.exit("The pod has been cut off for longer than reclaim_age")
+            time.sleep(PAUSE_SECONDS)
+
+
 def main(disk: Path) -> None:
     pod.exit_on_sigterm()
     for number in itertools.count():
+        wait_out_isolation(disk)
         look_after(disk)
         if number % ROUNDS_PER_COUNT == 0:
             config = pod.SWIFT_DIR / "object-server.conf.d"

@@ -118,6 +118,7 @@ def main() -> None:
             sys.exit(refusal.code)
         time.sleep(min(10, PATIENCE_SECONDS + 0.2))
     LAST_REFUSAL.unlink(missing_ok=True)
+    absence.CUT_OFF_TOO_LONG.unlink(missing_ok=True)
     identity.record(disk)
 
 

@@ -7,11 +7,14 @@ import os
 import sys
 from pathlib import Path
 
+import absence
 import identity
 import pod
 
 
 def set_up(disk: Path) -> None:
+    if absence.CUT_OFF_TOO_LONG.exists():
+        sys.exit("The pod was cut off for longer than reclaim_age; delete the pod")
     # A container that restarts reads the hash values again, and no init container runs first.
     if not identity.is_recorded(disk):
         if identity.has_other_hash_values(disk):

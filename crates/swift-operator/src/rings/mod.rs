@@ -19,10 +19,13 @@ mod takeover;
 mod tests;
 mod zones;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
+use self::observe::Observed;
 use self::rules::Rules;
 use self::stored::Contents;
 use crate::api::SwiftRing;
@@ -51,22 +54,24 @@ impl Reconciler for Rings {
         let rules = Rules::new(pass.object(), Timestamp::now().as_second())?;
         let mut stored = observe::stored(pass).await?;
         act::protect(pass, &mut stored).await?;
-        let old = match stored.contents(&rules) {
+        let rings = match stored.contents(&rules) {
             Contents::Rings(rings) => Some(*rings),
             Contents::Nothing => None,
             Contents::LeftAlone(why) => return Ok(report::left_alone(pass, why)),
         };
-        let disks = observe::disks(pass, &stored, old.as_ref(), &rules, &self.reporters, &self.recon).await?;
+        let disks =
+            observe::disks(pass, &stored, rings.as_ref(), &rules, &self.reporters, &self.recon).await?;
+        let history = stored.history(rings.as_ref(), &disks, &rules);
+        let seen = Arc::new(Observed { rings, disks, rules });
 
-        let history = stored.history(old.as_ref(), &disks, &rules);
-        let planning = tokio::task::spawn_blocking(move || {
-            plan::next(old.as_ref(), &disks, &rules, history).map(|plan| (plan, old, disks, rules))
-        });
-        let (plan, old, disks, rules) = planning.await??;
+        // A large ring takes seconds to rebalance.
+        let input = seen.clone();
+        let planning = move || plan::next(input.rings.as_ref(), &input.disks, &input.rules, history);
+        let plan = tokio::task::spawn_blocking(planning).await??;
 
-        let is_published = act::carry_out(pass, &stored, &plan, &disks).await?;
-        let in_place = if is_published { Some(&plan.rings) } else { old.as_ref() };
-        Ok(report::conclude(pass, in_place, &plan, &disks, &rules))
+        let is_published = act::carry_out(pass, &stored, &plan, &seen.disks).await?;
+        let in_place = if is_published { Some(&plan.rings) } else { seen.rings.as_ref() };
+        Ok(report::conclude(pass, in_place, &plan, &seen.disks, &seen.rules))
     }
 
     async fn cleanup(&self, pass: &mut Pass<SwiftRing>) -> Result<Outcome> {

@@ -18,6 +18,12 @@ use crate::pod;
 use crate::reporter::{self, ASKED_AT_ONCE, Recon, Reporters};
 use crate::storage::{self, Disk, DisksOf, RETIRED};
 
+pub struct Observed {
+    pub rings: Option<RingSet>,
+    pub disks: Disks,
+    pub rules: Rules,
+}
+
 pub async fn stored(pass: &mut Pass<SwiftRing>) -> Result<Stored> {
     let name = pass.object().spec.ring_config_maps[0].clone();
     let map = pass.get::<ConfigMap>(&name).await?;

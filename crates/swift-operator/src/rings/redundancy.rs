@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use swift_ring::{Device, Ring};
 
 use super::disks::{Disks, Health, Member, RingSet};
+use crate::storage::last_return;
 
 pub struct Redundancy {
     /// `None` if it cannot be told.
@@ -19,7 +20,7 @@ impl Redundancy {
     pub const SINGLE_REPLICA: &str = "SingleReplica";
 
     /// `are_new` says that the disks reported before these rings were published.
-    pub fn judge(rings: &RingSet, disks: &Disks, are_new: bool) -> Self {
+    pub fn judge(rings: &RingSet, disks: &Disks, are_new: bool, now: i64) -> Self {
         let replicas = rings.iter().map(Ring::replicas).min().unwrap_or_default();
         if replicas == 1 {
             let message = "There is one replica, so the loss of any disk loses data; with three pods, set \
@@ -30,14 +31,19 @@ impl Redundancy {
             return Self::unknown("The store is stopped".to_owned());
         }
         let used = disks.members.iter().filter(|member| member.is_in(rings));
+        // A pod that comes back has missed writes, or has a new disk.
+        let all_up_for = now - last_return(used.clone().filter_map(|member| member.disk.pod.as_ref()));
         let outside = disks.outside.iter().filter_map(|disk| match &disk.clean_pass {
             Ok(pass) if pass.used_present_rings() => None,
             Ok(_) => Some(Self::replicating(&format!("Disk {}", disk.host))),
             Err(trouble) => Some(Self::unknown(format!("Disk {} {trouble}", disk.host))),
         });
         let new = are_new.then(|| Self::replicating("Each disk"));
-        let doubts =
-            used.filter_map(Self::of_member).chain(outside).chain(new).chain(Self::of_nodes(rings, disks));
+        let doubts = used
+            .filter_map(|member| Self::of_member(member, all_up_for))
+            .chain(outside)
+            .chain(new)
+            .chain(Self::of_nodes(rings, disks));
         let worst = doubts.min_by_key(|doubt| doubt.holds.is_none());
         worst.unwrap_or_else(|| Self {
             holds: Some(true),
@@ -46,7 +52,7 @@ impl Redundancy {
         })
     }
 
-    fn of_member(member: &Member) -> Option<Self> {
+    fn of_member(member: &Member, all_up_for: i64) -> Option<Self> {
         let pod = format!("Pod {}", member.disk.pod_name);
         if let Some(why) = member.report().and_then(|report| report.unwritable()) {
             return Some(Self::lacking(Self::DISK_DOWN, format!("{pod} cannot write to its disk: {why}")));
@@ -57,7 +63,7 @@ impl Redundancy {
             }
             Health::Behind(_) => Some(Self::replicating(&pod)),
             Health::Reported(report) => match report.clean_pass {
-                Some(pass) if pass.used_present_rings() || report.empty => None,
+                Some(pass) if report.empty || (pass.used_present_rings() && pass.age <= all_up_for) => None,
                 Some(_) => Some(Self::replicating(&pod)),
                 None => Some(Self::unknown(format!("{pod} does not report on its replication"))),
             },
@@ -81,7 +87,8 @@ impl Redundancy {
     }
 
     fn replicating(subject: &str) -> Self {
-        let message = format!("{subject} has yet to replicate with the present rings, without a failure");
+        let message =
+            format!("{subject} has yet to replicate with the present rings and pods, without a failure");
         Self::lacking(Self::REPLICATING, message)
     }
 

@@ -33,7 +33,7 @@ pub fn conclude(
     let resting_until = plan.next_move.filter(|&time| time > rules.now);
     figures(pass, published, resting_until);
     remarks(pass, plan, disks, rules);
-    let redundancy = published.map(|rings| Redundancy::judge(rings, disks, plan.is_new));
+    let redundancy = published.map(|rings| Redundancy::judge(rings, disks, plan.is_new, rules.now));
     if let Some(Redundancy { holds, reason, message }) = &redundancy {
         pass.set_condition("Redundant", *holds, reason, message);
         if *reason == Redundancy::SINGLE_REPLICA {

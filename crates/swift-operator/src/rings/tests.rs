@@ -356,7 +356,13 @@ fn redundancy_is_judged_by_what_the_disks_report() {
     let unwritable: Change = |disks| {
         disks.members[1].health = Health::Reported(Report { write_error: "I/O error".into(), ..settled() });
     };
-    let cases: [(Change, Option<bool>, &str); 8] = [
+    let just_back: Change = |disks| {
+        let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": "1970-01-12T13:46:30Z"});
+        disks.members[1].disk.pod.as_mut().unwrap().status =
+            from_value(json!({"conditions": [ready]})).unwrap();
+    };
+    let cases: [(Change, Option<bool>, &str); 9] = [
+        (just_back, Some(false), "Replicating"),
         (|_| {}, Some(true), "Replicated"),
         (|disks| disks.members[0].health = failing(), Some(false), "Replicating"),
         (|disks| disks.members[0].health = Health::Behind(settled()), Some(false), "Replicating"),
@@ -369,11 +375,11 @@ fn redundancy_is_judged_by_what_the_disks_report() {
     for (change, holds, reason) in cases {
         let mut disks = disks(3);
         change(&mut disks);
-        let found = Redundancy::judge(&built(3), &disks, false);
+        let found = Redundancy::judge(&built(3), &disks, false, NOW);
         assert_eq!((found.holds, found.reason), (holds, reason));
     }
     assert_eq!(
-        Redundancy::judge(&built(3), &disks(3), true).holds,
+        Redundancy::judge(&built(3), &disks(3), true, NOW).holds,
         Some(false),
         "of rings that are just published"
     );

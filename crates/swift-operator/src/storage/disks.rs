@@ -108,3 +108,10 @@ pub fn is_retired(claim: &PersistentVolumeClaim) -> bool {
 pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
     claim.status.as_ref().is_some_and(|status| status.capacity.is_some())
 }
+
+/// The Unix time at which the last of these pods became ready.
+pub fn last_return<'a>(pods: impl Iterator<Item = &'a Pod>) -> i64 {
+    let conditions = pods.filter_map(|pod| pod.status.as_ref()?.conditions.as_ref()).flatten();
+    let ready = conditions.filter(|it| it.type_ == "Ready" && it.status == "True");
+    ready.filter_map(|it| Some(it.last_transition_time.as_ref()?.0.as_second())).max().unwrap_or_default()
+}

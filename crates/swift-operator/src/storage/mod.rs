@@ -28,7 +28,7 @@ use std::time::Duration;
 use anyhow::Result;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, Reconciler, async_trait};
 
-pub use self::disks::{Disk, DisksOf, RETIRED, disks_of};
+pub use self::disks::{Disk, DisksOf, RETIRED, disks_of, last_return};
 use self::metrics::Metrics;
 use self::observe::Observed;
 use self::plan::Plan;

@@ -36,10 +36,7 @@ pub fn outcome(seen: &Observed, instance: &Instance) -> Option<Outcome> {
         "The disk of claim {claim} {}",
         end.message.as_deref().map_or("is refused by its pod", str::trim)
     );
-    let choice = format!(
-        "It could bring deleted objects back; to refill a new disk from the others, delete the claim and then pod \
-         {pod}, or to use it as it is, annotate the claim with {REJOIN}=true"
-    );
+    let choice = || choice(seen, &pod);
     Some(match end.exit_code {
         NO_XATTRS => Outcome::stalled(
             "NoExtendedAttributes",
@@ -60,8 +57,22 @@ pub fn outcome(seen: &Observed, instance: &Instance) -> Option<Outcome> {
                 "{cause}; restore the rings that it was stored with, or build new ones with that partPower"
             ),
         ),
-        AWAY_TOO_LONG => Outcome::stalled("DiskOutdated", format!("{cause}. {choice}")),
-        NO_WORD => Outcome::waiting("DiskOutdated", format!("{cause} yet. {choice}")),
+        AWAY_TOO_LONG => Outcome::stalled("DiskOutdated", format!("{cause}. {}", choice())),
+        NO_WORD => Outcome::waiting("DiskOutdated", format!("{cause} yet. {}", choice())),
         _ => return None,
     })
+}
+
+/// A new disk is offered only while every partition is sure to have a replica on a pod that is ready.
+fn choice(seen: &Observed, pod: &str) -> String {
+    let down = seen.instances.iter().filter(|it| seen.is_in_rings(it) && !it.is_ready()).count();
+    let rejoin = format!("to use it as it is, annotate the claim with {REJOIN}=true");
+    if seen.inputs.rings.files.fewest_replicas() > Some(down) {
+        format!(
+            "It could bring deleted objects back; to refill a new disk from the others, delete the claim and then pod \
+             {pod}, or {rejoin}"
+        )
+    } else {
+        format!("It could bring deleted objects back, but may also hold the only copy of others; {rejoin}")
+    }
 }

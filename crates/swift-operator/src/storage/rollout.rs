@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use reconcile_core::{Outcome, digest};
 use serde_json::json;
 
+use super::disks::last_return;
 use super::observe::{Instance, Observed, ready_pods};
 use super::plan::Plan;
 use super::validate::{FORCE_ROLLOUT, Storage};
@@ -100,7 +101,7 @@ pub fn next_step(seen: &Observed, plan: &Plan, version: &str) -> Step {
         return Step::Hold(next, why);
     }
     // What was written while a pod was away has fewer copies until every other has replicated since its return.
-    let all_up_for = seen.now - running.clone().filter_map(ready_since).max().unwrap_or_default();
+    let all_up_for = seen.now - last_return(running.clone().filter_map(|it| it.pod.as_ref()));
     let lags = |it: &&Instance| {
         let pass = it.report.as_ref().ok().and_then(|report| report.clean_pass);
         seen.is_in_rings(it) && pass.is_some_and(|pass| pass.after_rings.is_none() || pass.age > all_up_for)
@@ -118,9 +119,4 @@ fn would_stop_pods(seen: &Observed) -> bool {
     seen.workload.as_ref().is_some_and(|live| {
         seen.inputs.would_lose_rings || (seen.inputs.missing().is_some() && ready_pods(live) > 0)
     })
-}
-
-fn ready_since(instance: &Instance) -> Option<i64> {
-    let conditions = instance.pod.as_ref()?.status.as_ref()?.conditions.as_ref()?;
-    Some(conditions.iter().find(|it| it.type_ == "Ready")?.last_transition_time.as_ref()?.0.as_second())
 }

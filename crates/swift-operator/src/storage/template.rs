@@ -1,8 +1,8 @@
 //! The storage pod.
 
 use k8s_openapi::api::core::v1::{
-    ConfigMapProjection, ConfigMapVolumeSource, Container, ContainerPort, KeyToPath, PodTemplateSpec, Sysctl,
-    Volume, VolumeProjection,
+    ConfigMapProjection, ConfigMapVolumeSource, Container, ContainerPort, ExecAction, KeyToPath,
+    PodTemplateSpec, Probe, Sysctl, Volume, VolumeProjection,
 };
 
 use super::config::{self, CACHE_DIR, RSYNC_PORT, SERVERS, SHARDER};
@@ -119,9 +119,23 @@ fn separate(storage: &Storage, disk: &str) -> Vec<Container> {
         containers
             .extend(config::daemons(kind).map(|role| daemon(&format!("{kind}-{role}"), image, &name, disk)));
     }
+    for replicator in containers.iter_mut().filter(|container| container.name.ends_with("-replicator")) {
+        replicator.liveness_probe = Some(stop_when_cut_off());
+    }
     containers.push(daemon(EXPIRER, &spec.container_image_proxy, EXPIRER, disk));
     containers.push(program("swift-recon-cron", &spec.container_image_object, "chores", &[disk]));
     containers
+}
+
+/// `programs/chores.py` makes the file. In the shared container it also ends the replicators.
+fn stop_when_cut_off() -> Probe {
+    let command = ["test", "!", "-e", &format!("{CACHE_DIR}/cut-off")].map(str::to_owned);
+    Probe {
+        exec: Some(ExecAction { command: Some(command.into()) }),
+        period_seconds: Some(300),
+        timeout_seconds: Some(60),
+        ..Default::default()
+    }
 }
 
 fn server(container: Container, (kind, port): (&str, i32)) -> Container {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, from_value, json};
-use swift_ring::Device;
+use swift_ring::{Device, Goal};
 
 use super::claims::{Edit, HASH_VALUES, IGNORED_REQUEST};
 use super::inputs::Inputs;
@@ -256,6 +256,21 @@ fn a_refused_disk_is_named_with_its_cause_and_its_cure() {
         let message = outcome.to_string();
         assert_eq!(outcome.reason(), reason);
         assert!(message.contains("claim swift-s-1 has its cause") && message.contains(cure), "{message}");
+    }
+}
+
+#[test]
+fn an_outdated_disk_is_given_up_only_where_the_others_have_its_data() {
+    for (replicas, held, may_delete) in [(3, 2, true), (2, 1, true), (2, 2, false), (1, 1, false)] {
+        let (storage, mut seen) = healthy();
+        let devices = seen.inputs.rings.devices.clone().unwrap();
+        let goal = Goal { devices, replicas, rest_seconds: 0, now: 0, may_move: true };
+        let ring = swift_ring::build(4, &goal).unwrap().to_bytes();
+        seen.inputs.rings.files.bare =
+            swift_ring::FILES.map(|(name, _)| (name.to_owned(), ring.clone())).into();
+        seen.instances.iter_mut().take(held).for_each(|instance| refuse(instance, 98));
+        let message = outcome(&storage, &seen).to_string();
+        assert_eq!(message.contains("delete the claim"), may_delete, "{held} of {replicas}: {message}");
     }
 }
 

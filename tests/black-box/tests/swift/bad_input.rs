@@ -1,6 +1,5 @@
 //! Specs and surroundings that are wrong, and the way back.
 
-use super::store::{Store, manifest};
 use super::*;
 
 #[tokio::test]
@@ -121,33 +120,4 @@ async fn a_second_storage_waits_until_the_first_is_gone() -> Result<()> {
     assert_eq!(ns.try_get("StatefulSet", "second").await?, None);
     ns.delete(KIND, NAME).await?;
     ns.wait_exists("Pod", "second-0").await.map(drop)
-}
-
-#[tokio::test]
-async fn a_number_that_does_not_fit_harms_its_own_object_alone() -> Result<()> {
-    let ns = Cluster::private().await?.namespace().await?;
-    for file in
-        harness::workspace::yaml_files(&harness::workspace::root().join("deploy/crds/swift-operator"))?
-    {
-        // Only newer servers check the format of an integer.
-        ns.cluster().install_crds(&std::fs::read_to_string(file)?.replace("format: int32", "")).await?;
-    }
-    let store = Store { operator: operator().start(&ns).await?, pods: SwiftPods::start(&ns), ns: ns.clone() };
-    ns.apply_object(manifest(3)).await?;
-    store.ready().await?;
-    let huge = json!({"replicas": 3_000_000_000_u64});
-    ns.apply_object(resource(SWIFT.0, "z", json!({"swiftStorage": huge}))).await?;
-    ns.apply_object(resource(KIND, "z", huge)).await?;
-    for kind in [SWIFT.0, KIND] {
-        assert!(why_not(&ns, (kind, "z"), "InvalidSpec").await?.contains("replicas"));
-    }
-
-    store.scale(4).await?;
-    store.wait_loads(&[12; 4]).await?;
-    store.ready().await?;
-    for (kind, name) in [SWIFT, (SWIFT.0, "z"), (KIND, "z")] {
-        ns.delete(kind, name).await?;
-        ns.wait_gone(kind, name).await?;
-    }
-    Ok(())
 }

@@ -22,7 +22,11 @@ async fn the_example_waits_for_its_inputs_and_follows_its_pod() -> Result<()> {
     assert_eq!(pod(&workload)["containers"].as_array().unwrap().len(), 16, "one image differs");
     for container in pod(&workload)["containers"].as_array().unwrap() {
         assert!(container["resources"]["requests"]["memory"].is_string(), "{container}");
-        assert_eq!(container["ports"].is_array(), container["livenessProbe"].is_object(), "{container}");
+        assert_eq!(
+            container["ports"].is_array(),
+            container["livenessProbe"]["exec"].is_null() && container["livenessProbe"].is_object(),
+            "{container}"
+        );
     }
     assert_eq!(named(&container(&workload, "reporter")["volumeMounts"], "swift")["readOnly"], true);
     assert_eq!(ns.get("PodDisruptionBudget", NAME).await?["spec"]["maxUnavailable"], 1);

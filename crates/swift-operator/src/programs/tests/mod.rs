@@ -75,8 +75,14 @@ impl Pod {
     }
 
     fn command(&self, program: &str) -> Command {
+        let mut command = self.python();
+        command.arg(self.path(&format!("{}/{program}.py", super::FOLDER)));
+        command
+    }
+
+    fn python(&self) -> Command {
         let mut command = Command::new("python3");
-        command.args(["-B", "-u"]).arg(self.path(&format!("{}/{program}.py", super::FOLDER)));
+        command.args(["-B", "-u"]);
         command.envs(["POD_SWIFT_DIR", "POD_CACHE_DIR", "POD_PEERS_DIR"].map(|name| (name, self.disk())));
         command.env("POD_NAME", self.name).env("POD_ADDRESS", self.name).env("POD_PATIENCE", "0");
         command.env("POD_TERMINATION_LOG", self.path("termination-log"));

@@ -158,3 +158,27 @@ fn a_disk_is_held_only_if_the_store_ran_without_it_longer_ago_than_reclaim_age()
     }
     assert_eq!(exit_code(&pod, port), 0, "under a longer reclaim_age");
 }
+
+#[test]
+fn a_pod_that_is_cut_off_for_too_long_stops_until_its_disk_has_been_checked() {
+    const WITHOUT_DNS: &str = "
+import pathlib, socket, sys
+sys.path.insert(0, 'operator')
+import chores
+def time_out(*_):
+    raise socket.gaierror(socket.EAI_AGAIN, 'Temporary failure in name resolution')
+socket.getaddrinfo = time_out
+chores.main(pathlib.Path.cwd())
+";
+    let pod = Pod::new(OWN);
+    pod.place_all_on(&[OWN, PEER]);
+    python(&pod, STORE, &["object", "4"]);
+    write_runs(&pod, &[(50, 8)]);
+    let ended = pod.python().args(["-c", WITHOUT_DNS]).current_dir(pod.disk()).output().unwrap();
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("cut off for longer than reclaim_age"));
+
+    let restart = || pod.command("start").arg(pod.disk()).arg("true").output().unwrap().status.success();
+    assert_eq!((restart(), exit_code(&pod, 0)), (false, 99));
+    pod.tell(json!({"mayRejoin": [OWN]}));
+    assert_eq!((exit_code(&pod, 0), restart()), (0, true));
+}
