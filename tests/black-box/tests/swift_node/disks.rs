@@ -51,6 +51,7 @@ pub async fn a_stopped_store_starts_despite_a_stale_dump(store: &Store, spec: &V
     store.apply(spec.clone()).await?;
     store.ready("a stopped store is back").await?;
     assert!(disk(store).join(".swift-xattrs.dump.applied").exists());
+    assert_eq!(disk(store).join(".swift-runs").read_dir()?.count(), 1, "a short stop is no absence");
     Ok(())
 }
 
