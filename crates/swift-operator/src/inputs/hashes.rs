@@ -1,11 +1,10 @@
 //! The Secret with the hash values, without which no stored object can be found.
 
 use anyhow::{Result, bail};
-use k8s_openapi::api::core::v1::PodSpec;
 use reconcile_core::{Object, Outcome, Pass, SecretRef, digest};
 
 use crate::checks::given;
-use crate::{ini, pod};
+use crate::ini;
 
 pub const SWIFT_CONF: &str = "swift-conf";
 pub const SWIFT_CONF_KEY: &str = "swift.conf";
@@ -19,8 +18,7 @@ pub struct SwiftConf {
 
 impl SwiftConf {
     /// Pods never leave their Secret because a CRD pruned the field, nor for one whose values differ.
-    pub async fn read<K: Object>(pass: &mut Pass<K>, asked: &str, live: Option<&PodSpec>) -> Result<Self> {
-        let in_use = live.and_then(pod::swift_conf);
+    pub async fn read<K: Object>(pass: &mut Pass<K>, asked: &str, in_use: Option<&str>) -> Result<Self> {
         let name = given(asked).or(in_use).unwrap_or(SWIFT_CONF);
         let value = file(pass, name).await?;
         if let Some(in_use) = in_use.filter(|in_use| *in_use != name)

@@ -10,6 +10,7 @@ use super::tls;
 use super::validate::Proxy;
 use crate::api::{AuthMethod, SwiftProxy};
 use crate::inputs::{self, Cache, Rings, SwiftConf};
+use crate::pod;
 
 pub struct Inputs {
     pub rings: Rings,
@@ -29,7 +30,9 @@ impl Inputs {
         live: &Live,
         method: AuthMethod,
     ) -> Result<Self> {
-        let swift_conf = SwiftConf::read(pass, &proxy.spec.swift_conf_secret, live.pod()).await?;
+        let swift_conf =
+            SwiftConf::read(pass, &proxy.spec.swift_conf_secret, live.pod().and_then(pod::swift_conf))
+                .await?;
         let rings = Rings::read(pass, &proxy.spec.ring_config_maps).await?;
         if let Some(missing) = swift_conf.missing.or(rings.missing.clone()) {
             bail!(missing);

@@ -30,7 +30,8 @@ impl Inputs {
         live: Option<&PodSpec>,
         rings: Rings,
     ) -> Result<Self> {
-        let swift_conf = SwiftConf::read(pass, &storage.spec.swift_conf_secret, live).await?;
+        let swift_conf =
+            SwiftConf::read(pass, &storage.spec.swift_conf_secret, live.and_then(pod::swift_conf)).await?;
         let cache = cache(pass, storage, shape, live).await?;
         let certificates = inputs::certificates(pass, storage.ca_bundle(), &cache).await?;
         let would_lose_rings = match live.filter(|_| rings.missing.is_some()) {

@@ -29,10 +29,9 @@ async fn rings_beside_an_undecodable_storage_still_grow_and_keep_the_disks_of_on
     store.scale(4).await?;
     store.wait_loads(&[12; 4]).await?;
 
-    store
-        .ns
-        .patch(SWIFT.0, SWIFT.1, json!({"metadata": {"annotations": {"reconcile-core/mode": "Disable"}}}))
-        .await?;
+    // The Swift would put the number back.
+    store.ns.delete_orphaning(SWIFT.0, SWIFT.1).await?;
+    store.ns.wait_gone(SWIFT.0, SWIFT.1).await?;
     store.ns.patch(KIND, NAME, json!({"spec": huge})).await?;
     why_not(&store.ns, RING, "DisksMissing").await?;
     assert_eq!(store.ring().await?.loads(), [12; 4]);
