@@ -50,8 +50,8 @@ pub async fn run(flags: Reconnect) -> Result<()> {
     }
     match (count, flags.apply) {
         (0, _) => writeln!(out, "No object is waiting to be reconnected.")?,
-        (_, true) => writeln!(out, "Reconnecting {count} objects.")?,
-        (_, false) => writeln!(out, "Nothing was changed. Add --apply to reconnect these {count} objects.")?,
+        (_, true) => writeln!(out, "Objects being reconnected: {count}.")?,
+        (_, false) => writeln!(out, "Objects to reconnect: {count}. Nothing was changed; add --apply.")?,
     }
     Ok(())
 }

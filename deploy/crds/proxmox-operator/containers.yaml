@@ -25,7 +25,7 @@ spec:
       type: integer
     - jsonPath: .spec.template.memory
       name: Memory
-      type: integer
+      type: string
     - jsonPath: .status.status.state
       name: State
       type: string
@@ -139,10 +139,10 @@ spec:
                     items:
                       properties:
                         size:
-                          description: The size in GiB. A disk can grow but not shrink.
-                          format: int64
+                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
                           minimum: 1.0
-                          type: integer
+                          pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                          x-kubernetes-int-or-string: true
                         storage:
                           description: The storage to create the disk on. An existing disk is never moved.
                           type: string
@@ -158,6 +158,51 @@ spec:
                     description: The addresses of the DNS servers.
                     items:
                       type: string
+                    type: array
+                  entrypoint:
+                    description: >-
+                      The command to run in place of the image's; needs Proxmox VE 9.1. A change
+                      needs a reboot.
+                    type: string
+                  env:
+                    description: >-
+                      Variables for that command, besides the image's own; needs Proxmox VE 9.1. A
+                      change needs a reboot.
+                    items:
+                      properties:
+                        name:
+                          description: Letters, digits and `_`.
+                          type: string
+                        value:
+                          description: One line of text.
+                          type: string
+                        valueFrom:
+                          description: Where the value is, in place of `value`.
+                          properties:
+                            secretKeyRef:
+                              description: >-
+                                A key of a Secret in the operator's namespace, or in that of a namespaced
+                                Container.
+                              properties:
+                                key:
+                                  description: The key within the Secret.
+                                  type: string
+                                name:
+                                  default: ""
+                                  description: The Secret's name.
+                                  type: string
+                                optional:
+                                  description: Sets nothing while the Secret or the key is missing, instead of waiting.
+                                  type: boolean
+                              required:
+                              - key
+                              type: object
+                          required:
+                          - secretKeyRef
+                          type: object
+                      required:
+                      - name
+                      type: object
                     type: array
                   image:
                     description: >-
@@ -177,10 +222,10 @@ spec:
                     - storage
                     type: object
                   memory:
-                    description: Memory in MiB. Left alone if omitted.
-                    format: int64
+                    description: Memory, in MiB or such as `4Gi`. Left alone if omitted.
                     minimum: 16.0
-                    type: integer
+                    pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                    x-kubernetes-int-or-string: true
                   mountPoints:
                     description: Further disks. One that leaves the list is detached, not erased.
                     items:
@@ -191,10 +236,10 @@ spec:
                             new disk.
                           type: string
                         size:
-                          description: The size in GiB. A disk can grow but not shrink.
-                          format: int64
+                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
                           minimum: 1.0
-                          type: integer
+                          pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                          x-kubernetes-int-or-string: true
                         storage:
                           description: The storage to create the disk on.
                           type: string
@@ -232,6 +277,12 @@ spec:
                         model:
                           description: Has no meaning for a container.
                           type: string
+                        mtu:
+                          description: The largest packet in bytes.
+                          format: int64
+                          maximum: 65520.0
+                          minimum: 576.0
+                          type: integer
                         vlan:
                           description: The VLAN tag, or 0 for none.
                           format: int64

@@ -107,7 +107,7 @@ spec:
                         description: The Secret's name.
                         type: string
                       optional:
-                        description: Sets no password while the Secret or the key is missing, instead of waiting.
+                        description: Sets nothing while the Secret or the key is missing, instead of waiting.
                         type: boolean
                     required:
                     - key

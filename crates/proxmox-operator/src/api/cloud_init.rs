@@ -55,7 +55,7 @@ pub struct PasswordFrom {
     pub name: String,
     /// The key within the Secret.
     pub key: String,
-    /// Sets no password while the Secret or the key is missing, instead of waiting.
+    /// Sets nothing while the Secret or the key is missing, instead of waiting.
     pub optional: Option<bool>,
 }
 

@@ -4,7 +4,8 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ConnectionRef, GuestOptions, GuestStatus, yes};
+use super::size::{self, Size};
+use super::{ConnectionRef, GuestOptions, GuestStatus, PasswordFrom, yes};
 
 /// An LXC container on Proxmox VE, cloned from another container or created from an archive or an OCI image.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -17,7 +18,7 @@ use super::{ConnectionRef, GuestOptions, GuestStatus, yes};
     printcolumn(name = "Node", type_ = "string", json_path = ".status.status.node"),
     printcolumn(name = "ID", type_ = "integer", json_path = ".status.status.id"),
     printcolumn(name = "Cores", type_ = "integer", json_path = ".spec.template.cores"),
-    printcolumn(name = "Memory", type_ = "integer", json_path = ".spec.template.memory"),
+    printcolumn(name = "Memory", type_ = "string", json_path = ".spec.template.memory"),
     printcolumn(name = "State", type_ = "string", json_path = ".status.status.state"),
     printcolumn(name = "Address", type_ = "string", json_path = ".status.status.IPAddress"),
     printcolumn(
@@ -83,8 +84,9 @@ pub struct Template {
     /// CPU cores. Left alone if omitted.
     #[schemars(range(min = 1))]
     pub cores: Option<i64>,
-    /// Memory in MiB. Left alone if omitted.
-    #[schemars(range(min = 16))]
+    /// Memory, in MiB or such as `4Gi`. Left alone if omitted.
+    #[serde(default, deserialize_with = "size::optional_mib")]
+    #[schemars(with = "Option<Size<16>>", !default)]
     pub memory: Option<i64>,
     /// The first entry is the root disk. Further disks go in `mountPoints`.
     pub disk: Option<Vec<Disk>>,
@@ -100,6 +102,28 @@ pub struct Template {
     pub ssh_keys: Option<Vec<String>>,
     /// Lets the guest run containers of its own, which recent systemd also needs. A change needs a reboot.
     pub nesting: Option<bool>,
+    /// The command to run in place of the image's; needs Proxmox VE 9.1. A change needs a reboot.
+    pub entrypoint: Option<String>,
+    /// Variables for that command, besides the image's own; needs Proxmox VE 9.1. A change needs a reboot.
+    pub env: Option<Vec<Variable>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Variable {
+    /// Letters, digits and `_`.
+    pub name: String,
+    /// One line of text.
+    pub value: Option<String>,
+    /// Where the value is, in place of `value`.
+    pub value_from: Option<VariableSource>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VariableSource {
+    /// A key of a Secret in the operator's namespace, or in that of a namespaced Container.
+    pub secret_key_ref: PasswordFrom,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
@@ -108,8 +132,9 @@ pub struct MountPoint {
     pub path: String,
     /// The storage to create the disk on.
     pub storage: String,
-    /// The size in GiB. A disk can grow but not shrink.
-    #[schemars(range(min = 1))]
+    /// The size, in GiB or such as `20G`. A disk can grow but not shrink.
+    #[serde(deserialize_with = "size::gib")]
+    #[schemars(with = "Size<1>")]
     pub size: i64,
 }
 
@@ -127,8 +152,9 @@ pub struct Image {
 pub struct Disk {
     /// The storage to create the disk on. An existing disk is never moved.
     pub storage: Option<String>,
-    /// The size in GiB. A disk can grow but not shrink.
-    #[schemars(range(min = 1))]
+    /// The size, in GiB or such as `20G`. A disk can grow but not shrink.
+    #[serde(default, deserialize_with = "size::optional_gib")]
+    #[schemars(with = "Option<Size<1>>", !default)]
     pub size: Option<i64>,
     /// Has no meaning for a container.
     pub r#type: Option<String>,
@@ -145,6 +171,9 @@ pub struct Network {
     /// The VLAN tag, or 0 for none.
     #[schemars(range(min = 0, max = 4094))]
     pub vlan: Option<i64>,
+    /// The largest packet in bytes.
+    #[schemars(range(min = 576, max = 65_520))]
+    pub mtu: Option<i64>,
     /// Has no meaning for a container.
     pub model: Option<String>,
 }

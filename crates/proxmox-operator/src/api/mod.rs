@@ -8,6 +8,7 @@ mod container;
 mod download;
 mod guest;
 mod set;
+mod size;
 mod snapshot;
 mod snapshot_policy;
 mod template;
@@ -19,9 +20,9 @@ use reconcile_core::crd;
 
 pub use self::backup_policy::GuestBackupPolicy;
 pub use self::certificate::{Certificate, CustomCertificate};
-pub use self::cloud_init::{CloudInit, IpConfig};
+pub use self::cloud_init::{CloudInit, IpConfig, PasswordFrom};
 pub use self::connection::{ProxmoxConnection, ProxmoxConnectionSpec, SecretKey};
-pub use self::container::{Container, Image, Network};
+pub use self::container::{Container, Image, Network, Variable};
 pub use self::download::{Download, StorageDownloadURL, StorageDownloadURLSpec};
 pub use self::guest::{ConnectionRef, GuestOptions, GuestStatus, PowerState, RebootPolicy};
 pub use self::set::{AddressRange, PciMode, VirtualMachineSet, VirtualMachineSetStatus};
@@ -29,7 +30,7 @@ pub use self::snapshot::{GuestObjectKind, VirtualMachineSnapshot, VirtualMachine
 pub use self::snapshot_policy::VirtualMachineSnapshotPolicy;
 pub use self::template::VirtualMachineTemplate;
 pub use self::virtual_machine::{
-    CloneMode, Hardware, PciDevice, PciKind, VirtualMachine, VirtualMachineSpec,
+    CloneMode, Disk as MachineDisk, Hardware, Nic, PciDevice, PciKind, VirtualMachine, VirtualMachineSpec,
 };
 
 /// An installed CRD cannot change its scope, and kubemox has shipped these kinds in both.

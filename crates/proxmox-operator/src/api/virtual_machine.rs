@@ -7,6 +7,7 @@ use reconcile_core::ReportedStatus;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::size::{self, Size};
 use super::{CloudInit, ConnectionRef, GuestOptions, GuestStatus, yes};
 
 /// A QEMU virtual machine on Proxmox VE, cloned from a template or built from scratch.
@@ -111,17 +112,43 @@ pub struct Hardware {
     /// CPU cores in each socket. Left alone if omitted.
     #[schemars(range(min = 1))]
     pub cores: Option<i64>,
-    /// Memory in MiB. Left alone if omitted.
-    #[schemars(range(min = 16))]
+    /// Memory, in MiB or such as `4Gi`. Left alone if omitted.
+    #[serde(default, deserialize_with = "size::optional_mib")]
+    #[schemars(with = "Option<Size<16>>", !default)]
     pub memory: Option<i64>,
     /// Disks. One that leaves the list is detached, not erased. An empty list leaves all alone.
     pub disk: Option<Vec<Disk>>,
-    /// Network devices, from net0 on. One that leaves the list is removed. An empty list leaves all alone.
+    /// Network devices, from net0 on. One that leaves the list is removed.
     pub network: Option<Vec<Nic>>,
-    /// Devices of the host, from hostpci0 on. One that leaves the list is removed. An empty list leaves all alone.
+    /// Devices of the host, from hostpci0 on. One that leaves the list is removed.
     pub pci_devices: Option<Vec<PciDevice>>,
     /// Cloud-init settings. A guest without a cloud-init drive is given one.
     pub cloud_init_config: Option<CloudInit>,
+    /// The emulated processor, such as `host` or `x86-64-v2-AES`.
+    pub cpu_type: Option<String>,
+    /// The machine type, such as `q35`.
+    pub machine: Option<String>,
+    /// Whether Proxmox talks to a QEMU guest agent, which status needs for the address.
+    pub agent: Option<bool>,
+    /// Boots with UEFI, and gives the guest a disk for its variables if it has none.
+    pub uefi: Option<Uefi>,
+    /// Gives the guest a TPM 2.0 if it has none.
+    pub tpm: Option<Tpm>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Uefi {
+    /// The storage to create the disk for its variables on.
+    pub storage: String,
+    /// Enrols the usual keys when that disk is created, which turns Secure Boot on.
+    pub secure_boot: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Tpm {
+    /// The storage to create the disk for its state on.
+    pub storage: String,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
@@ -130,9 +157,21 @@ pub struct Disk {
     pub device: String,
     /// The storage to create the disk on. An existing disk is never moved.
     pub storage: String,
-    /// The size in GiB. A disk can grow but not shrink.
-    #[schemars(range(min = 1))]
+    /// The size, in GiB or such as `20G`. A disk can grow but not shrink.
+    #[serde(deserialize_with = "size::gib")]
+    #[schemars(with = "Size<1>")]
     pub size: i64,
+    /// `raw`, `qcow2` or `vmdk`. An existing disk is never converted.
+    #[schemars(extend("enum" = ["raw", "qcow2", "vmdk"]))]
+    pub format: Option<String>,
+    /// Passes the guest's TRIM commands on, so that thin storage gets its space back.
+    pub discard: Option<bool>,
+    /// Presents it as a solid-state disk. Not for `virtio` slots.
+    pub ssd: Option<bool>,
+    /// Gives it an I/O thread of its own. Only for `scsi` and `virtio` slots.
+    pub iothread: Option<bool>,
+    /// Whether backups include it, as they do by default.
+    pub backup: Option<bool>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
@@ -141,6 +180,12 @@ pub struct Nic {
     pub model: String,
     /// The bridge that the device is on.
     pub bridge: String,
+    /// The VLAN tag, or 0 for none.
+    #[schemars(range(min = 0, max = 4094))]
+    pub vlan: Option<i64>,
+    /// The largest packet in bytes.
+    #[schemars(range(min = 576, max = 65_520))]
+    pub mtu: Option<i64>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]

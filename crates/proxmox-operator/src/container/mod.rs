@@ -1,13 +1,15 @@
 //! A Container as a guest.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
+use secrecy::ExposeSecret;
 
-use crate::api::{Container, Image, Network};
+use crate::api::{Container, Image, Network, Variable};
 use crate::connection::Proxmox;
-use crate::guest::{self, Basics, Disk, GuestObject, Setting, Slot, Source, StatusFields, Wanted};
+use crate::guest::{self, Basics, Disk, GuestObject, Password, Setting, Slot, Source, StatusFields, Wanted};
 use crate::metrics;
 use crate::problems::{DISK_GIB, Problems, given};
 use crate::pve::{GuestKind, param};
@@ -47,7 +49,15 @@ impl GuestObject for Container {
     }
 
     async fn wanted(pass: &mut Pass<Self>, _: &Settings) -> Result<Wanted> {
-        Ok(validate(pass.object())?)
+        let env = pass.object().spec.template.as_ref().and_then(|template| template.env.clone());
+        let mut secrets = BTreeMap::new();
+        for (index, variable) in env.iter().flatten().enumerate() {
+            let Some(source) = &variable.value_from else { continue };
+            let field = format!("spec.template.env[{index}].valueFrom.secretKeyRef");
+            let secret = guest::read_secret(pass, &field, &source.secret_key_ref).await?;
+            secrets.extend(secret.map(|secret| (index, secret)));
+        }
+        Ok(validate(pass.object(), &secrets)?)
     }
 
     fn measure(containers: impl Iterator<Item = Self>, gauges: &mut Gauges) {
@@ -70,7 +80,8 @@ impl GuestObject for Container {
     }
 }
 
-fn validate(container: &Container) -> Result<Wanted, Outcome> {
+/// `secrets` holds the values of `env` that come from Secrets, by their place in the list.
+fn validate(container: &Container, secrets: &BTreeMap<usize, Password>) -> Result<Wanted, Outcome> {
     let spec = &container.spec;
     let mut problems = Problems::default();
     let template = spec.template.clone().unwrap_or_default();
@@ -144,6 +155,12 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
             .settings
             .insert("features".to_owned(), Setting::Keys { keys, bare_key: "", base: String::new() });
     }
+    let entrypoint = given(&template.entrypoint).map(str::trim);
+    problems.require(entrypoint.is_none_or(is_one_line), "spec.template.entrypoint must be one line");
+    wanted.set("entrypoint", entrypoint, None);
+    if let Some(env) = template.env.filter(|env| !env.is_empty()) {
+        wanted.settings.insert("env".to_owned(), variables(&env, secrets, &mut problems));
+    }
     match problems.ssh_keys("spec.template.sshKeys", &template.ssh_keys.unwrap_or_default()) {
         Some(keys) if unpacked => {
             wanted.fix("spec.template.sshKeys", &keys);
@@ -155,6 +172,38 @@ fn validate(container: &Container) -> Result<Wanted, Outcome> {
         None => {}
     }
     problems.or(wanted)
+}
+
+fn variables(env: &[Variable], secrets: &BTreeMap<usize, Password>, problems: &mut Problems) -> Setting {
+    let mut values = BTreeMap::new();
+    let mut from_secrets = Vec::new();
+    for (index, variable) in env.iter().enumerate() {
+        let at = format!("spec.template.env[{index}]");
+        let name = &variable.name;
+        let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        problems.require(
+            is_name && !values.contains_key(name),
+            format!("{at}.name must be a name of its own, of letters, digits and '_'"),
+        );
+        let value = match (&variable.value, &variable.value_from) {
+            (value, None) => Some(Password::inline(value.as_deref().unwrap_or_default())),
+            (value, Some(_)) => {
+                problems.require(value.is_none(), format!("{at}.value excludes valueFrom; remove one"));
+                from_secrets.push(name.clone());
+                secrets.get(&index).cloned()
+            }
+        };
+        let Some(value) = value else { continue };
+        problems
+            .require(is_one_line(value.value.expose_secret()), format!("{at} must have a value of one line"));
+        values.insert(name.clone(), value);
+    }
+    Setting::Variables { values, from_secrets }
+}
+
+/// Proxmox keeps each setting on a line of its configuration file.
+fn is_one_line(text: &str) -> bool {
+    !text.contains(|c: char| c.is_control() && c != '\t')
 }
 
 fn network(index: usize, device: &Network, problems: &mut Problems) -> Setting {
@@ -169,12 +218,7 @@ fn network(index: usize, device: &Network, problems: &mut Problems) -> Setting {
     if ip.or(gateway).is_some() {
         keys.push(("gw", gateway.map(|gateway| problems.address(&format!("{at}.gateway"), gateway))));
     }
-    if device.vlan.is_some() {
-        keys.push((
-            "tag",
-            problems.number(&format!("{at}.vlan"), device.vlan, 1..=4094).map(|tag| tag.to_string()),
-        ));
-    }
+    keys.extend(guest::link_keys(&at, device.vlan, device.mtu, problems));
     Setting::Keys { keys, bare_key: "", base: format!("name=eth{index},bridge=vmbr0,ip=dhcp") }
 }
 
@@ -188,7 +232,10 @@ pub mod tests {
     pub fn validate(patch: Value) -> Result<Wanted, Outcome> {
         let mut spec = json!({"name": "web", "nodeName": "n1", "template": {"name": "debian"}});
         json_patch::merge(&mut spec, &patch);
-        super::validate(&serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap())
+        super::validate(
+            &serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap(),
+            &BTreeMap::new(),
+        )
     }
 
     #[test]
@@ -224,6 +271,10 @@ pub mod tests {
                 template(json!({"mountPoints": [mount("/a"), mount("/a/")]})),
                 "spec.template.mountPoints[1].path",
             ),
+            (template(json!({"env": [{"name": "A=B"}]})), "spec.template.env[0].name"),
+            (template(json!({"env": [{"name": "A"}, {"name": "A"}]})), "spec.template.env[1].name"),
+            (template(json!({"env": [{"name": "A", "value": "1\u{0}B=2"}]})), "spec.template.env[0] "),
+            (template(json!({"entrypoint": "a\nlxc.init.uid: 0"})), "spec.template.entrypoint"),
             (template(json!({"dnsServers": ["dns.lan"]})), "spec.template.dnsServers"),
             (template(json!({"sshKeys": ["-----BEGIN OPENSSH PRIVATE KEY-----"]})), "spec.template.sshKeys"),
         ] {

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reconcile_core::{Object, Pass, SecretRef};
 
 use super::wanted::{Password, Setting, Wanted, short_digest};
-use crate::api::{CloudInit, IpConfig};
+use crate::api::{CloudInit, IpConfig, PasswordFrom};
 use crate::problems::{Problems, given};
 use crate::secrets;
 
@@ -20,8 +20,16 @@ pub async fn read_password<K: Object>(
 ) -> Result<Option<Password>> {
     let Some(config) = config else { return Ok(None) };
     let Some(from) = &config.password_from else { return Ok(given(&config.password).map(Password::inline)) };
-    let field = format!("{at}.passwordFrom");
-    let secret = secrets::read(pass, SecretRef { namespace: None, name: &from.name, field: &field }).await?;
+    read_secret(pass, &format!("{at}.passwordFrom"), from).await
+}
+
+/// The value that `field` refers to. `None` if it is optional and missing.
+pub async fn read_secret<K: Object>(
+    pass: &mut Pass<K>,
+    field: &str,
+    from: &PasswordFrom,
+) -> Result<Option<Password>> {
+    let secret = secrets::read(pass, SecretRef { namespace: None, name: &from.name, field }).await?;
     let password = secret.and_then(|secret| {
         let version = secret.metadata().resource_version.as_deref().unwrap_or_default();
         let version = short_digest(&format!("{}/{}/{version}", from.name, from.key));

@@ -21,10 +21,10 @@ mod report;
 mod vmid;
 mod wanted;
 
-pub use self::cloud_init::read_password;
+pub use self::cloud_init::{read_password, read_secret};
 pub use self::driver::controller;
 pub use self::identity::{ADOPT, Identity, Proof, RECONNECTABLE, reconnectable_vmid};
 pub use self::locate::{Found, busy, find};
 pub use self::mark::owner_of;
 pub use self::object::{ADOPT_AS_IS, Basics, GuestObject, StatusFields};
-pub use self::wanted::{Disk, Password, Setting, Slot, Source, Wanted};
+pub use self::wanted::{Disk, Password, Setting, Slot, Source, Wanted, link_keys};

@@ -10,7 +10,7 @@ use crate::policy::Policy;
 use crate::problems::Problems;
 use crate::pve::GuestKind;
 use crate::settings::Settings;
-use crate::task::{ANNOTATION, Record};
+use crate::task::Record;
 
 /// Set to `true` by `import`, whose manifests describe a guest as it was some time ago.
 pub const ADOPT_AS_IS: &str = "proxmox.alperen.cloud/adopt-as-is";
@@ -66,8 +66,9 @@ pub trait GuestObject: Object {
     }
 
     fn copy_record_to_status(&mut self) {
-        let json = self.annotations().get(ANNOTATION).filter(|_| Record::of(self).vmid.is_some()).cloned();
-        *self.status_mut().record = json;
+        // A dry run cannot store the time, and would find a new one on every pass.
+        let record = Record { missing_since: None, ..Record::of(self) };
+        *self.status_mut().record = record.vmid.and_then(|_| serde_json::to_string(&record).ok());
     }
 }
 

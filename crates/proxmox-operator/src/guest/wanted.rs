@@ -112,6 +112,11 @@ pub enum Setting {
     /// What people read in the notes, beside our mark.
     Notes(String),
     Password(Password),
+    /// Some of a container's environment variables, and the names of those that come from Secrets.
+    Variables {
+        values: BTreeMap<String, Password>,
+        from_secrets: Vec<String>,
+    },
 }
 
 /// A key of a property string and its value. `None` is one that must be absent or off.
@@ -140,11 +145,13 @@ pub struct Disk {
     pub field: String,
     /// Further keys of its option, such as `discard`.
     pub flags: BTreeMap<String, String>,
+    /// Whether it comes from `additionalConfig` and not from a list.
+    pub is_additional: bool,
 }
 
 impl Disk {
     pub fn new(slot: Slot, storage: Option<String>, gib: Option<u64>, field: String) -> Self {
-        Self { slot, storage, gib, field, flags: BTreeMap::new() }
+        Self { slot, storage, gib, field, flags: BTreeMap::new(), is_additional: false }
     }
 
     /// From an option such as `scsi1: local-lvm:40,discard=on`, which asks for a disk and names no volume.
@@ -157,6 +164,7 @@ impl Disk {
             slot: Slot::Option(option.to_owned()),
             storage: Some(storage.to_owned()),
             gib: Some(gib.into()),
+            is_additional: true,
             field: format!("the size in spec.additionalConfig.{option}"),
             flags: flags.filter(|(key, _)| !matches!(key.as_str(), "file" | "volume" | "size")).collect(),
         })
@@ -332,6 +340,15 @@ impl Wanted {
             self.tags.insert(tag.to_lowercase());
         }
     }
+}
+
+/// The keys that the network devices of containers and VMs share. A `vlan` of 0 is none.
+pub fn link_keys(at: &str, vlan: Option<i64>, mtu: Option<i64>, problems: &mut Problems) -> Vec<Key> {
+    let mut key = |key, field: &str, number: Option<i64>, range| {
+        let value = problems.number(&format!("{at}.{field}"), number, range);
+        number.map(|_| (key, value.map(|value| value.to_string())))
+    };
+    [key("tag", "vlan", vlan, 1..=4094), key("mtu", "mtu", mtu, 576..=65_520)].into_iter().flatten().collect()
 }
 
 pub fn short_digest(text: &str) -> String {

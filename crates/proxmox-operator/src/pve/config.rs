@@ -82,3 +82,14 @@ pub fn is_disk(option: &str) -> bool {
 pub fn is_numbered(option: &str, family: &str) -> bool {
     option.strip_prefix(family).is_some_and(|index| index.parse::<u8>().is_ok())
 }
+
+/// The variables in a container's option `env`.
+pub fn parse_env(env: &str) -> BTreeMap<&str, &str> {
+    env.split('\0').filter_map(|variable| variable.split_once('=')).collect()
+}
+
+/// `None` if there is no variable, since the option cannot be empty.
+pub fn format_env(variables: &BTreeMap<&str, &str>) -> Option<String> {
+    let lines: Vec<_> = variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    (!lines.is_empty()).then(|| lines.join("\0"))
+}

@@ -30,7 +30,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 
 pub use self::backups::Backup;
-pub use self::config::{Config, is_disk, is_drive, is_numbered};
+pub use self::config::{Config, format_env, is_disk, is_drive, is_numbered, parse_env};
 pub use self::endpoint::Endpoint;
 pub use self::error::{Error, Result};
 pub use self::guests::{Guest, GuestKind, Listed, Location, Shutdown, Vmid, option_names};

@@ -8,6 +8,8 @@ mod work;
 
 pub use self::explain::{SOON, explain};
 pub use self::guest_record::{Detached, Growth, Original, PreviousRoot, Root, Setback, Stage, Upgrade};
-pub use self::record::{ANNOTATION, Record};
+#[cfg(test)]
+pub use self::record::ANNOTATION;
+pub use self::record::Record;
 pub use self::tracker::Tracker;
 pub use self::work::Work;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use kube::ResourceExt;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, Readiness, async_trait};
 
-use crate::api::{GuestOptions, StorageDownloadURL, StorageDownloadURLSpec, VirtualMachineTemplate};
+use crate::api::{GuestOptions, Nic, StorageDownloadURL, StorageDownloadURLSpec, VirtualMachineTemplate};
 use crate::connection::Proxmox;
 use crate::guest::{self, Basics, Disk, GuestObject, Password, Slot, Source, StatusFields, Wanted};
 use crate::problems::Problems;
@@ -78,13 +78,9 @@ fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Re
     let hardware = spec.virtual_machine_config.clone().unwrap_or_default();
     let amounts = [hardware.sockets, hardware.cores, hardware.memory].map(Some);
     virtual_machine::processors(&mut wanted, at, amounts, "sockets", &mut problems);
-    let nic = virtual_machine::nic(
-        &format!("{at}.network"),
-        &hardware.network.model,
-        &hardware.network.bridge,
-        &mut problems,
-    );
-    wanted.device("net0".to_owned(), nic);
+    let network =
+        Nic { model: hardware.network.model, bridge: hardware.network.bridge, vlan: None, mtu: None };
+    wanted.device("net0".to_owned(), virtual_machine::nic(&format!("{at}.network"), &network, &mut problems));
 
     let image = image_of(template).spec.download;
     download::check("spec.imageConfig", &image, &mut problems);

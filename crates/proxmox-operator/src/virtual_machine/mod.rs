@@ -1,11 +1,12 @@
 //! A VirtualMachine as a guest.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
 
-use crate::api::{CloneMode, Hardware, PciDevice, PciKind, VirtualMachine};
+use crate::api::{CloneMode, Hardware, MachineDisk, Nic, PciDevice, PciKind, VirtualMachine};
 use crate::connection::Proxmox;
 use crate::guest::{self, Basics, Disk, GuestObject, Password, Setting, Slot, Source, StatusFields, Wanted};
 use crate::metrics;
@@ -113,6 +114,7 @@ fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Want
     }
     processors(&mut wanted, at, [sockets, hardware.cores, hardware.memory], "socket", &mut problems);
     devices(&mut wanted, at, hardware, &mut problems);
+    platform(&mut wanted, at, hardware, &mut problems);
     if let Some(config) = &hardware.cloud_init_config {
         wanted.cloud_init(&format!("{at}.cloudInitConfig"), config, password, &mut problems);
     }
@@ -136,12 +138,61 @@ pub fn processors(
     }
 }
 
-pub fn nic(at: &str, model: &str, bridge: &str, problems: &mut Problems) -> Setting {
+pub fn nic(at: &str, device: &Nic, problems: &mut Problems) -> Setting {
     Setting::Nic {
-        model: problems.id(&format!("{at}.model"), model),
-        bridge: problems.id(&format!("{at}.bridge"), bridge),
-        keys: Vec::new(),
+        model: problems.id(&format!("{at}.model"), &device.model),
+        bridge: problems.id(&format!("{at}.bridge"), &device.bridge),
+        keys: guest::link_keys(at, device.vlan, device.mtu, problems),
     }
+}
+
+/// The processor, the firmware and what else the guest has only one of.
+fn platform(wanted: &mut Wanted, at: &str, hardware: &Hardware, problems: &mut Problems) {
+    let mut set_key = |option: &str, key: &'static str, value: String| {
+        let setting = Setting::Keys { keys: vec![(key, Some(value))], bare_key: key, base: String::new() };
+        wanted.settings.insert(option.to_owned(), setting);
+    };
+    if let Some(cpu_type) = given(&hardware.cpu_type) {
+        set_key("cpu", "cputype", problems.item(&format!("{at}.cpuType"), cpu_type));
+    }
+    if let Some(machine) = given(&hardware.machine) {
+        set_key("machine", "type", problems.item(&format!("{at}.machine"), machine));
+    }
+    if let Some(agent) = hardware.agent {
+        set_key("agent", "enabled", u8::from(agent).to_string());
+    }
+    if let Some(uefi) = &hardware.uefi {
+        let storage = problems.id(&format!("{at}.uefi.storage"), &uefi.storage);
+        let keys =
+            uefi.secure_boot.map(|on| format!(",pre-enrolled-keys={}", u8::from(on))).unwrap_or_default();
+        wanted.set("bios", Some("ovmf"), None);
+        wanted.settings.insert("efidisk0".to_owned(), Setting::Raw(format!("{storage}:1,efitype=4m{keys}")));
+    }
+    if let Some(tpm) = &hardware.tpm {
+        let storage = problems.id(&format!("{at}.tpm.storage"), &tpm.storage);
+        wanted.settings.insert("tpmstate0".to_owned(), Setting::Raw(format!("{storage}:1,version=v2.0")));
+    }
+}
+
+fn disk_flags(at: &str, disk: &MachineDisk, problems: &mut Problems) -> BTreeMap<String, String> {
+    let is_on = |bus: &str| disk.device.starts_with(bus);
+    problems.require(
+        disk.ssd.is_none() || !is_on("virtio"),
+        format!("{at}.ssd is not for a virtio slot; remove it"),
+    );
+    problems.require(
+        disk.iothread.is_none() || is_on("scsi") || is_on("virtio"),
+        format!("{at}.iothread is only for a scsi or virtio slot; remove it"),
+    );
+    let digit = |on: bool| u8::from(on).to_string();
+    let flags = [
+        ("format", given(&disk.format).map(|format| problems.id(&format!("{at}.format"), format))),
+        ("discard", disk.discard.map(|on| if on { "on" } else { "ignore" }.to_owned())),
+        ("ssd", disk.ssd.map(digit)),
+        ("iothread", disk.iothread.map(digit)),
+        ("backup", disk.backup.map(digit)),
+    ];
+    flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
 }
 
 fn devices(wanted: &mut Wanted, at: &str, hardware: &Hardware, problems: &mut Problems) {
@@ -156,13 +207,13 @@ fn devices(wanted: &mut Wanted, at: &str, hardware: &Hardware, problems: &mut Pr
         let storage = problems.id(&format!("{at}.storage"), &disk.storage);
         let field = format!("{at}.size");
         let gib = problems.number(&field, Some(disk.size), DISK_GIB);
-        wanted.disks.push(Disk::new(Slot::Option(disk.device.clone()), Some(storage), gib, field));
+        let flags = disk_flags(&at, disk, problems);
+        wanted
+            .disks
+            .push(Disk { flags, ..Disk::new(Slot::Option(disk.device.clone()), Some(storage), gib, field) });
     }
     for (index, device) in hardware.network.iter().flatten().enumerate() {
-        wanted.device(
-            format!("net{index}"),
-            nic(&format!("{at}.network[{index}]"), &device.model, &device.bridge, problems),
-        );
+        wanted.device(format!("net{index}"), nic(&format!("{at}.network[{index}]"), device, problems));
     }
     for (index, device) in hardware.pci_devices.iter().flatten().enumerate() {
         wanted.device(format!("hostpci{index}"), pci(&format!("{at}.pciDevices[{index}]"), device, problems));
@@ -210,6 +261,14 @@ pub mod tests {
             (
                 template(json!({"network": [{"model": "virtio,tag=5", "bridge": "a"}]})),
                 "spec.template.network[0].model",
+            ),
+            (template(json!({"cpuType": "host,hidden=1"})), "spec.template.cpuType"),
+            (template(json!({"uefi": {"storage": "a:b"}})), "spec.template.uefi.storage"),
+            (
+                template(
+                    json!({"disk": [{"device": "virtio0", "storage": "lvm", "size": "1G", "ssd": true}]}),
+                ),
+                "spec.template.disk[0].ssd",
             ),
             (template(json!({"pciDevices": [{"type": "raw"}]})), "spec.template.pciDevices[0].deviceID"),
             (

@@ -86,6 +86,10 @@ matchConditions:
     expression: >-
       [variables.spec, variables.oldSpec].map(spec, [spec, spec.?template.orValue({}), spec.?vmSpec.orValue({})]
         .filter(part, part.?cloudInitConfig.?passwordFrom.hasValue()).map(part, part.cloudInitConfig.passwordFrom))
+  - name: envSecrets
+    expression: >-
+      [variables.spec, variables.oldSpec].map(spec, spec.?template.?env.orValue([])
+        .filter(it, it.?valueFrom.?secretKeyRef.hasValue()).map(it, it.valueFrom.secretKeyRef))
   - name: snippets
     expression: >-
       [variables.spec, variables.oldSpec].map(spec, [spec, spec.?template.orValue({}), spec.?vmSpec.orValue({})]
@@ -130,6 +134,13 @@ validations:
     reason: Forbidden
     messageExpression: >-
       'A raw PCI device gives the guest a part of the node, so adding one to pciDevices' + {{ $cure }}
+  - expression: >-
+      variables.envSecrets[0] == variables.envSecrets[1] && variables.sameConnection
+      || variables.envSecrets[0].all(secret, authorizer.group('').resource('secrets').namespace(variables.home)
+        .name(secret.?name.orValue('')).check('get').allowed())
+    reason: Forbidden
+    messageExpression: >-
+      'env.valueFrom hands a Secret to the guest, so it needs the right to get that Secret in namespace ' + variables.home
   - expression: "!variables.changesCertificate || variables.editsConnection"
     reason: Forbidden
     messageExpression: >-

@@ -19,7 +19,7 @@ async fn admission_names_the_field() -> Result<()> {
         ),
         (json!({"template": {"name": null, "image": image}}), "template.disk is required"),
         (json!({"template": {"memory": 1}}), "spec.template.memory"),
-        (json!({"template": {"disk": [{"size": "8G"}]}}), "size"),
+        (json!({"template": {"disk": [{"size": "8 gigs"}]}}), "size"),
     ] {
         assert_says(&format!("{:#}", world.create("web", patch).await.unwrap_err()), words);
     }

@@ -12,6 +12,7 @@ mod downloads;
 mod edits;
 mod faults;
 mod fleet;
+mod hardware;
 mod images;
 mod isolation;
 mod lifecycle;

@@ -80,7 +80,7 @@ async fn one_command_reconnects_a_rebuilt_cluster_and_edits_made_meanwhile_land(
         &preview,
         &format!("{}: VM {} on pve1 (web, marked by cluster lost)", machines.id("web"), web.vmid),
     );
-    assert_says(&preview, "these 2 objects");
+    assert_says(&preview, "Objects to reconnect: 2");
     assert_eq!(pve.writes().len(), writes);
 
     reconnect(&machines, &["--apply"])?;

@@ -114,6 +114,7 @@ async fn what_reaches_past_an_objects_own_guest_needs_the_right_to_edit_the_conn
     let password = json!({"cloudInitConfig": {"passwordFrom": {"name": "login", "key": "key"}}});
     let snippet = json!({"cloudInitConfig": {"custom": {"userData": "a.yaml"}}});
     let raw = json!([{"type": "raw", "deviceID": "0000:03:00"}]);
+    let variable = json!({"name": "A", "valueFrom": {"secretKeyRef": {"name": "login", "key": "key"}}});
     let issued = json!({"spec": {"certManagerSpec": {"secretName": "login"}}});
     let connection = "the right to update ProxmoxConnection";
     for (row, (kind, patch, refused, words, allowed)) in [
@@ -143,6 +144,7 @@ async fn what_reaches_past_an_objects_own_guest_needs_the_right_to_edit_the_conn
         (VM, json!({"spec": {"template": password}}), &editor, "passwordFrom", &reader),
         (VM, json!({"spec": {"template": null, "vmSpec": password}}), &editor, "passwordFrom", &reader),
         (SET, json!({"spec": {"template": password}}), &editor, "passwordFrom", &reader),
+        (KIND, json!({"spec": {"template": {"env": [variable]}}}), &editor, "env.valueFrom", &reader),
         (TEMPLATE, json!({"spec": password}), &editor, "passwordFrom", &reader),
         (CERTIFICATE, issued.clone(), &author, connection, &reader),
         (CERTIFICATE, issued, &editor, "to create Certificates", &reader),

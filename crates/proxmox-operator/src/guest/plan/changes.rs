@@ -114,6 +114,8 @@ impl<'a> Comparison<'a> {
         };
         if let Some(edit) = edit {
             self.add(option, &settings::request(setting), option, edit);
+        } else if let Some(message) = settings::ignored_part(option, setting, self.config.get(option)) {
+            self.differences.push(("OnlyAtCreation", message));
         }
     }
 
@@ -163,7 +165,7 @@ impl<'a> Comparison<'a> {
                         format!("{option} is not converted to {value}; move it in Proxmox with that format");
                     self.differences.push(("DiskNotMoved", message));
                 }
-            } else if flagged.get(key).map(as_digit) != Some(as_digit(value)) {
+            } else if flagged.get(key).or(usual_flag(key)).map(as_digit) != Some(as_digit(value)) {
                 flagged = flagged.with(key, value);
             }
         }
@@ -293,6 +295,16 @@ pub fn option_of(id: &str, config: &Config) -> Option<String> {
     mounts
         .find(|(_, value)| Properties::parse(value).get("mp") == Some(path))
         .map(|(option, _)| option.to_owned())
+}
+
+/// What a disk's flag is when its option leaves it out.
+fn usual_flag(key: &str) -> Option<&'static str> {
+    match key {
+        "discard" => Some("ignore"),
+        "ssd" | "iothread" => Some("0"),
+        "backup" => Some("1"),
+        _ => None,
+    }
 }
 
 /// Inside an option, Proxmox takes several words for each truth value.

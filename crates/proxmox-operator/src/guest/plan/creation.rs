@@ -89,7 +89,7 @@ fn creation(wanted: &Wanted, identity: &Identity, site: &Site, record: &Record) 
         if let Source::Clone(name) = &wanted.source { Some(clone_source(wanted, site, name)?) } else { None };
     let mut options = match source {
         Some(source) if wanted.is_linked_clone => linked_clone(wanted, site, source)?,
-        Some(source) => Vec::from_iter(clone_storage(wanted, source)),
+        Some(source) => clone_options(wanted, source),
         None => [base_options(wanted, site)?, settings].concat(),
     };
     if site.lacks_vmid {
@@ -134,6 +134,7 @@ fn purpose(
     originals::note_first(wanted, source.map_or(&nothing, |source| &source.config), &mut originals, |_| {
         false
     });
+    originals.retain(|id, _| !originals::comes_with_image(id));
     let mut record = Record {
         uid: old.uid.clone(),
         endpoint: Some(site.endpoint.clone()),
@@ -166,7 +167,7 @@ fn from_nothing(wanted: &Wanted) -> Params {
         Edit::Set(value) | Edit::Allocate(value) => Some((mismatch.option, value)),
         Edit::Delete | Edit::Grow(_) => None,
     });
-    options.collect()
+    options.filter(|(option, _)| !originals::comes_with_image(option)).collect()
 }
 
 fn origin(wanted: &Wanted) -> &str {
@@ -246,12 +247,15 @@ fn linked_clone(wanted: &Wanted, site: &Site, source: &Guest) -> Result<Params, 
     Err(Outcome::stalled("Unsupported", message).recheck_after(LATER))
 }
 
-/// A clone call takes one storage for all the disks that it copies.
-fn clone_storage(wanted: &Wanted, source: &Guest) -> Option<(String, String)> {
+/// A clone call takes one storage and one format for all the disks that it copies.
+fn clone_options(wanted: &Wanted, source: &Guest) -> Params {
     let is_copied = |slot: &Slot| matches!(slot, Slot::Option(option) if source.config.get(option).is_some());
-    let disks = wanted.disks.iter().filter(|disk| is_copied(&disk.slot));
-    let storages: BTreeSet<_> = disks.filter_map(|disk| disk.storage.as_ref()).collect();
-    storages.first().filter(|_| storages.len() == 1).map(|storage| param("storage", storage))
+    let disks = || wanted.disks.iter().filter(|disk| is_copied(&disk.slot));
+    let storages: BTreeSet<_> = disks().filter_map(|disk| disk.storage.as_ref()).collect();
+    let formats: BTreeSet<_> = disks().filter_map(|disk| disk.flags.get("format")).collect();
+    let agreed =
+        [("storage", storages), ("format", formats)].into_iter().filter(|(_, values)| values.len() == 1);
+    agreed.filter_map(|(name, values)| Some(param(name, values.first()?))).collect()
 }
 
 /// The one guest of that name on the node. A template is preferred to other guests.

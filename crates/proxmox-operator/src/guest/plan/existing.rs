@@ -234,12 +234,9 @@ fn outcome(wanted: &Wanted, guest: &Guest, binding: &Binding) -> Outcome {
         (true, _) if guest.is_template() => {
             Outcome::ready("Available", format!("Template {vmid} is on node {node}"))
         }
-        (true, _) => Outcome::stalled(
-            "NotATemplate",
-            format!(
-                "VM {vmid} is not a template; convert it in Proxmox, or delete this object and rename the VM"
-            ),
-        ),
+        (true, _) => {
+            Outcome::stalled("NotATemplate", format!("VM {vmid} is not a template; convert it in Proxmox"))
+        }
         (false, None) if guest.power.is_running() => {
             Outcome::ready("Running", format!("{noun} {vmid} is running on node {node}"))
         }

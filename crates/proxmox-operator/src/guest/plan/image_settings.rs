@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::guest::wanted::short_digest;
-use crate::pve::Config;
+use crate::pve::{Config, format_env, parse_env};
 
 /// The options that the API can set.
 pub const OPTIONS: [&str; 5] = ["arch", "cmode", "entrypoint", "env", "ostype"];
@@ -31,9 +31,9 @@ pub fn merged(current: &Config, new: &Config, digests: Option<&Settings>) -> Set
             merged.insert(name, value);
         }
     }
-    let variables = merged.extract_if(.., |name, _| name.starts_with("env."));
-    let env: Vec<_> = variables.map(|(name, value)| format!("{}={value}", &name["env.".len()..])).collect();
-    merged.extend((!env.is_empty()).then(|| ("env".to_owned(), env.join("\0"))));
+    let variables: Settings = merged.extract_if(.., |name, _| name.starts_with("env.")).collect();
+    let variables = variables.iter().map(|(name, value)| (&name["env.".len()..], value.as_str())).collect();
+    merged.extend(format_env(&variables).map(|env| ("env".to_owned(), env)));
     merged
 }
 
@@ -41,7 +41,7 @@ pub fn merged(current: &Config, new: &Config, digests: Option<&Settings>) -> Set
 fn read(config: &Config) -> Settings {
     let names = OPTIONS.into_iter().filter(|option| *option != "env").chain(RAW_LINES);
     let options = names.filter_map(|name| Some((name.to_owned(), config.get(name)?.to_owned())));
-    let variables = config.get("env").unwrap_or_default().split('\0').filter_map(|it| it.split_once('='));
+    let variables = parse_env(config.get("env").unwrap_or_default()).into_iter();
     options.chain(variables.map(|(name, value)| (format!("env.{name}"), value.to_owned()))).collect()
 }
 

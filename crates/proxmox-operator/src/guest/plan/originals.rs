@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::guest::mark;
 use crate::guest::wanted::{Setting, Slot, Wanted};
-use crate::pve::{Config, Properties, is_disk, is_numbered};
+use crate::pve::{Config, Properties, format_env, is_disk, is_numbered, parse_env};
 use crate::task::Original;
 
 pub type Originals = BTreeMap<String, Original>;
@@ -20,6 +20,10 @@ pub fn named(wanted: &Wanted) -> BTreeSet<String> {
             Setting::Keys { keys, .. } if wanted.devices.contains(option) => (keys, &["*"]),
             Setting::Keys { keys, .. } => (keys, &[]),
             Setting::Nic { keys, .. } => (keys, &["*", "model", "bridge"]),
+            Setting::Variables { values, .. } => {
+                ids.extend(values.keys().map(|name| format!("{option}.{name}")));
+                continue;
+            }
             _ => {
                 ids.insert(option.clone());
                 continue;
@@ -31,7 +35,7 @@ pub fn named(wanted: &Wanted) -> BTreeSet<String> {
         let Slot::Option(option) = &disk.slot else { continue };
         ids.extend(disk.flags.keys().filter(|key| *key != "format").map(|key| format!("{option}.{key}")));
         // A disk of a list is detached by the rule for lists.
-        if disk.field.contains("additionalConfig") {
+        if disk.is_additional {
             ids.insert(format!("{option}.*"));
         }
     }
@@ -53,7 +57,7 @@ pub fn note_first(
         let original = match key {
             None if matches!(option, "cores" | "sockets" | "memory") => Original::Keep,
             Some("*" | "model" | "bridge") if is_nic => Original::Keep,
-            _ if !was_ours(option) => present(&id, config),
+            _ if !was_ours(option) => present(wanted, &id, config),
             None | Some("*") if is_disk(option) || option == "description" => Original::Keep,
             None if is_nic => config
                 .properties(option)
@@ -67,8 +71,20 @@ pub fn note_first(
 /// Notes what the guest has wherever an edit of the spec has begun to name something.
 pub fn note_edits(wanted: &Wanted, config: &Config, originals: &mut Originals) {
     for id in named(wanted) {
-        let original = present(&id, config);
+        let original = present(wanted, &id, config);
         originals.entry(id).or_insert(original);
+    }
+}
+
+/// Whether Proxmox takes this from an OCI image, whatever the request that creates the container says.
+pub fn comes_with_image(id: &str) -> bool {
+    matches!(split(id).0, "entrypoint" | "env")
+}
+
+/// After an upgrade, what leaves the spec goes back to what the new image has. `fresh` was just made from that.
+pub fn note_image(wanted: &Wanted, fresh: &Config, originals: &mut Originals) {
+    for (id, original) in originals.iter_mut().filter(|(id, _)| comes_with_image(id)) {
+        *original = present(wanted, id, fresh);
     }
 }
 
@@ -108,8 +124,10 @@ pub fn undone(wanted: &Wanted, config: &Config, originals: &Originals) -> BTreeM
 /// Whether two values differ at most in the order of their keys, or in the size that Proxmox adds to a disk.
 pub fn is_same(option: &str, a: Option<&str>, b: Option<&str>) -> bool {
     let (Some(a), Some(b)) = (a, b) else { return a == b };
-    if option == "description" {
-        return a.trim_end() == b.trim_end();
+    match option {
+        "description" | "entrypoint" | "args" => return a.trim_end() == b.trim_end(),
+        "env" => return parse_env(a) == parse_env(b),
+        _ => {}
     }
     let [a, b] = [a, b].map(|value| properties(option, value).without("size"));
     BTreeSet::from_iter(a.items()) == BTreeSet::from_iter(b.items())
@@ -146,6 +164,12 @@ fn can_attach(config: &Config, option: &str, disk: &Properties) -> bool {
 }
 
 fn undo_key(option: &str, current: &str, key: &str, original: Option<&str>) -> Option<String> {
+    if option == "env" {
+        let mut variables = parse_env(current);
+        variables.remove(key);
+        variables.extend(original.map(|value| (key, value)));
+        return format_env(&variables);
+    }
     let current = properties(option, current);
     let undone = match (key, original) {
         ("model", Some(model)) => current.with_model(model),
@@ -157,12 +181,15 @@ fn undo_key(option: &str, current: &str, key: &str, original: Option<&str>) -> O
     Some(undone.to_string()).filter(|value| !value.is_empty())
 }
 
-fn present(id: &str, config: &Config) -> Original {
+fn present(wanted: &Wanted, id: &str, config: &Config) -> Original {
     let (option, key) = split(id);
     let Some(value) = config.get(option) else { return Original::Absent };
     let device = properties(option, value);
     let value = match key {
         Some("*") => return Original::Keep,
+        // What a Secret takes the place of may be secret too, and the record is not.
+        Some(name) if option == "env" && is_from_secret(wanted, name) => None,
+        Some(name) if option == "env" => parse_env(value).get(name).map(|value| value.to_string()),
         Some("model") => device.model_and_mac().map(|(model, _)| model.to_owned()),
         Some(key) => device.get(key).map(str::to_owned),
         // Proxmox shows only asterisks.
@@ -171,6 +198,10 @@ fn present(id: &str, config: &Config) -> Original {
         None => Some(value.to_owned()),
     };
     value.map_or(Original::Absent, Original::Value)
+}
+
+fn is_from_secret(wanted: &Wanted, variable: &str) -> bool {
+    matches!(wanted.settings.get("env"), Some(Setting::Variables { from_secrets, .. }) if from_secrets.iter().any(|it| it == variable))
 }
 
 /// With the key spelled out that the option's first item may omit.

@@ -4,7 +4,7 @@ use secrecy::ExposeSecret;
 
 use crate::guest::mark;
 use crate::guest::wanted::{Key, Setting};
-use crate::pve::{Properties, is_disk};
+use crate::pve::{Properties, format_env, is_disk, parse_env};
 
 #[derive(Debug, PartialEq)]
 pub enum Edit {
@@ -28,6 +28,9 @@ pub fn request(setting: &Setting) -> String {
             [vec![format!("{model},bridge={bridge}")], items(keys)].concat().join(",")
         }
         Setting::Password(password) => password.version.clone(),
+        Setting::Variables { values, .. } => {
+            values.iter().map(|(name, it)| format!("{name}={},", it.version)).collect()
+        }
     }
 }
 
@@ -68,8 +71,29 @@ pub fn edit(
                 (_, value) => Some(Edit::Set(value)),
             }
         }
+        Setting::Variables { values, .. } => {
+            let before = parse_env(actual.unwrap_or_default());
+            let mut after = before.clone();
+            after.extend(values.iter().map(|(name, it)| (name.as_str(), it.value.expose_secret())));
+            format_env(&after).filter(|_| after != before).map(Edit::Set)
+        }
         Setting::Raw(value) => raw_edit(option, value, actual),
     }
+}
+
+/// How a small disk that exists differs from the one that an option would have made. It is never made again, since it
+/// holds the guest's keys.
+pub fn ignored_part(option: &str, setting: &Setting, actual: Option<&str>) -> Option<String> {
+    let (Setting::Raw(value), "efidisk0" | "tpmstate0") = (setting, option) else { return None };
+    let wanted = Properties::parse(value);
+    let actual = Properties::parse(actual?);
+    let differs = |key: &&str| {
+        let present = actual.get(key).or((*key == "pre-enrolled-keys").then_some("0"));
+        wanted.get(key).zip(present).is_some_and(|(wanted, present)| wanted != present)
+    };
+    let key = ["efitype", "pre-enrolled-keys", "version"].into_iter().find(differs);
+    let part = key.or((wanted.storage() != actual.storage()).then_some("storage"))?;
+    Some(format!("{option} has another {part}, which counts only when that disk is made"))
 }
 
 fn with_keys(mut properties: Properties, keys: &[Key]) -> Properties {

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use super::action::{Action, Binding, Change, Creation, Purpose};
 use super::image_settings::{self, OPTIONS, RAW_LINES};
-use super::power;
+use super::{originals, power};
 use crate::api::Image;
 use crate::guest::identity::{Identity, Scope};
 use crate::guest::observation::Existing;
@@ -65,6 +65,9 @@ pub fn advance(wanted: &Wanted, seen: &Existing, binding: &mut Binding) {
     upgrade.stage = match upgrade.stage {
         Stage::Preparing if is_unwanted => Stage::Abandoned,
         Stage::Switching if is_swapped && has_held => {
+            if let (Some(helper), Some(originals)) = (&seen.helper, &mut record.originals) {
+                originals::note_image(wanted, &helper.config, originals);
+            }
             record.image_settings =
                 seen.helper.as_ref().map(|helper| image_settings::digests(&helper.config));
             Stage::Succeeded
