@@ -206,8 +206,9 @@ async fn change<K: GuestObject>(
     }
     let before = Record::of(pass.object());
     Record::edit(pass.object_mut(), |record| change.record_intent(record, guest))?;
-    if Record::of(pass.object()) != before || matches!(change, Change::Configure { .. } | Change::Allocate(_))
-    {
+    // What the plan has noted of a device or of the helper cannot be read again once that is changed or gone.
+    let loses_evidence = matches!(change, Change::Configure { .. } | Change::Allocate(_) | Change::Destroy);
+    if loses_evidence || Record::of(pass.object()) != before {
         checkpoint(pass).await?;
     }
     if *change == Change::Destroy {
