@@ -127,6 +127,9 @@ spec:
               template:
                 description: The guest to clone, and the clone's hardware.
                 properties:
+                  agent:
+                    description: Whether Proxmox talks to a QEMU guest agent, which status needs for the address.
+                    type: boolean
                   cloneMode:
                     description: >-
                       A Full clone (the default) copies the disks. A Linked one is made at once, and
@@ -195,7 +198,7 @@ spec:
                             description: The Secret's name.
                             type: string
                           optional:
-                            description: Sets no password while the Secret or the key is missing, instead of waiting.
+                            description: Sets nothing while the Secret or the key is missing, instead of waiting.
                             type: boolean
                         required:
                         - key
@@ -221,20 +224,42 @@ spec:
                     format: int64
                     minimum: 1.0
                     type: integer
+                  cpuType:
+                    description: The emulated processor, such as `host` or `x86-64-v2-AES`.
+                    type: string
                   disk:
                     description: >-
                       Disks. One that leaves the list is detached, not erased. An empty list leaves
                       all alone.
                     items:
                       properties:
+                        backup:
+                          description: Whether backups include it, as they do by default.
+                          type: boolean
                         device:
                           description: The slot, such as `scsi0`.
                           type: string
+                        discard:
+                          description: Passes the guest's TRIM commands on, so that thin storage gets its space back.
+                          type: boolean
+                        format:
+                          description: "`raw`, `qcow2` or `vmdk`. An existing disk is never converted."
+                          enum:
+                          - raw
+                          - qcow2
+                          - vmdk
+                          type: string
+                        iothread:
+                          description: Gives it an I/O thread of its own. Only for `scsi` and `virtio` slots.
+                          type: boolean
                         size:
-                          description: The size in GiB. A disk can grow but not shrink.
-                          format: int64
+                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
                           minimum: 1.0
-                          type: integer
+                          pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                          x-kubernetes-int-or-string: true
+                        ssd:
+                          description: Presents it as a solid-state disk. Not for `virtio` slots.
+                          type: boolean
                         storage:
                           description: The storage to create the disk on. An existing disk is never moved.
                           type: string
@@ -244,18 +269,19 @@ spec:
                       - storage
                       type: object
                     type: array
+                  machine:
+                    description: The machine type, such as `q35`.
+                    type: string
                   memory:
-                    description: Memory in MiB. Left alone if omitted.
-                    format: int64
+                    description: Memory, in MiB or such as `4Gi`. Left alone if omitted.
                     minimum: 16.0
-                    type: integer
+                    pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                    x-kubernetes-int-or-string: true
                   name:
                     description: The name of a template on any node, or of a VM on the same node.
                     type: string
                   network:
-                    description: >-
-                      Network devices, from net0 on. One that leaves the list is removed. An empty
-                      list leaves all alone.
+                    description: Network devices, from net0 on. One that leaves the list is removed.
                     items:
                       properties:
                         bridge:
@@ -264,15 +290,25 @@ spec:
                         model:
                           description: Such as `virtio`.
                           type: string
+                        mtu:
+                          description: The largest packet in bytes.
+                          format: int64
+                          maximum: 65520.0
+                          minimum: 576.0
+                          type: integer
+                        vlan:
+                          description: The VLAN tag, or 0 for none.
+                          format: int64
+                          maximum: 4094.0
+                          minimum: 0.0
+                          type: integer
                       required:
                       - bridge
                       - model
                       type: object
                     type: array
                   pciDevices:
-                    description: >-
-                      Devices of the host, from hostpci0 on. One that leaves the list is removed. An
-                      empty list leaves all alone.
+                    description: Devices of the host, from hostpci0 on. One that leaves the list is removed.
                     items:
                       properties:
                         deviceID:
@@ -301,10 +337,34 @@ spec:
                     format: int64
                     minimum: 1.0
                     type: integer
+                  tpm:
+                    description: Gives the guest a TPM 2.0 if it has none.
+                    properties:
+                      storage:
+                        description: The storage to create the disk for its state on.
+                        type: string
+                    required:
+                    - storage
+                    type: object
+                  uefi:
+                    description: Boots with UEFI, and gives the guest a disk for its variables if it has none.
+                    properties:
+                      secureBoot:
+                        description: Enrols the usual keys when that disk is created, which turns Secure Boot on.
+                        type: boolean
+                      storage:
+                        description: The storage to create the disk for its variables on.
+                        type: string
+                    required:
+                    - storage
+                    type: object
                 type: object
               vmSpec:
                 description: The hardware of a guest that is built from scratch.
                 properties:
+                  agent:
+                    description: Whether Proxmox talks to a QEMU guest agent, which status needs for the address.
+                    type: boolean
                   cloudInitConfig:
                     description: Cloud-init settings. A guest without a cloud-init drive is given one.
                     properties:
@@ -365,7 +425,7 @@ spec:
                             description: The Secret's name.
                             type: string
                           optional:
-                            description: Sets no password while the Secret or the key is missing, instead of waiting.
+                            description: Sets nothing while the Secret or the key is missing, instead of waiting.
                             type: boolean
                         required:
                         - key
@@ -391,20 +451,42 @@ spec:
                     format: int64
                     minimum: 1.0
                     type: integer
+                  cpuType:
+                    description: The emulated processor, such as `host` or `x86-64-v2-AES`.
+                    type: string
                   disk:
                     description: >-
                       Disks. One that leaves the list is detached, not erased. An empty list leaves
                       all alone.
                     items:
                       properties:
+                        backup:
+                          description: Whether backups include it, as they do by default.
+                          type: boolean
                         device:
                           description: The slot, such as `scsi0`.
                           type: string
+                        discard:
+                          description: Passes the guest's TRIM commands on, so that thin storage gets its space back.
+                          type: boolean
+                        format:
+                          description: "`raw`, `qcow2` or `vmdk`. An existing disk is never converted."
+                          enum:
+                          - raw
+                          - qcow2
+                          - vmdk
+                          type: string
+                        iothread:
+                          description: Gives it an I/O thread of its own. Only for `scsi` and `virtio` slots.
+                          type: boolean
                         size:
-                          description: The size in GiB. A disk can grow but not shrink.
-                          format: int64
+                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
                           minimum: 1.0
-                          type: integer
+                          pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                          x-kubernetes-int-or-string: true
+                        ssd:
+                          description: Presents it as a solid-state disk. Not for `virtio` slots.
+                          type: boolean
                         storage:
                           description: The storage to create the disk on. An existing disk is never moved.
                           type: string
@@ -414,15 +496,16 @@ spec:
                       - storage
                       type: object
                     type: array
+                  machine:
+                    description: The machine type, such as `q35`.
+                    type: string
                   memory:
-                    description: Memory in MiB. Left alone if omitted.
-                    format: int64
+                    description: Memory, in MiB or such as `4Gi`. Left alone if omitted.
                     minimum: 16.0
-                    type: integer
+                    pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                    x-kubernetes-int-or-string: true
                   network:
-                    description: >-
-                      Network devices, from net0 on. One that leaves the list is removed. An empty
-                      list leaves all alone.
+                    description: Network devices, from net0 on. One that leaves the list is removed.
                     items:
                       properties:
                         bridge:
@@ -431,6 +514,18 @@ spec:
                         model:
                           description: Such as `virtio`.
                           type: string
+                        mtu:
+                          description: The largest packet in bytes.
+                          format: int64
+                          maximum: 65520.0
+                          minimum: 576.0
+                          type: integer
+                        vlan:
+                          description: The VLAN tag, or 0 for none.
+                          format: int64
+                          maximum: 4094.0
+                          minimum: 0.0
+                          type: integer
                       required:
                       - bridge
                       - model
@@ -447,9 +542,7 @@ spec:
                         type: string
                     type: object
                   pciDevices:
-                    description: >-
-                      Devices of the host, from hostpci0 on. One that leaves the list is removed. An
-                      empty list leaves all alone.
+                    description: Devices of the host, from hostpci0 on. One that leaves the list is removed.
                     items:
                       properties:
                         deviceID:
@@ -479,6 +572,27 @@ spec:
                     format: int64
                     minimum: 1.0
                     type: integer
+                  tpm:
+                    description: Gives the guest a TPM 2.0 if it has none.
+                    properties:
+                      storage:
+                        description: The storage to create the disk for its state on.
+                        type: string
+                    required:
+                    - storage
+                    type: object
+                  uefi:
+                    description: Boots with UEFI, and gives the guest a disk for its variables if it has none.
+                    properties:
+                      secureBoot:
+                        description: Enrols the usual keys when that disk is created, which turns Secure Boot on.
+                        type: boolean
+                      storage:
+                        description: The storage to create the disk for its variables on.
+                        type: string
+                    required:
+                    - storage
+                    type: object
                 type: object
               vmid:
                 description: "The VMID to create the guest with. Default: the lowest free one."

@@ -193,6 +193,9 @@ spec:
               template:
                 description: The guest to clone, and each clone's hardware.
                 properties:
+                  agent:
+                    description: Whether Proxmox talks to a QEMU guest agent, which status needs for the address.
+                    type: boolean
                   cloneMode:
                     description: >-
                       A Full clone (the default) copies the disks. A Linked one is made at once, and
@@ -261,7 +264,7 @@ spec:
                             description: The Secret's name.
                             type: string
                           optional:
-                            description: Sets no password while the Secret or the key is missing, instead of waiting.
+                            description: Sets nothing while the Secret or the key is missing, instead of waiting.
                             type: boolean
                         required:
                         - key
@@ -287,20 +290,42 @@ spec:
                     format: int64
                     minimum: 1.0
                     type: integer
+                  cpuType:
+                    description: The emulated processor, such as `host` or `x86-64-v2-AES`.
+                    type: string
                   disk:
                     description: >-
                       Disks. One that leaves the list is detached, not erased. An empty list leaves
                       all alone.
                     items:
                       properties:
+                        backup:
+                          description: Whether backups include it, as they do by default.
+                          type: boolean
                         device:
                           description: The slot, such as `scsi0`.
                           type: string
+                        discard:
+                          description: Passes the guest's TRIM commands on, so that thin storage gets its space back.
+                          type: boolean
+                        format:
+                          description: "`raw`, `qcow2` or `vmdk`. An existing disk is never converted."
+                          enum:
+                          - raw
+                          - qcow2
+                          - vmdk
+                          type: string
+                        iothread:
+                          description: Gives it an I/O thread of its own. Only for `scsi` and `virtio` slots.
+                          type: boolean
                         size:
-                          description: The size in GiB. A disk can grow but not shrink.
-                          format: int64
+                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
                           minimum: 1.0
-                          type: integer
+                          pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                          x-kubernetes-int-or-string: true
+                        ssd:
+                          description: Presents it as a solid-state disk. Not for `virtio` slots.
+                          type: boolean
                         storage:
                           description: The storage to create the disk on. An existing disk is never moved.
                           type: string
@@ -310,18 +335,19 @@ spec:
                       - storage
                       type: object
                     type: array
+                  machine:
+                    description: The machine type, such as `q35`.
+                    type: string
                   memory:
-                    description: Memory in MiB. Left alone if omitted.
-                    format: int64
+                    description: Memory, in MiB or such as `4Gi`. Left alone if omitted.
                     minimum: 16.0
-                    type: integer
+                    pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
+                    x-kubernetes-int-or-string: true
                   name:
                     description: The name of a template on any node, or of a VM on the same node.
                     type: string
                   network:
-                    description: >-
-                      Network devices, from net0 on. One that leaves the list is removed. An empty
-                      list leaves all alone.
+                    description: Network devices, from net0 on. One that leaves the list is removed.
                     items:
                       properties:
                         bridge:
@@ -330,15 +356,25 @@ spec:
                         model:
                           description: Such as `virtio`.
                           type: string
+                        mtu:
+                          description: The largest packet in bytes.
+                          format: int64
+                          maximum: 65520.0
+                          minimum: 576.0
+                          type: integer
+                        vlan:
+                          description: The VLAN tag, or 0 for none.
+                          format: int64
+                          maximum: 4094.0
+                          minimum: 0.0
+                          type: integer
                       required:
                       - bridge
                       - model
                       type: object
                     type: array
                   pciDevices:
-                    description: >-
-                      Devices of the host, from hostpci0 on. One that leaves the list is removed. An
-                      empty list leaves all alone.
+                    description: Devices of the host, from hostpci0 on. One that leaves the list is removed.
                     items:
                       properties:
                         deviceID:
@@ -367,6 +403,27 @@ spec:
                     format: int64
                     minimum: 1.0
                     type: integer
+                  tpm:
+                    description: Gives the guest a TPM 2.0 if it has none.
+                    properties:
+                      storage:
+                        description: The storage to create the disk for its state on.
+                        type: string
+                    required:
+                    - storage
+                    type: object
+                  uefi:
+                    description: Boots with UEFI, and gives the guest a disk for its variables if it has none.
+                    properties:
+                      secureBoot:
+                        description: Enrols the usual keys when that disk is created, which turns Secure Boot on.
+                        type: boolean
+                      storage:
+                        description: The storage to create the disk for its variables on.
+                        type: string
+                    required:
+                    - storage
+                    type: object
                 type: object
               vmidRange:
                 description: The VMIDs to choose from when the guest is created.
