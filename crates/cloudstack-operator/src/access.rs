@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
+use reconcile_core::http::Trust;
 use reconcile_core::{Object, Outcome, Pass, SecretRef};
 use reqwest::Url;
 
@@ -25,8 +26,8 @@ impl Access {
         }
     }
 
-    /// A client for a server whose CKS is usable. The Secret is read each time, so an edit applies at once.
-    pub async fn connect_to_cks<K: Object>(
+    /// A client that acts for the failure domain's tenant. The Secret is read each time, so an edit applies at once.
+    pub async fn connect<K: Object>(
         &self,
         pass: &mut Pass<K>,
         domain: &FailureDomainSpec,
@@ -36,11 +37,37 @@ impl Access {
             domain: domain.domain.clone(),
             project: domain.project.clone(),
         };
-        let connect = async {
-            let client = self.clients.get(self.endpoint(pass, domain).await?, tenant).await?;
-            client.require_cks().await?;
-            anyhow::Ok(client)
-        };
+        self.connect_as(pass, domain, tenant).await
+    }
+
+    /// A client that acts as the Secret's own user, who may be allowed more than the tenant.
+    pub async fn connect_directly<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        domain: &FailureDomainSpec,
+    ) -> Result<Arc<Client>> {
+        self.connect_as(pass, domain, Tenant::default()).await
+    }
+
+    /// Like [`connect`](Self::connect), for a server whose CKS is usable.
+    pub async fn connect_to_cks<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        domain: &FailureDomainSpec,
+    ) -> Result<Arc<Client>> {
+        let client = self.connect(pass, domain).await?;
+        client.require_cks().await.with_context(|| format!("Failure domain {}", domain.name))?;
+        Ok(client)
+    }
+
+    async fn connect_as<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+        domain: &FailureDomainSpec,
+        tenant: Tenant,
+    ) -> Result<Arc<Client>> {
+        let connect =
+            async { anyhow::Ok(self.clients.get(self.endpoint(pass, domain).await?, tenant).await?) };
         connect.await.with_context(|| format!("Failure domain {}", domain.name))
     }
 
@@ -66,7 +93,7 @@ impl Access {
 }
 
 /// The error never quotes a value.
-fn parse(secret: &BTreeMap<&str, &[u8]>) -> Result<Endpoint, String> {
+pub fn parse(secret: &BTreeMap<&str, &[u8]>) -> Result<Endpoint, String> {
     let text = |key: &str| Some(str::from_utf8(secret.get(key)?).ok()?.trim_start_matches('\u{feff}').trim());
     let required =
         |key: &str| text(key).filter(|text| !text.is_empty()).ok_or(format!("needs text in the key {key}"));
@@ -76,7 +103,13 @@ fn parse(secret: &BTreeMap<&str, &[u8]>) -> Result<Endpoint, String> {
         .filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none())
         .ok_or("needs an api-url like https://cloud.example.com/client/api, with no query")?;
     let keys = Keys { api: required("api-key")?.into(), secret: required("secret-key")?.into() };
-    Ok(Endpoint { url, keys, verify_tls: text("verify-ssl") != Some("false") })
+    let trust = match (text("verify-ssl"), text("ca.crt").filter(|bundle| !bundle.is_empty())) {
+        (Some("false"), Some(_)) => return Err("has both ca.crt and verify-ssl: false; remove one".into()),
+        (Some("false"), None) => Trust::Anything,
+        (_, Some(bundle)) => Trust::Bundle(bundle.to_owned()),
+        (_, None) => Trust::System,
+    };
+    Ok(Endpoint { url, keys, trust })
 }
 
 #[cfg(test)]
@@ -93,9 +126,10 @@ mod tests {
     fn only_the_exact_word_turns_certificate_checks_off() {
         for (value, verifies) in [("false", false), ("False", true), ("0", true), ("", true), ("true", true)]
         {
-            assert_eq!(parse_with("verify-ssl", value).unwrap().verify_tls, verifies, "{value}");
+            assert_eq!(parse_with("verify-ssl", value).unwrap().trust == Trust::System, verifies, "{value}");
         }
-        assert!(parse_with("unknown", "false").unwrap().verify_tls);
+        assert_eq!(parse_with("unknown", "false").unwrap().trust, Trust::System);
+        assert_eq!(parse_with("ca.crt", "PEM\n").unwrap().trust, Trust::Bundle("PEM".into()));
     }
 
     #[test]

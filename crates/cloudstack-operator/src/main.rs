@@ -1,15 +1,16 @@
-//! Mirrors Cluster API clusters into the CloudStack Kubernetes Service (CKS).
+//! A Cluster API provider for CloudStack, and the list of its clusters in the CloudStack Kubernetes Service (CKS).
 //!
-//! It runs beside the Cluster API provider for CloudStack (CAPC), which owns the CRDs and the VMs. A
-//! cluster's record in CKS is called its *entry*.
+//! Without `--provider` it keeps only that list, beside CAPC, which then owns the CRDs and the VMs.
 
 mod access;
 mod api;
 mod capi;
+mod check;
 mod cks;
 mod cloudstack;
 mod holds;
 mod outcomes;
+mod provider;
 mod settings;
 
 use std::process::ExitCode;
@@ -21,8 +22,15 @@ use crate::access::Access;
 use crate::settings::Settings;
 
 fn main() -> ExitCode {
-    Operator::<Settings>::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")).run(|settings| {
-        let access = Arc::new(Access::new(&settings));
-        Ok(vec![cks::cluster::controller(access.clone()), cks::machine::controller(access)])
-    })
+    Operator::<Settings>::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
+        // Beside CAPC, ours must never replace its CRDs.
+        .crds(|settings| if settings.provider { api::crds::all() } else { Ok(Vec::new()) })
+        .command("check", check::run)
+        .run(|settings| {
+            if settings.provider {
+                return Ok(provider::controllers(&settings));
+            }
+            let access = Arc::new(Access::new(&settings));
+            Ok(vec![cks::cluster::controller(access.clone()), cks::machine::controller(access)])
+        })
 }

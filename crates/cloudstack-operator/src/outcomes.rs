@@ -14,6 +14,7 @@ pub fn explain(error: anyhow::Error) -> Result<Outcome> {
     Ok(match cause {
         Error::CksUnavailable(_) => Outcome::stalled("CKSUnavailable", message),
         Error::Tenant(_) => Outcome::stalled("TenantNotFound", message),
+        Error::NotFound(_) => Outcome::stalled("NotFound", message),
         Error::Setup(_) | Error::NoReply { .. } | Error::Garbled { .. } => {
             Outcome::failed("CloudStackUnreachable", message)
         }

@@ -1,41 +1,99 @@
-//! CloudStackCluster.
+//! CloudStackCluster and its template.
 
 use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::FailureDomainSpec;
+use super::common::{Endpoint, Initialization, TemplateMetadata, any_shape};
+use super::failure_domain::FailureDomainSpec;
 
 /// A copy of the entry's ID, because `clusterctl move` and restores from backup drop status.
 const ENTRY_ID: &str = "cloudstack-operator/entry-id";
 
-#[derive(Clone, CustomResource, Debug, Default, Deserialize, Serialize)]
+/// The zones, networks and API endpoint of one Cluster API cluster.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1beta3", kind = "CloudStackCluster")]
-#[kube(namespaced, status = "ClusterStatus", schema = "disabled")]
+#[kube(namespaced, status = "ClusterStatus")]
+#[kube(printcolumn(name = "Endpoint", type_ = "string", json_path = ".spec.controlPlaneEndpoint.host"))]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterSpec {
+    /// Lists the cluster in the CloudStack Kubernetes Service.
     #[serde(rename = "syncWithACS")]
     pub sync_with_acs: bool,
-    pub control_plane_endpoint: ControlPlaneEndpoint,
+    /// Where the cluster's API is reached. On an isolated network, a missing host is filled in.
+    pub control_plane_endpoint: Endpoint,
+    /// The places in which machines can be made.
+    #[schemars(length(max = 100))]
     pub failure_domains: Vec<FailureDomainSpec>,
+    /// The load balancer that serves the endpoint on an isolated network.
+    pub api_server_load_balancer: LoadBalancer,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct ControlPlaneEndpoint {
-    pub host: String,
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LoadBalancer {
+    /// False leaves the endpoint to you, as on a shared network. The default is true.
+    pub enabled: Option<bool>,
+    /// Further TCP ports that lead to the same ports of the control-plane machines.
+    #[schemars(length(max = 50), inner(range(min = 1, max = 65535)))]
+    pub additional_ports: Vec<i32>,
+    /// The IPv4 ranges that may connect, beside the cluster's own machines. Without any, all may.
+    #[serde(rename = "allowedCIDRs")]
+    #[schemars(length(max = 50))]
+    pub allowed_cidrs: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
-    ready: bool,
+    /// Whether zones, networks and endpoint have been set up. It never turns back.
+    pub ready: bool,
+    /// The same, as Cluster API 1.11 and later read it.
+    pub initialization: Initialization,
+    /// The failure domains: a list for Cluster API 1.11 and later, and a map for earlier versions.
+    #[schemars(schema_with = "any_shape")]
+    pub failure_domains: Value,
+    /// The ID of the cluster's entry in the CloudStack Kubernetes Service.
     cloud_stack_cluster_id: String,
 }
 
+/// What a ClusterClass makes its CloudStackClusters from.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1beta3",
+    kind = "CloudStackClusterTemplate",
+    namespaced
+)]
+pub struct ClusterTemplateSpec {
+    /// The CloudStackCluster to make.
+    template: ClusterTemplate,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(default)]
+struct ClusterTemplate {
+    /// Its labels and annotations.
+    metadata: TemplateMetadata,
+    /// Its spec.
+    spec: ClusterSpec,
+}
+
 impl CloudStackCluster {
-    /// Whether CAPC has set up the cluster's zones, networks and endpoint.
+    /// Whether the cluster's zones, networks and endpoint have been set up.
     pub fn is_ready(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.ready)
+    }
+
+    /// Whether status says so in the words of both contracts.
+    pub fn has_been_reported_ready(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.ready && status.initialization.provisioned)
+    }
+
+    /// The failure domain of this name in the spec.
+    pub fn listed(&self, name: &str) -> Option<&FailureDomainSpec> {
+        self.spec.failure_domains.iter().find(|domain| domain.name == name)
     }
 
     /// The entry's ID as last recorded. It may be stale, or not ours.

@@ -1,46 +1,102 @@
 //! CloudStackFailureDomain.
 
 use kube::CustomResource;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Also an item of a CloudStackCluster's `spec.failureDomains`, where CAPC does not fill in the IDs.
-#[derive(Clone, CustomResource, Debug, Default, Deserialize, Serialize)]
+use super::common::ReadyStatus;
+
+/// A zone and a network in which a cluster's machines can be made, and whose they are.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1beta3", kind = "CloudStackFailureDomain")]
-#[kube(namespaced, status = "FailureDomainStatus", schema = "disabled")]
+#[kube(namespaced, status = "ReadyStatus")]
+#[kube(printcolumn(name = "Domain", type_ = "string", json_path = ".spec.name"))]
+#[kube(printcolumn(name = "Zone", type_ = "string", json_path = ".spec.zone.name"))]
 #[serde(default, rename_all = "camelCase")]
 pub struct FailureDomainSpec {
+    /// The name by which Machines choose it.
     pub name: String,
+    /// The Secret with CloudStack's address and keys.
     pub acs_endpoint: SecretReference,
+    /// An account to act for, in place of the Secret's own.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub account: String,
+    /// The path of that account's domain, such as `sales/emea`.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub domain: String,
+    /// The name of a project that owns all that is made.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub project: String,
+    /// The zone and its network.
     pub zone: Zone,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct SecretReference {
+    /// The Secret's name.
     pub name: String,
+    /// The default is this object's. A Secret elsewhere must allow its use.
     pub namespace: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
 pub struct Zone {
+    /// The zone's UUID.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub id: String,
+    /// The zone's name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// The machines' first network. An isolated one is made if none has this name.
     pub network: Network,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Network {
+    /// The network's UUID.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub id: String,
+    /// The network's name.
+    pub name: String,
+    /// Shared or Isolated. A shared network must exist.
+    #[serde(rename = "type", skip_serializing_if = "String::is_empty")]
+    pub kind: String,
+    /// The gateway of a network that is made.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub gateway: String,
+    /// The netmask of a network that is made.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub netmask: String,
+    /// The name of the offering of a network that is made.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub offering: String,
+    /// Static or Dynamic, for a routed network. It is read from CloudStack.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub routing_mode: String,
+    /// The VPC of which the network is a tier. It is made if none has this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vpc: Option<Vpc>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
-pub struct FailureDomainStatus {
-    pub ready: bool,
+pub struct Vpc {
+    /// The VPC's UUID.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    /// The VPC's name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// The address range of a VPC that is made.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cidr: String,
+    /// The name of the offering of a VPC that is made.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub offering: String,
 }
 
 impl FailureDomainSpec {
@@ -48,5 +104,25 @@ impl FailureDomainSpec {
     pub fn shares_identity_with(&self, other: &Self) -> bool {
         self.acs_endpoint == other.acs_endpoint
             && (&self.account, &self.domain, &self.project) == (&other.account, &other.domain, &other.project)
+    }
+}
+
+impl CloudStackFailureDomain {
+    /// The name of the object for a failure domain of a Cluster.
+    pub fn name_for(domain: &str, cluster: &str) -> String {
+        format!("{:x}", md5::compute(format!("{domain}{cluster}")))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.ready)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_object_has_the_name_that_capc_gives_it() {
+        let name = super::CloudStackFailureDomain::name_for("failure-domain-1", "demo");
+        assert_eq!(name, "40d9cc71d88ef1ea95263bf60d3be781");
     }
 }

@@ -1,12 +1,19 @@
-//! The kinds of `infrastructure.cluster.x-k8s.io`.
-//!
-//! Their CRDs are CAPC's, so these types have no schema and hold only the fields that are used here. As in
-//! Go, an empty text means the same as an absent one.
+//! The kinds of `infrastructure.cluster.x-k8s.io`. As in Go, an empty text means the same as an absent one.
 
+mod affinity_group;
 mod cluster;
+mod common;
+pub mod crds;
 mod failure_domain;
+mod isolated_network;
 mod machine;
+mod unused;
 
-pub use cluster::CloudStackCluster;
+pub use affinity_group::{AffinityGroupSpec, CloudStackAffinityGroup};
+pub use cluster::{CloudStackCluster, ClusterSpec};
+pub use common::Endpoint;
 pub use failure_domain::{CloudStackFailureDomain, FailureDomainSpec, SecretReference};
-pub use machine::CloudStackMachine;
+pub use isolated_network::{CloudStackIsolatedNetwork, IsolatedNetworkSpec};
+pub use machine::{
+    CloudStackMachine, CloudStackMachineTemplate, MachineSpec, MachineTemplateStatus, NodeInfo,
+};

@@ -19,7 +19,7 @@ pub const REQUEST_LIFETIME: Duration = Duration::from_secs(600);
 pub struct Endpoint {
     pub url: Url,
     pub keys: Keys,
-    pub verify_tls: bool,
+    pub trust: http::Trust,
 }
 
 pub struct Keys {
@@ -33,6 +33,8 @@ pub struct Client {
     url: Url,
     pub(super) keys: Keys,
     pub(super) project_id: Option<String>,
+    /// A digest of the endpoint and the tenant. Clients that share it see the same things.
+    pub scope: String,
     refused: AtomicBool,
 }
 
@@ -40,8 +42,8 @@ pub struct Client {
 pub(super) type Params<'a> = [(&'a str, &'a str)];
 
 impl Client {
-    pub(super) fn new(http: http::Client, url: Url, keys: Keys) -> Self {
-        Self { http, url, keys, project_id: None, refused: AtomicBool::new(false) }
+    pub(super) fn new(http: http::Client, url: Url, keys: Keys, scope: String) -> Self {
+        Self { http, url, keys, project_id: None, scope, refused: AtomicBool::new(false) }
     }
 
     /// Whether the server has refused a call, which may mean that the keys or the project's ID are out of
@@ -86,6 +88,31 @@ impl Client {
             self.refused.fetch_or(*code != 429, Ordering::Relaxed);
         }
         reply
+    }
+
+    /// Like [`list`](Self::list), within the project if there is one. An ID that the server never knew gives no row.
+    pub(super) async fn list_own<T: DeserializeOwned>(
+        &self,
+        command: &'static str,
+        item: &str,
+        params: &Params<'_>,
+    ) -> Result<Vec<T>, Error> {
+        let project = [("projectid", self.project_id.as_deref().unwrap_or_default())];
+        self.list_known(command, item, &[params, &project].concat()).await
+    }
+
+    /// Like [`list`](Self::list). An ID that the server never knew gives no row.
+    pub(super) async fn list_known<T: DeserializeOwned>(
+        &self,
+        command: &'static str,
+        item: &str,
+        params: &Params<'_>,
+    ) -> Result<Vec<T>, Error> {
+        let id = params.iter().find(|(name, id)| *name == "id" && !id.is_empty());
+        match self.list(command, item, params).await {
+            Err(error) if id.is_some_and(|(_, id)| error.is_unknown(id)) => Ok(Vec::new()),
+            rows => rows,
+        }
     }
 
     /// Every row of a list. Unasked, the server sends as large a page as it allows, so the first page gives

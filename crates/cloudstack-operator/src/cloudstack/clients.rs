@@ -15,14 +15,13 @@ type Key = String;
 pub struct Clients {
     lifetime: Duration,
     known: Mutex<HashMap<Key, (Instant, Arc<Client>)>>,
-    /// Shared by all clients, because each would load the system's certificate authorities.
-    verifying: OnceLock<http::Client>,
-    trusting: OnceLock<http::Client>,
+    /// Shared by all clients that trust it, because each would load the system's certificate authorities.
+    system: OnceLock<http::Client>,
 }
 
 impl Clients {
     pub fn new(lifetime: Duration) -> Self {
-        Self { lifetime, known: Mutex::default(), verifying: OnceLock::new(), trusting: OnceLock::new() }
+        Self { lifetime, known: Mutex::default(), system: OnceLock::new() }
     }
 
     /// A client that acts for `tenant`.
@@ -31,7 +30,7 @@ impl Clients {
         if let Some((_, client)) = self.current().get(&key) {
             return Ok(client.clone());
         }
-        let client = Client::new(self.http(endpoint.verify_tls)?, endpoint.url, endpoint.keys);
+        let client = Client::new(self.http(&endpoint.trust)?, endpoint.url, endpoint.keys, key.clone());
         let client = Arc::new(client.acting_for(&tenant).await?);
         self.current().insert(key, (Instant::now(), client.clone()));
         Ok(client)
@@ -43,19 +42,18 @@ impl Clients {
         known
     }
 
-    fn http(&self, verify_tls: bool) -> Result<http::Client, Error> {
-        let (cell, trust) =
-            if verify_tls { (&self.verifying, Trust::System) } else { (&self.trusting, Trust::Anything) };
-        if let Some(http) = cell.get() {
-            return Ok(http.clone());
+    fn http(&self, trust: &Trust) -> Result<http::Client, Error> {
+        let make =
+            || http::Client::new("cloudstack", trust).map_err(|error| Error::Setup(format!("{error:#}")));
+        match (trust, self.system.get()) {
+            (Trust::System, Some(shared)) => Ok(shared.clone()),
+            (Trust::System, None) => make().map(|http| self.system.get_or_init(|| http).clone()),
+            _ => make(),
         }
-        let http =
-            http::Client::new("cloudstack", &trust).map_err(|error| Error::Setup(format!("{error:#}")))?;
-        Ok(cell.get_or_init(|| http).clone())
     }
 }
 
-fn key(Endpoint { url, keys, verify_tls }: &Endpoint, tenant: &Tenant) -> Key {
-    let parts = (url.as_str(), keys.api.expose_secret(), keys.secret.expose_secret(), verify_tls, tenant);
+fn key(Endpoint { url, keys, trust }: &Endpoint, tenant: &Tenant) -> Key {
+    let parts = (url.as_str(), keys.api.expose_secret(), keys.secret.expose_secret(), trust, tenant);
     reconcile_core::digest(format!("{parts:?}"))
 }

@@ -18,6 +18,9 @@ pub enum Error {
     /// The domain, account or project to act for cannot be pinned down.
     #[error("{0}")]
     Tenant(String),
+    /// Something that a spec names is missing or ambiguous.
+    #[error("{0}")]
+    NotFound(String),
     #[error("CloudStack has no VM {0}; it may have been expunged")]
     UnknownVm(String),
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{Client, Error, Keys};
 
 /// Whom to act for. With all three empty, that is the endpoint's own user.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Tenant {
     pub account: String,
     /// The path of the account's domain. It has no effect without an account.

@@ -85,7 +85,13 @@ impl Reconciler for Clusters {
     }
 }
 
-async fn sync(pass: &mut Pass<CloudStackCluster>, access: &Access, cluster: &Cluster) -> Result<Outcome> {
+/// Whether an entry was ever asked for. The intent is stored before each create.
+pub fn may_have_entry(object: &CloudStackCluster) -> bool {
+    let is_in_doubt = journal::unanswered_create(object, SystemTime::now()).is_some();
+    is_in_doubt || object.entry_id().is_some() || object.has_finalizer(FINALIZER)
+}
+
+pub async fn sync(pass: &mut Pass<CloudStackCluster>, access: &Access, cluster: &Cluster) -> Result<Outcome> {
     let unanswered = journal::unanswered_create(pass.object(), SystemTime::now());
     if pass.object().entry_id().is_some() || unanswered.is_some() {
         // A stale write by CAPC can drop it, and it must come back even while CloudStack is down.
@@ -126,7 +132,11 @@ async fn sync(pass: &mut Pass<CloudStackCluster>, access: &Access, cluster: &Clu
     Ok(act::finish_creating(pass, kept).await?.unwrap_or(synced))
 }
 
-async fn unsync(pass: &mut Pass<CloudStackCluster>, access: &Access, cluster: &Cluster) -> Result<Outcome> {
+pub async fn unsync(
+    pass: &mut Pass<CloudStackCluster>,
+    access: &Access,
+    cluster: &Cluster,
+) -> Result<Outcome> {
     let listed = pass.object().spec.failure_domains.clone();
     let domains = cluster.failure_domains(pass, &listed).await?;
     // Looking as the wrong account would find nothing, and prove nothing.

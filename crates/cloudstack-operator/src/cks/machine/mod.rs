@@ -1,6 +1,7 @@
 //! Keeps a CloudStackMachine's VM a member of its cluster's entry for as long as it lives.
 
 mod membership;
+mod recent;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use anyhow::Result;
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
 use self::membership::{Change, Membership};
+pub use self::recent::RecentMembers;
 use super::cluster::EntryName;
 use crate::access::Access;
 use crate::api::CloudStackMachine;
@@ -39,7 +41,9 @@ impl Reconciler for Machines {
         if let Some(paused) = cluster.paused {
             return Ok(paused);
         }
-        join(pass, &self.access, &cluster).await.or_else(outcomes::explain)
+        join(pass, &self.access, &RecentMembers::new(Duration::ZERO), &cluster)
+            .await
+            .or_else(outcomes::explain)
     }
 
     async fn cleanup(&self, pass: &mut Pass<CloudStackMachine>) -> Result<Outcome> {
@@ -57,13 +61,24 @@ impl Reconciler for Machines {
     }
 }
 
-async fn join(pass: &mut Pass<CloudStackMachine>, access: &Access, cluster: &Cluster) -> Result<Outcome> {
+pub async fn join(
+    pass: &mut Pass<CloudStackMachine>,
+    access: &Access,
+    recent: &RecentMembers,
+    cluster: &Cluster,
+) -> Result<Outcome> {
     let Some(infrastructure) = cluster.cloudstack_cluster(pass).await? else {
         let message = format!("The CloudStackCluster of Cluster {} does not exist", cluster.name);
         return Ok(Outcome::waiting("WaitingForCluster", message));
     };
     if !infrastructure.spec.sync_with_acs || infrastructure.metadata.deletion_timestamp.is_some() {
         return Ok(Outcome::ignored());
+    }
+    let vm_id = pass.object().spec.instance_id.clone();
+    let synced =
+        |entry_id: &str| Outcome::ready("Synced", format!("VM {vm_id} is a member of entry {entry_id}"));
+    if let Some(entry_id) = infrastructure.entry_id().filter(|entry_id| recent.has(entry_id, &vm_id)) {
+        return Ok(synced(entry_id));
     }
     let domains = cluster.failure_domains(pass, &infrastructure.spec.failure_domains).await?;
     let wanted = Membership::validate(pass.object(), &infrastructure, &domains)?;
@@ -72,6 +87,7 @@ async fn join(pass: &mut Pass<CloudStackMachine>, access: &Access, cluster: &Clu
     let Some(entry) = client.entry(wanted.entry_id).await?.filter(|entry| name.claims(&entry.name)) else {
         return Ok(wanted.why_unseen(&domains));
     };
+    recent.remember(&entry);
 
     let change = Change::to_join(pass.object(), &entry);
 
@@ -80,10 +96,14 @@ async fn join(pass: &mut Pass<CloudStackMachine>, access: &Access, cluster: &Clu
         apply(&client, &entry, &change).await?;
         pass.event("MemberAdded", format!("Added VM {} to entry {}", wanted.vm_id, entry.id));
     }
-    Ok(Outcome::ready("Synced", format!("VM {} is a member of entry {}", wanted.vm_id, entry.id)))
+    Ok(synced(&entry.id))
 }
 
-async fn leave(pass: &mut Pass<CloudStackMachine>, access: &Access, cluster: &Cluster) -> Result<Outcome> {
+pub async fn leave(
+    pass: &mut Pass<CloudStackMachine>,
+    access: &Access,
+    cluster: &Cluster,
+) -> Result<Outcome> {
     let done = Outcome::ready("Deleted", "The VM is no member of the cluster's entry");
     let spec = pass.object().spec.clone();
     // A CloudStackCluster goes only after its entry, which takes the memberships with it.

@@ -1,17 +1,36 @@
 //! What Cluster API and CAPC say about an object: its Cluster, whether it is paused, and its failure domains.
 
+mod machine;
+
 use anyhow::{Result, bail};
 use kube::ResourceExt;
 use reconcile_core::{Object, Outcome, Pass};
+use serde_json::Value;
 
+pub use self::machine::{Machine, machine_of};
 use crate::api::{CloudStackCluster, CloudStackFailureDomain, FailureDomainSpec};
 
 pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// `clusterctl move` sets it on an original whose copy lives on in another management cluster.
+const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
-/// The Cluster that an object is labelled with.
+/// The shape of status that the installed Cluster API reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Contract {
+    V1Beta1,
+    #[default]
+    V1Beta2,
+}
+
+/// The Cluster that an object belongs to.
+#[derive(Default)]
 pub struct Cluster {
     pub name: String,
+    pub uid: String,
+    pub contract: Contract,
+    /// Its spec and status.
+    pub content: Value,
     /// Only an object that is paused or being deleted can be without its Cluster.
     pub exists: bool,
     /// Also true of one that is gone.
@@ -28,14 +47,21 @@ pub struct FailureDomain {
     pub ready: bool,
 }
 
+/// Cluster API labels most objects with their Cluster's name, but gives a template only an owner reference.
+pub fn cluster_name(object: &impl ResourceExt) -> Option<String> {
+    let owner =
+        object.owner_references().iter().find(|owner| owner.kind == "Cluster").map(|owner| &owner.name);
+    object.labels().get(CLUSTER_LABEL).filter(|name| !name.is_empty()).or(owner).cloned()
+}
+
 /// Finds the object's Cluster. Fails if a live object has none yet.
 pub async fn cluster_of<K: Object>(pass: &mut Pass<K>) -> Result<Cluster> {
     let paused = |cause: &str| Outcome::paused(format!("Nothing is changed or deleted while {cause}"));
-    let is_annotated = pass.object().annotations().contains_key(PAUSED);
-    let mut pause = is_annotated.then(|| paused(&format!("this object has the annotation {PAUSED}")));
+    let annotation =
+        [PAUSED, DELETE_FOR_MOVE].into_iter().find(|name| pass.object().annotations().contains_key(*name));
+    let mut pause = annotation.map(|name| paused(&format!("this object has the annotation {name}")));
     let deleting = pass.object().meta().deletion_timestamp.is_some();
-    let Some(name) = pass.object().labels().get(CLUSTER_LABEL).filter(|name| !name.is_empty()).cloned()
-    else {
+    let Some(name) = cluster_name(pass.object()) else {
         let unlabelled = if deleting {
             Outcome::stalled(
                 "ClusterUnknown",
@@ -53,24 +79,22 @@ pub async fn cluster_of<K: Object>(pass: &mut Pass<K>) -> Result<Cluster> {
         if !deleting && pause.is_none() {
             bail!(Outcome::waiting("WaitingForCluster", format!("Cluster {name} does not exist")));
         }
-        return Ok(Cluster {
-            name,
-            exists: false,
-            is_being_deleted: true,
-            paused: pause,
-            infrastructure: None,
-        });
+        return Ok(Cluster { name, is_being_deleted: true, paused: pause, ..Cluster::default() });
     };
     let spec = &cluster.data["spec"];
     if spec["paused"] == true {
         pause = Some(paused(&format!("Cluster {name} has spec.paused")));
     }
+    let is_old = cluster.types.as_ref().is_some_and(|types| types.api_version.ends_with("/v1beta1"));
     Ok(Cluster {
         name,
+        uid: cluster.uid().unwrap_or_default(),
+        contract: if is_old { Contract::V1Beta1 } else { Contract::V1Beta2 },
         exists: true,
         is_being_deleted: cluster.metadata.deletion_timestamp.is_some(),
         paused: pause,
         infrastructure: spec["infrastructureRef"]["name"].as_str().map(str::to_owned),
+        content: cluster.data,
     })
 }
 

@@ -1,0 +1,202 @@
+//! Networks, VPCs and public addresses, and the tags on them.
+
+pub mod rules;
+
+use serde::Deserialize;
+
+use super::{Change, Client, Error, Named, Reference};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Network {
+    #[serde(flatten)]
+    pub named: Named,
+    /// `Shared`, `Isolated` or `L2`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub cidr: String,
+    pub gateway: String,
+    pub netmask: String,
+    pub vpcid: String,
+    /// Set for a routed network, which has no public addresses.
+    pub ip4routing: String,
+    /// Whether traffic may leave without a rule.
+    pub egressdefaultpolicy: bool,
+    pub tags: Vec<Tag>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Vpc {
+    #[serde(flatten)]
+    pub named: Named,
+    pub tags: Vec<Tag>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Address {
+    pub id: String,
+    pub ipaddress: String,
+    /// When it was taken. It is empty while the address is free.
+    pub allocated: String,
+    pub associatednetworkid: String,
+    pub vpcid: String,
+    pub issourcenat: bool,
+    pub isstaticnat: bool,
+    pub tags: Vec<Tag>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Tag {
+    pub key: String,
+}
+
+/// The types of resource that are tagged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tagged {
+    Network,
+    Vpc,
+    Address,
+}
+
+/// What a network is made with. Empty texts are left out.
+pub struct NewNetwork<'a> {
+    pub name: &'a str,
+    pub zone_id: &'a str,
+    pub offering_id: &'a str,
+    pub gateway: &'a str,
+    pub netmask: &'a str,
+    pub vpc_id: &'a str,
+    pub acl_id: &'a str,
+}
+
+impl AsRef<Named> for Network {
+    fn as_ref(&self) -> &Named {
+        &self.named
+    }
+}
+
+impl AsRef<Named> for Vpc {
+    fn as_ref(&self) -> &Named {
+        &self.named
+    }
+}
+
+impl Network {
+    pub fn is_routed(&self) -> bool {
+        !self.ip4routing.is_empty()
+    }
+}
+
+impl Client {
+    /// Only CloudStack 4.22 and later can filter networks by name.
+    pub async fn network(&self, network: Reference<'_>, zone_id: &str) -> Result<Option<Network>, Error> {
+        let rows = self
+            .list_own("listNetworks", "network", &[network.filter("keyword")?, ("zoneid", zone_id)])
+            .await?;
+        network.choose("network", rows)
+    }
+
+    pub async fn tiers_of(&self, vpc_id: &str) -> Result<Vec<Network>, Error> {
+        self.list_own("listNetworks", "network", &[("vpcid", vpc_id), ("listall", "true")]).await
+    }
+
+    pub async fn vpc(&self, vpc: Reference<'_>, zone_id: &str) -> Result<Option<Vpc>, Error> {
+        vpc.choose(
+            "VPC",
+            self.list_own("listVPCs", "vpc", &[vpc.filter("name")?, ("zoneid", zone_id)]).await?,
+        )
+    }
+
+    /// The addresses of a network, or of its VPC.
+    pub async fn addresses_of(&self, network: &Network) -> Result<Vec<Address>, Error> {
+        let filter = match network.vpcid.as_str() {
+            "" => ("associatednetworkid", network.named.id.as_str()),
+            vpc_id => ("vpcid", vpc_id),
+        };
+        self.list_own("listPublicIpAddresses", "publicipaddress", &[filter]).await
+    }
+
+    /// A free address of the zone: `wanted`, or any if that is empty.
+    pub async fn free_address(&self, wanted: &str, zone_id: &str) -> Result<Option<Address>, Error> {
+        let params = [
+            ("zoneid", zone_id),
+            ("ipaddress", wanted),
+            ("allocatedonly", "false"),
+            ("forvirtualnetwork", "true"),
+        ];
+        let rows: Vec<Address> = self.list_own("listPublicIpAddresses", "publicipaddress", &params).await?;
+        Ok(rows
+            .into_iter()
+            .find(|row| row.allocated.is_empty() && (wanted.is_empty() || row.ipaddress == wanted)))
+    }
+}
+
+pub fn create_vpc(name: &str, cidr: &str, offering_id: &str, zone_id: &str) -> Change {
+    let params = [
+        ("name", name),
+        ("displaytext", name),
+        ("cidr", cidr),
+        ("vpcofferingid", offering_id),
+        ("zoneid", zone_id),
+    ];
+    Change::new("createVPC", &params).with("start", "true").in_project()
+}
+
+pub fn create_network(network: &NewNetwork<'_>) -> Change {
+    let params = [
+        ("name", network.name),
+        ("displaytext", network.name),
+        ("zoneid", network.zone_id),
+        ("networkofferingid", network.offering_id),
+        ("gateway", network.gateway),
+        ("netmask", network.netmask),
+        ("vpcid", network.vpc_id),
+        ("aclid", network.acl_id),
+    ];
+    Change::new("createNetwork", &params).in_project()
+}
+
+pub fn associate(address: &str, network: &Network) -> Change {
+    let place = match network.vpcid.as_str() {
+        "" => ("networkid", network.named.id.as_str()),
+        vpc_id => ("vpcid", vpc_id),
+    };
+    Change::new("associateIpAddress", &[("ipaddress", address), place]).in_project()
+}
+
+impl Tagged {
+    pub fn tag(self, id: &str, keys: &[&str]) -> Change {
+        let tags = keys.iter().enumerate();
+        tags.fold(self.tags("createTags", id), |change, (index, key)| {
+            change.with(format!("tags[{index}].key"), *key).with(format!("tags[{index}].value"), "1")
+        })
+    }
+
+    /// `keys` must not be empty, or all tags go.
+    pub fn untag(self, id: &str, keys: &[&str]) -> Change {
+        let tags = keys.iter().enumerate();
+        tags.fold(self.tags("deleteTags", id), |change, (index, key)| {
+            change.with(format!("tags[{index}].key"), *key)
+        })
+    }
+
+    pub fn delete(self, id: &str) -> Change {
+        let command = match self {
+            Self::Network => "deleteNetwork",
+            Self::Vpc => "deleteVPC",
+            Self::Address => "disassociateIpAddress",
+        };
+        Change::new(command, &[("id", id)])
+    }
+
+    fn tags(self, command: &'static str, id: &str) -> Change {
+        let resource_type = match self {
+            Self::Network => "Network",
+            Self::Vpc => "Vpc",
+            Self::Address => "PublicIpAddress",
+        };
+        Change::new(command, &[("resourcetype", resource_type), ("resourceids", id)])
+    }
+}

@@ -1,0 +1,73 @@
+//! Decides whether the next machine of a removed failure domain can be replaced without harm.
+
+use serde_json::Value;
+
+/// What the decision rests on. All but the first are objects of Cluster API.
+pub struct Situation<'a> {
+    pub domain: &'a str,
+    pub cluster: &'a Value,
+    /// The MachineSet or control plane that would replace the machine.
+    pub owner: Option<&'a Value>,
+}
+
+/// Why the machine has to stay for now.
+pub fn obstacle(Situation { domain, cluster, owner }: &Situation<'_>) -> Option<String> {
+    let status = &cluster["status"];
+    let is_offered = match &status["failureDomains"] {
+        Value::Array(items) => items.iter().any(|item| item["name"] == *domain),
+        map => !map[*domain].is_null(),
+    };
+    if is_offered {
+        return Some("Cluster API has yet to notice that the failure domain was removed".to_owned());
+    }
+    let condition = |kind: &str| status["conditions"].as_array()?.iter().find(|it| it["type"] == kind);
+    // Cluster API had no `Available` before 1.11.
+    if condition("Available").or(condition("Ready")).is_none_or(|it| it["status"] != "True") {
+        return Some("the Cluster is not available".to_owned());
+    }
+    let Some(owner) = owner else {
+        return Some("nothing would replace it; delete its Machine yourself".to_owned());
+    };
+    let desired = owner["spec"]["replicas"].as_u64().unwrap_or_default();
+    if desired < 2 {
+        return Some(
+            "it is its owner's only replica; raise the replicas to 2 or more, or delete its Machine yourself"
+                .to_owned(),
+        );
+    }
+    let is_whole = ["replicas", "readyReplicas"].iter().all(|count| owner["status"][count] == desired);
+    (!is_whole).then(|| "not all of its owner's replicas are ready".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_machine_goes_only_from_a_whole_group_in_an_available_cluster() {
+        let cluster = |kind, status, domains| json!({"status": {"conditions": [{"type": kind, "status": status}], "failureDomains": domains}});
+        let owner = |desired, current, ready| {
+            Some(
+                json!({"spec": {"replicas": desired}, "status": {"replicas": current, "readyReplicas": ready}}),
+            )
+        };
+        let available = cluster("Available", "True", json!([{"name": "other"}]));
+        for (cluster, owner, expected) in [
+            (available.clone(), owner(3, 3, 3), None),
+            (cluster("Ready", "True", json!({"other": {}})), owner(2, 2, 2), None),
+            (cluster("Available", "True", json!([{"name": "old"}])), owner(3, 3, 3), Some("yet to notice")),
+            (cluster("Ready", "True", json!({"old": {}})), owner(3, 3, 3), Some("yet to notice")),
+            (cluster("Available", "False", json!([])), owner(3, 3, 3), Some("not available")),
+            (available.clone(), None, Some("nothing would replace")),
+            (available.clone(), owner(1, 1, 1), Some("only replica")),
+            (available.clone(), owner(3, 3, 2), Some("not all")),
+            (available, owner(3, 4, 3), Some("not all")),
+        ] {
+            let obstacle = obstacle(&Situation { domain: "old", cluster: &cluster, owner: owner.as_ref() });
+            assert_eq!(obstacle.is_some(), expected.is_some(), "{cluster} {owner:?}");
+            assert!(obstacle.unwrap_or_default().contains(expected.unwrap_or_default()));
+        }
+    }
+}
