@@ -28,14 +28,12 @@ type Files = BTreeMap<PathBuf, String>;
 pub fn run(args: Args) -> Result<()> {
     let root = workspace::root().join("deploy/crds");
     let names = args.selection.names();
-    // The CloudStack kinds belong to Cluster API's provider, whose CRDs ours must never replace.
-    let publishers: Vec<_> = names.iter().copied().filter(|name| *name != operators::CLOUDSTACK).collect();
     let mut wanted = Files::new();
-    if !publishers.is_empty() {
-        operators::build(&publishers)?;
-    }
-    for name in publishers {
-        let yaml = harness::print_crds(&workspace::binary(name)?, &[])?;
+    operators::build(&names)?;
+    for &name in &names {
+        // Beside CAPC, cloudstack-operator has no CRDs.
+        let args = Vec::from_iter((name == operators::CLOUDSTACK).then(|| "--provider".to_owned()));
+        let yaml = harness::print_crds(&workspace::binary(name)?, &args)?;
         wanted.extend(
             split(&yaml, &root.join(name)).with_context(|| format!("cannot use the CRDs of {name}"))?,
         );

@@ -8,6 +8,7 @@ imagePullSecrets: []
 replicaCount: 2
 mode: Reconcile
 watchNamespace: ""
+provider: {enabled: false}
 admissionPolicies:
   enabled: true
 

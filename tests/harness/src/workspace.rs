@@ -105,6 +105,8 @@ pub fn parse_yaml(yaml: &str) -> Result<Vec<Value>> {
 /// The files of the generated CRDs, and of those that only the examples need.
 pub(crate) fn crd_files() -> Result<Vec<PathBuf>> {
     let mut dirs = entries(&root().join("deploy/crds"))?;
+    // The provider's CRDs would clash with the stand-ins for CAPC's, so its tests use clusters of their own.
+    dirs.retain(|dir| !dir.ends_with("cloudstack-operator"));
     dirs.extend(entries(&root().join("deploy/examples"))?.iter().map(|dir| dir.join("crds")));
     Ok(dirs.iter().map(|dir| yaml_files(dir)).collect::<Result<Vec<_>>>()?.concat())
 }

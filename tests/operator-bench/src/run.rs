@@ -92,6 +92,7 @@ impl Run<'_> {
         let (cluster, root, name) = (Cluster::bare().await?, workspace::root(), self.subject.operator());
         let dirs = match self.contender {
             Contender::Peer(_, Some(dir)) => vec![dir.to_path_buf()],
+            _ if name == "cloudstack-operator" => vec![root.join(format!("deploy/examples/{name}/crds"))],
             _ => vec![root.join("deploy/crds").join(name), root.join(format!("deploy/examples/{name}/crds"))],
         };
         let files = dirs.iter().map(|dir| workspace::yaml_files(dir)).collect::<Result<Vec<_>>>()?.concat();

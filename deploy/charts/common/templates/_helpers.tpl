@@ -29,3 +29,19 @@ name: {{ include "operator.fullname" (first .) }}
 namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "operator.labels" . | nindent 2 }}
 {{- end }}
+
+{{/* Not empty if cloudstack-operator is to be the Cluster API provider. */}}
+{{- define "operator.isProvider" -}}
+{{- if (.Values.provider).enabled }}true{{ end -}}
+{{- end }}
+
+{{/* The chart's permissions.yaml, with the lists of provider-permissions.yaml added for the provider. */}}
+{{- define "operator.permissions" -}}
+{{- $needs := .Files.Get "permissions.yaml" | fromYaml -}}
+{{- if include "operator.isProvider" . -}}
+{{- range $list, $rules := .Files.Get "provider-permissions.yaml" | fromYaml -}}
+{{- $_ := set $needs $list (concat (get $needs $list | default list) $rules) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $needs -}}
+{{- end }}

@@ -1,8 +1,14 @@
 {{- /* Helm never upgrades what is in a folder named crds, so the CRDs are templates. */}}
-{{- if (.Values.crds).enabled }}
+{{- $enabled := (.Values.crds).enabled }}
+{{- if include "operator.isProvider" . }}
+{{- $enabled = dig "enabled" true (.Values.crds | default dict) }}
+{{- else if and $enabled (eq .Chart.Name "cloudstack-operator") }}
+{{- fail "crds.enabled: beside CAPC, cloudstack-operator has no CRDs of its own; remove the value, or set provider.enabled" }}
+{{- end }}
+{{- if $enabled }}
 {{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
-{{- $_ := set $crd.metadata "labels" (include "operator.labels" (list $ dict) | fromYaml) }}
+{{- $_ := set $crd.metadata "labels" (include "operator.labels" (list $ $crd.metadata.labels) | fromYaml) }}
 {{- /* Deleting a CRD deletes its objects, and with them guests and data. */}}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
 {{- $_ := set $crd.metadata "annotations" (merge $keep ($crd.metadata.annotations | default dict)) }}
@@ -12,7 +18,5 @@
 {{- end }}
 ---
 {{ toYaml $crd }}
-{{- else }}
-{{- fail (printf "crds.enabled: %s has no CRDs of its own; remove the value" .Chart.Name) }}
 {{- end }}
 {{- end }}

@@ -4,7 +4,7 @@
 {{- $own = tpl . $ | fromYaml }}
 {{- with $own.Error }}{{ fail (printf "pod.yaml: %s" .) }}{{ end }}
 {{- end }}
-{{- range $value, $chart := dict "edgevpn" "entangle-operator" "webhook" "entangle-operator" "swiftImage" "swift-operator" }}
+{{- range $value, $chart := dict "edgevpn" "entangle-operator" "webhook" "entangle-operator" "swiftImage" "swift-operator" "provider" "cloudstack-operator" }}
 {{- if and (hasKey $.Values $value) (ne $chart $.Chart.Name) }}
 {{- fail (printf "%s: %s has no such value; remove it" $value $.Chart.Name) }}
 {{- end }}

@@ -24,7 +24,7 @@ subjects:
 {{- end }}
 
 {{- $name := include "operator.fullname" . }}
-{{- $needs := .Files.Get "permissions.yaml" | fromYaml }}
+{{- $needs := include "operator.permissions" . | fromYaml }}
 {{- with $needs.Error }}{{ fail (printf "permissions.yaml: %s" .) }}{{ end -}}
 apiVersion: v1
 kind: ServiceAccount

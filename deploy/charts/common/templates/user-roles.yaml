@@ -1,4 +1,4 @@
-{{- $needs := .Files.Get "permissions.yaml" | fromYaml }}
+{{- $needs := include "operator.permissions" . | fromYaml }}
 {{- /* Writing is safe only where the policies judge it. In a namespace that is not watched, another operator may act. */}}
 {{- $guarded := and (include "operator.hasPolicies" .) (not .Values.watchNamespace) }}
 {{- range $role, $aggregates := dict "view" (list "view") "edit" (ternary (list "edit" "admin") list (not (empty $guarded))) }}

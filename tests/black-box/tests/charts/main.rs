@@ -40,8 +40,11 @@ async fn takeover_flags(cluster: &Cluster) -> Result<&'static [&'static str]> {
     Ok(if is_helm_3 { &["--take-ownership"] } else { &["--take-ownership", "--force-conflicts"] })
 }
 
-/// An operator's CRDs in `deploy/crds`.
+/// The CRDs in `deploy/crds` that an operator's chart installs by default.
 fn generated_crds(operator: &str) -> Result<Vec<Value>> {
+    if operator == CLOUDSTACK {
+        return Ok(Vec::new());
+    }
     let mut crds = workspace::parse_yaml(&read_folder(&format!("deploy/crds/{operator}"))?)?;
     crds.iter_mut().for_each(drop_zero_fractions);
     Ok(crds)

@@ -39,7 +39,8 @@ fn example_chart() -> Result<Chart> {
     std::fs::create_dir(dir.path().join("templates"))?;
     std::os::unix::fs::symlink(workspace::chart("common/templates"), dir.path().join("templates/common"))?;
     write("Chart.yaml", "{apiVersion: v2, name: example, version: 1.0.0, appVersion: 1.0.0}")?;
-    write("values.yaml", &std::fs::read_to_string(format!("{}/values.yaml", workspace::chart(CLOUDSTACK)))?)?;
+    let values = std::fs::read_to_string(format!("{}/values.yaml", workspace::chart(CLOUDSTACK)))?;
+    write("values.yaml", &values.replace("provider: {enabled: false}", ""))?;
     write("permissions.yaml", PERMISSIONS)?;
     write("templates/policies.yaml", POLICIES)?;
     Ok(Chart { path: dir.path().display().to_string(), _dir: dir })

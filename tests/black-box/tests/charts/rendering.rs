@@ -35,6 +35,8 @@ async fn the_crds_are_the_generated_ones_and_can_be_left_out() -> Result<()> {
     }
     let refusal = render(&chart(CLOUDSTACK), "crds.enabled=true").await.unwrap_err();
     assert!(refusal.to_string().contains("has no CRDs of its own"), "{refusal}");
+    let provider = render(&chart(CLOUDSTACK), "provider.enabled=true").await?;
+    assert_eq!(first(&provider, CRD)?["metadata"]["labels"]["cluster.x-k8s.io/v1beta2"], "v1beta3");
     Ok(())
 }
 
