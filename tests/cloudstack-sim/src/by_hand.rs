@@ -74,7 +74,7 @@ impl Simulator {
     pub fn add_vm(&self, owner_id: &str, name: &str) -> String {
         let (world, id) = (&mut self.state.lock().world, new_uuid());
         let owner = known(world.owner(owner_id), "account or project", owner_id);
-        world.vms.push(Vm { id: id.clone(), name: name.into(), state: VmState::Running, owner });
+        world.vms.push(Vm::running(&id, name, &owner));
         id
     }
 
@@ -82,7 +82,7 @@ impl Simulator {
     pub fn expunge_vm(&self, vm_id: &str) {
         let world = &mut self.state.lock().world;
         known(world.vm(vm_id), "VM", vm_id);
-        world.destroy_vm(vm_id, VmState::Expunged);
+        world.set_vm_state(vm_id, VmState::Expunged);
     }
 
     /// Adds an entry without members.

@@ -1,6 +1,6 @@
 //! A stateful simulator of the CloudStack API, for tests and the demo.
 //!
-//! It checks signatures, roles and list scopes, runs async jobs, and serves the Kubernetes Service (CKS)
+//! It checks signatures, roles and list scopes, runs async jobs, makes VMs and networks, and serves the Kubernetes Service (CKS)
 //! commands for `ExternalManaged` clusters, which are called *entries* here. Its behaviour follows the
 //! management server's source, oddities included; it has not been compared with a live server.
 //!
@@ -29,7 +29,10 @@
 //! | Area | Commands |
 //! |---|---|
 //! | Identity | `listCapabilities`, `listDomains`, `listAccounts`, `listProjects`, `listUsers`, `getUser`, `getUserKeys` |
-//! | Compute | `listZones`, `listNetworks`, `listVirtualMachines`, `listVirtualMachinesMetrics`, `listVolumes` (always empty), `destroyVirtualMachine` |
+//! | Catalog | The lists of zones, offerings, templates and network ACLs; `listApis` |
+//! | Compute | Deploying, listing and destroying VMs; `listVolumes`; affinity groups |
+//! | Networks | Isolated, routed and shared networks, VPCs, public addresses and tags |
+//! | Rules | Load balancer rules and their members; ingress, egress and routing firewall rules |
 //! | CKS | `createKubernetesCluster`, `listKubernetesClusters`, `deleteKubernetesCluster`, `addVirtualMachinesToKubernetesCluster`, `removeVirtualMachinesFromKubernetesCluster` |
 //! | Jobs | `queryAsyncJobResult` |
 //!
@@ -41,6 +44,8 @@
 //! - Deleting an entry that is already deleted is accepted, and then its job fails.
 //! - A member that is expunged drops out of `virtualmachines` but still counts in `size`, and removing it
 //!   fails with 530 for as long as the entry lives.
+//! - A VM whose deploy fails stays, in the state Error. A destroyed VM keeps its name and its network until it is expunged.
+//! - A network's first public address is its source NAT address, which cannot be released.
 //! - Names are compared without regard to case, as the database does.
 //! - A page past the end has a `count` and no rows; an empty list has neither.
 //! - Without `response=json` the answer is XML.
@@ -52,6 +57,8 @@ mod api;
 mod by_hand;
 mod control;
 mod error;
+mod infrastructure;
+mod inventory;
 mod log;
 mod params;
 mod reply;
@@ -67,4 +74,4 @@ pub use by_hand::NewEntry;
 pub use log::Request;
 pub use simulator::{Options, Simulator};
 pub use state::{Outage, Plugin};
-pub use world::{ClusterType, Entry, Keys, Member, Role, Vm, VmState};
+pub use world::{ClusterType, Entry, Keys, Member, Nic, Role, Vm, VmState};

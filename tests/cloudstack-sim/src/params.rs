@@ -34,6 +34,20 @@ impl Params {
         self.lower_cased.get(name).map(String::as_str)
     }
 
+    /// The items of a parameter that is sent as `name[0].key=value`, in the order of their indexes.
+    pub fn maps(&self, name: &str) -> Vec<BTreeMap<String, String>> {
+        let mut items = BTreeMap::<u32, BTreeMap<_, _>>::new();
+        for (sent, value) in &self.sent {
+            let parts = sent.split_once('[').filter(|(base, _)| base.eq_ignore_ascii_case(name));
+            if let Some((index, key)) = parts.and_then(|(_, rest)| rest.split_once("]."))
+                && let Ok(index) = index.parse()
+            {
+                items.entry(index).or_default().insert(key.to_owned(), value.clone());
+            }
+        }
+        items.into_values().collect()
+    }
+
     pub fn check_printable(&self) -> Result<()> {
         let illegal = |c: char| c.is_ascii_control() && !matches!(c, '\t' | '\n' | '\r' | '\x7f');
         match self.sent.iter().find(|(_, value)| value.contains(illegal)) {

@@ -2,10 +2,19 @@
 //!
 //! The root admin `admin` lives in the domain `ROOT` and owns three running VMs, on one shared network in
 //! one zone. There are no entries.
+//!
+//! The compute offerings are `small`, `large` and `custom`; the disk offerings `small` and `custom`; the templates `ubuntu`,
+//! `ubuntu-next` and `ubuntu-arm`. The network offerings are CloudStack's defaults and `routed`. The public addresses are
+//! 203.0.113.10 to 203.0.113.29.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use crate::world::{Account, Domain, Keys, Role, User, Vm, VmState, World};
+use ipnet::Ipv4Net;
+
+use crate::infrastructure::{Infrastructure, Network};
+pub use crate::world::NETWORK_ID;
+use crate::world::{Account, Domain, Keys, Role, User, Vm, World};
 
 /// The root admin's API key.
 pub const API_KEY: &str = "demo-api-key";
@@ -21,10 +30,10 @@ pub const ADMIN_USER_ID: &str = "00000000-0000-4000-8000-0000000000b1";
 pub const ZONE_ID: &str = "00000000-0000-4000-8000-000000000001";
 /// The name of the zone.
 pub const ZONE_NAME: &str = "demo-zone";
-/// The only network, which is shared by all accounts.
-pub const NETWORK_ID: &str = "00000000-0000-4000-8000-000000000002";
 /// The name of the network.
 pub const NETWORK_NAME: &str = "demo-network";
+/// The only SSH key pair.
+pub const KEY_PAIR: &str = "demo-key";
 /// The VMs `demo-vm-1`, `demo-vm-2` and `demo-vm-3`.
 pub const VM_IDS: [&str; 3] = [
     "00000000-0000-4000-8000-000000000101",
@@ -48,12 +57,19 @@ pub(crate) fn world() -> World {
         keys: Some(Keys { api_key: API_KEY.into(), secret_key: SECRET_KEY.into() }),
         enabled: true,
     };
-    let vm = |(id, number): (&str, u8)| Vm {
-        id: id.into(),
-        name: format!("demo-vm-{number}"),
-        state: VmState::Running,
-        owner: admin.clone(),
-    };
+    let vm = |(id, number): (&str, u8)| Vm::running(id, &format!("demo-vm-{number}"), &admin);
     let vms = VM_IDS.into_iter().zip(1..).map(vm).collect();
-    World { domains: vec![root], accounts: vec![admin], users: vec![user], vms, entries: Vec::new() }
+    let gateway = Ipv4Addr::new(10, 20, 0, 1);
+    let cidr = Ipv4Net::new_assert(gateway, 16).trunc();
+    let network = Network { shared: true, routed: false, cidr, gateway, vpc_id: None, acl_id: None };
+    let mut infrastructure = Infrastructure::default();
+    infrastructure.networks.insert(NETWORK_NAME, &admin, network).id = NETWORK_ID.into();
+    World {
+        domains: vec![root],
+        accounts: vec![admin],
+        users: vec![user],
+        vms,
+        entries: Vec::new(),
+        infrastructure,
+    }
 }

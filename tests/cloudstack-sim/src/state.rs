@@ -45,6 +45,7 @@ pub(crate) struct Settings {
     pub plugin: Plugin,
     pub max_page_size: usize,
     pub job_duration: Duration,
+    pub vm_limit: usize,
     /// Seconds by which the clock that judges expiries is ahead.
     pub clock_offset: i64,
     /// Pairs of an account's ID and a command that its role lacks.
@@ -101,6 +102,7 @@ impl Shared {
             plugin: Plugin::On,
             max_page_size: 500,
             job_duration: Duration::from_millis(100),
+            vm_limit: usize::MAX,
             clock_offset: 0,
             denied: Vec::new(),
         };

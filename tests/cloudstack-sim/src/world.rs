@@ -1,7 +1,14 @@
 //! The records that a management server keeps in its database.
 
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::SystemTime;
+
+use crate::infrastructure::Infrastructure;
+
+/// The only network that is there from the start, which is shared by all accounts.
+pub const NETWORK_ID: &str = "00000000-0000-4000-8000-000000000002";
 
 /// What an account may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,14 +39,68 @@ pub struct Vm {
     pub name: String,
     /// How much of it is left.
     pub state: VmState,
+    /// The name that the console shows.
+    pub display_name: String,
+    /// The name of its template.
+    pub template: String,
+    /// Its user data, without the base64.
+    pub user_data: Vec<u8>,
+    /// Its NICs, the default one first.
+    pub nics: Vec<Nic>,
+    /// The affinity groups that it is in.
+    pub affinity_group_ids: Vec<String>,
+    /// Its settings.
+    pub details: BTreeMap<String, String>,
     pub(crate) owner: Arc<Account>,
+}
+
+/// A VM's place in a network.
+#[derive(Clone, Debug)]
+pub struct Nic {
+    /// The network's UUID.
+    pub network_id: String,
+    /// A VM that was added by hand has none.
+    pub address: Option<Ipv4Addr>,
+}
+
+impl Vm {
+    /// One on the shared network, with no volumes.
+    pub(crate) fn running(id: &str, name: &str, owner: &Arc<Account>) -> Self {
+        Self {
+            id: id.into(),
+            name: name.into(),
+            state: VmState::Running,
+            display_name: name.into(),
+            template: "ubuntu".into(),
+            user_data: Vec::new(),
+            nics: vec![Nic { network_id: NETWORK_ID.into(), address: None }],
+            affinity_group_ids: Vec::new(),
+            details: BTreeMap::new(),
+            owner: owner.clone(),
+        }
+    }
+
+    /// The UUID of the account or project that owns it.
+    pub fn owner_id(&self) -> &str {
+        &self.owner.id
+    }
+
+    pub(crate) fn is_on(&self, network_id: &str) -> bool {
+        self.nics.iter().any(|nic| nic.network_id == network_id)
+    }
 }
 
 /// The life of a VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VmState {
-    /// Untouched.
+    /// Its deploy has not finished.
+    Starting,
+    /// Its deploy has failed.
+    Error,
+    /// Up.
     Running,
+    /// Shut down.
+    Stopped,
     /// Stopped and marked for removal; an admin could still recover it.
     Destroyed,
     /// Gone for good. Only its UUID is remembered.
@@ -167,6 +228,7 @@ pub(crate) struct World {
     pub users: Vec<User>,
     pub vms: Vec<Vm>,
     pub entries: Vec<Entry>,
+    pub infrastructure: Infrastructure,
 }
 
 impl World {
@@ -214,10 +276,17 @@ impl World {
         self.entries.iter_mut().find(|entry| entry.id == id && !entry.deleted)
     }
 
-    /// Moves a VM to `state`, unless it is already expunged.
-    pub fn destroy_vm(&mut self, id: &str, state: VmState) {
+    /// Moves a VM to `state`, unless it is already expunged. Expunging deletes its root disk, detaches the others and takes
+    /// it out of load balancers.
+    pub fn set_vm_state(&mut self, id: &str, state: VmState) {
         if let Some(vm) = self.vms.iter_mut().find(|vm| vm.id == id && vm.state != VmState::Expunged) {
             vm.state = state;
+        }
+        if state == VmState::Expunged {
+            let Infrastructure { volumes, rules, .. } = &mut self.infrastructure;
+            volumes.remove_if(|volume| volume.data.root && volume.data.vm_id.as_deref() == Some(id));
+            volumes.iter_mut().for_each(|volume| _ = volume.data.vm_id.take_if(|vm_id| vm_id == id));
+            rules.iter_mut().for_each(|rule| rule.data.vm_ids.retain(|vm_id| vm_id != id));
         }
     }
 }

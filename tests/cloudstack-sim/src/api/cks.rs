@@ -9,9 +9,10 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use super::compute::{self, owned_by, vm_row};
+use super::compute::{self, vm_row};
 use super::listing::Listing;
-use super::{Call, jobs};
+use super::rows::{self, owned_by};
+use super::{Call, catalog, jobs};
 use crate::access::{self, ScopeParams};
 use crate::error::{ApiError, Result};
 use crate::params::Params;
@@ -138,8 +139,8 @@ fn read_entry(state: &State, call: &Call) -> Result<Entry> {
         id: new_uuid(),
         name: params.text("name")?.unwrap_or_default().into(),
         description: params.text("description")?.map(Into::into),
-        zone_id: params.required_entity("zoneid", compute::zone)?.into(),
-        network_id: params.entity("networkid", compute::network)?.map(Into::into),
+        zone_id: params.required_entity("zoneid", catalog::zone)?.into(),
+        network_id: rows::filter(call, "networkid", &state.world.infrastructure.networks)?,
         load_balancer_ip: params.text("externalloadbalanceripaddress")?.map(Into::into),
         owner: new_owner(&state.world, call)?,
         cluster_type: cluster_type(&state.settings, params)?.unwrap_or(ClusterType::CloudManaged),
@@ -198,7 +199,7 @@ fn delete_now(world: &mut World, call: &Call, id: &str) -> Result<Value> {
     entry.deleted = true;
     let members = std::mem::take(&mut entry.members);
     if let Some(end) = fate_of_vms {
-        members.iter().for_each(|member| world.destroy_vm(&member.vm_id, end));
+        members.iter().for_each(|member| world.set_vm_state(&member.vm_id, end));
     }
     Ok(json!({"success": true}))
 }

@@ -1,61 +1,48 @@
-//! The zone, the network and VMs.
+//! VMs, their volumes and affinity groups.
 
 use serde_json::{Value, json};
 
 use super::listing::Listing;
+use super::rows::{self, owned_by, success};
 use super::{Call, jobs};
 use crate::access::{self, ScopeParams};
 use crate::error::{ApiError, Result};
-use crate::seed::{NETWORK_ID, NETWORK_NAME, ZONE_ID, ZONE_NAME};
+use crate::infrastructure::{Group, Row, Volume};
+use crate::seed::{ZONE_ID, ZONE_NAME};
 use crate::state::State;
-use crate::world::{Account, Role, Vm, VmState};
+use crate::world::{Role, Vm, VmState, same_name};
 
 const DESTROY_CLASS: &str = "org.apache.cloudstack.api.command.user.vm.DestroyVMCmd";
 
-pub(super) fn list_zones(state: &mut State, call: &Call) -> Result<Value> {
-    let listing = Listing::read(&call.params, Some("name"), |id| id == ZONE_ID)?;
-    let row =
-        json!({"id": ZONE_ID, "name": ZONE_NAME, "networktype": "Advanced", "allocationstate": "Enabled"});
-    listing.reply(&state.settings, "zone", listing.matches(ZONE_ID, ZONE_NAME).then_some(row).into_iter())
-}
-
-pub(super) fn list_networks(state: &mut State, call: &Call) -> Result<Value> {
-    let name_param = state.settings.is_at_least([4, 22]).then_some("name");
-    let listing = Listing::read(&call.params, name_param, |id| id == NETWORK_ID)?;
-    call.params.entity("zoneid", zone)?;
-    let row = json!({
-        "id": NETWORK_ID,
-        "name": NETWORK_NAME,
-        "type": "Shared",
-        "state": "Setup",
-        "cidr": "192.0.2.0/24",
-        "zoneid": ZONE_ID,
-        "zonename": ZONE_NAME,
-    });
-    let rows = listing.matches(NETWORK_ID, NETWORK_NAME).then_some(row).into_iter();
-    listing.reply(&state.settings, "network", rows)
-}
-
 pub(super) fn list_vms(state: &mut State, call: &Call) -> Result<Value> {
-    let (world, caller) = (&state.world, &call.user.account);
+    let world = &state.world;
+    let caller = &call.user.account;
     let listing = Listing::read(&call.params, Some("name"), |id| world.vm(id).is_some())?;
     let owners = ScopeParams::read_with_project(&call.params, world)?.owners(caller, world)?;
+    let network_id = rows::filter(call, "networkid", &world.infrastructure.networks)?;
     let visible = |vm: &Vm| match vm.state {
-        VmState::Running => true,
         VmState::Destroyed => !caller.is(Role::User),
         VmState::Expunged => false,
+        _ => true,
     };
     let vms = world.vms.iter().filter(|vm| visible(vm) && owners.include(&vm.owner));
-    let rows = vms.filter(|vm| listing.matches(&vm.id, &vm.name)).map(vm_row);
-    listing.reply(&state.settings, "virtualmachine", rows)
+    let rows = vms
+        .filter(|vm| listing.matches(&vm.id, &vm.name) && network_id.as_ref().is_none_or(|id| vm.is_on(id)));
+    listing.reply(&state.settings, "virtualmachine", rows.map(vm_row))
 }
 
-/// The VMs here have no volumes. CAPC asks for them before it destroys a VM.
 pub(super) fn list_volumes(state: &mut State, call: &Call) -> Result<Value> {
-    call.params.entity("virtualmachineid", |id| state.world.vm(id))?;
-    Listing::read(&call.params, Some("name"), |_| false)?.reply(&state.settings, "volume", std::iter::empty())
+    let vm_id = call.params.entity("virtualmachineid", |id| state.world.vm(id).map(|vm| vm.id.clone()))?;
+    let show = |row: &Row<Volume>| {
+        let kind = if row.data.root { "ROOT" } else { "DATADISK" };
+        let matches = (vm_id.is_none() || row.data.vm_id == vm_id)
+            && call.params.raw("type").is_none_or(|it| it == kind);
+        matches.then(|| json!({"name": row.name, "type": kind, "virtualmachineid": row.data.vm_id, "state": "Ready", "size": 1 << 30}))
+    };
+    rows::list(state, call, &state.world.infrastructure.volumes, "volume", show)
 }
 
+/// The volumes that `volumeids` names are deleted. Other data disks are detached when the VM is expunged.
 pub(super) fn destroy_vm(state: &mut State, call: &Call) -> Result<Value> {
     let vm = call.params.required_entity("id", |id| state.world.vm(id))?.clone();
     access::check_owner(&call.user.account, &vm.owner)?;
@@ -66,10 +53,25 @@ pub(super) fn destroy_vm(state: &mut State, call: &Call) -> Result<Value> {
             vm.id
         )));
     }
+    let volumes = &state.world.infrastructure.volumes;
+    let named = call.params.raw("volumeids").filter(|ids| !ids.is_empty());
+    let doomed = named
+        .map(|_| call.params.required_entities("volumeids", |id| volumes.any(id).cloned()))
+        .transpose()?
+        .unwrap_or_default();
     let end = end_state(call);
     let job = jobs::submit(state, call, DESTROY_CLASS, move |world, _| {
         let end = end?;
-        world.destroy_vm(&vm.id, end);
+        if doomed
+            .iter()
+            .any(|volume| volume.removed || volume.data.root || volume.data.vm_id.as_ref() != Some(&vm.id))
+        {
+            return Err(ApiError::invalid(
+                "Please specify volume of type DATADISK that is attached to the VM",
+            ));
+        }
+        world.infrastructure.volumes.remove_if(|volume| doomed.iter().any(|it| it.id == volume.id));
+        world.set_vm_state(&vm.id, end);
         Ok(json!({"virtualmachine": vm_row(&Vm { state: end, ..vm })}))
     });
     Ok(json!({"jobid": job}))
@@ -86,42 +88,68 @@ pub(super) fn end_state(call: &Call) -> Result<VmState> {
     }
 }
 
-pub(super) fn zone(id: &str) -> Option<&'static str> {
-    (id == ZONE_ID).then_some(ZONE_ID)
+pub(super) fn list_groups(state: &mut State, call: &Call) -> Result<Value> {
+    let world = &state.world;
+    let show = |row: &Row<Group>| {
+        let members = world
+            .vms
+            .iter()
+            .filter(|vm| vm.state != VmState::Expunged && vm.affinity_group_ids.contains(&row.id));
+        let members: Vec<_> = members.map(|vm| &vm.id).collect();
+        Some(
+            json!({"name": row.name, "type": row.data.kind, "virtualmachineIds": Some(members).filter(|it| !it.is_empty())}),
+        )
+    };
+    rows::list(state, call, &world.infrastructure.groups, "affinitygroup", show)
 }
 
-pub(super) fn network(id: &str) -> Option<&'static str> {
-    (id == NETWORK_ID).then_some(NETWORK_ID)
+pub(super) fn create_group(state: &mut State, call: &Call) -> Result<Value> {
+    let name = call.params.required("name")?;
+    let kind = call.params.required("type")?;
+    if !["host affinity", "host anti-affinity"].contains(&kind) {
+        return Err(ApiError::invalid(format!(
+            "Unable to create affinity group, invalid affinity group type: {kind}"
+        )));
+    }
+    let owner = rows::new_owner(call, &state.world)?;
+    let groups = &mut state.world.infrastructure.groups;
+    if groups.iter().any(|group| group.owner.id == owner.id && same_name(&group.name, name)) {
+        return Err(ApiError::invalid(format!(
+            "Unable to create affinity group, a group with name {name} already exists."
+        )));
+    }
+    let id = groups.insert(name, &owner, Group { kind: kind.into() }).id.clone();
+    jobs::start_create(state, call, id, "affinitygroup", |_| Ok(()))
+}
+
+/// Its VMs simply leave it.
+pub(super) fn delete_group(state: &mut State, call: &Call) -> Result<Value> {
+    let id = rows::operand(call, "id", &state.world.infrastructure.groups, "affinity group")?.id;
+    jobs::start(state, call, move |world, _| {
+        world.vms.iter_mut().for_each(|vm| vm.affinity_group_ids.retain(|other| *other != id));
+        world.infrastructure.groups.remove_if(|group| group.id == id);
+        success()
+    })
 }
 
 pub(super) fn vm_row(vm: &Vm) -> Value {
-    let state = match vm.state {
-        VmState::Running => "Running",
-        VmState::Destroyed => "Destroyed",
-        VmState::Expunged => "Expunging",
+    let state =
+        if vm.state == VmState::Expunged { "Expunging".to_owned() } else { format!("{:?}", vm.state) };
+    let nic = |(index, nic): (usize, &crate::world::Nic)| {
+        let address = nic.address.map(|address| address.to_string());
+        json!({"networkid": nic.network_id, "ipaddress": address, "isdefault": index == 0, "deviceid": index.to_string()})
     };
     let row = json!({
         "id": vm.id,
         "name": vm.name,
-        "displayname": vm.name,
+        "displayname": vm.display_name,
         "state": state,
         "zoneid": ZONE_ID,
         "zonename": ZONE_NAME,
-        "nic": [{"networkid": NETWORK_ID, "networkname": NETWORK_NAME, "isdefault": true, "deviceid": "0"}],
+        "templatename": vm.template,
+        "details": vm.details,
+        "nic": vm.nics.iter().enumerate().map(nic).collect::<Vec<_>>(),
         "tags": [],
     });
     owned_by(row, &vm.owner)
-}
-
-/// Adds the fields that name an owner. A project's resources have no `account`.
-pub(super) fn owned_by(mut row: Value, owner: &Account) -> Value {
-    if owner.is_project() {
-        row["projectid"] = json!(owner.id);
-        row["project"] = json!(owner.name);
-    } else {
-        row["account"] = json!(owner.name);
-    }
-    row["domainid"] = json!(owner.domain.id);
-    row["domain"] = json!(owner.domain.name);
-    row
 }

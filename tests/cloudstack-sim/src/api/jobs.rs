@@ -53,6 +53,35 @@ pub(super) fn submit(
     id
 }
 
+/// Queues `work`, and returns the first reply.
+pub(super) fn start(
+    state: &mut State,
+    call: &Call,
+    work: impl FnOnce(&mut World, &Settings) -> Result<Value> + Send + 'static,
+) -> Result<Value> {
+    Ok(json!({"jobid": submit(state, call, "org.apache.cloudstack.api.BaseAsyncCmd", work)}))
+}
+
+/// Like [`start`], for a command whose row with this ID exists already. The job's result has it under `item`.
+pub(super) fn start_create(
+    state: &mut State,
+    call: &Call,
+    id: String,
+    item: &'static str,
+    work: impl FnOnce(&mut World) -> Result<()> + Send + 'static,
+) -> Result<Value> {
+    let result = json!({item: {"id": id}});
+    let mut reply = start(state, call, move |world, _| work(world).map(|()| result))?;
+    reply["id"] = json!(id);
+    Ok(reply)
+}
+
+/// Does the work of the job with this ID now.
+pub(super) fn finish_now(state: &mut State, id: &str) -> Result<()> {
+    let Some(job) = state.jobs.extract_if(.., |job| job.id == id).next() else { return Ok(()) };
+    job.work.map_or(Ok(()), |work| work(&mut state.world, &state.settings).map(drop))
+}
+
 pub(crate) fn finish_due(state: &mut State) {
     if state.faults.jobs_held {
         return;

@@ -1,16 +1,23 @@
 //! The path of a request: outage, signature, role, command, log.
 
+mod catalog;
 mod cks;
 mod compute;
+mod deploy;
 mod identity;
 pub(crate) mod jobs;
 mod listing;
+mod networks;
+mod rows;
+mod rules;
 
 use std::time::{Duration, SystemTime};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use self::catalog::Kind;
 use crate::error::{ApiError, Result};
+use crate::infrastructure::Purpose;
 use crate::log::Request;
 use crate::params::Params;
 use crate::reply::Reply;
@@ -48,9 +55,18 @@ pub(crate) fn answer(state: &mut State, method: &str, params: &Params) -> Reply 
     reply
 }
 
+/// Runs a command and its job without a request.
+pub(crate) fn run_at_once(state: &mut State, user_id: &str, params: &Params) -> Result<Value> {
+    let found = state.world.user(user_id).cloned().zip(handler(&state.settings, params.command()));
+    let (user, handler) = found.ok_or(ApiError::invalid("There is no such user or command"))?;
+    let reply = handler(state, &Call { user, params: params.clone() })?;
+    jobs::finish_now(state, reply["jobid"].as_str().unwrap_or_default())?;
+    Ok(reply)
+}
+
 /// Whether the simulator serves a command when the plugin is on.
 pub(crate) fn is_command(command: &str) -> bool {
-    core_handler(command).or(cks_handler(command)).or(membership_handler(command)).is_some()
+    find(CORE, command).or(find(CKS, command)).or(find(MEMBERSHIP, command)).is_some()
 }
 
 fn run(state: &mut State, user: Option<User>, params: &Params) -> Result<Value> {
@@ -94,43 +110,86 @@ fn check_role(settings: &Settings, user: &User, command: &str) -> Result<()> {
 }
 
 fn handler(settings: &Settings, command: &str) -> Option<Handler> {
-    let membership = membership_handler(command).filter(|_| settings.has_external_clusters());
-    let plugin = cks_handler(command).or(membership).filter(|_| settings.plugin != Plugin::OffSinceStart);
-    core_handler(command).or(plugin)
+    let membership = find(MEMBERSHIP, command).filter(|_| settings.has_external_clusters());
+    let plugin = find(CKS, command).or(membership).filter(|_| settings.plugin != Plugin::OffSinceStart);
+    find(CORE, command).or(plugin)
 }
 
-fn core_handler(command: &str) -> Option<Handler> {
-    Some(match command {
-        "listCapabilities" => identity::list_capabilities,
-        "listDomains" => identity::list_domains,
-        "listAccounts" => identity::list_accounts,
-        "listProjects" => identity::list_projects,
-        "listUsers" => identity::list_users,
-        "getUser" => identity::get_user,
-        "getUserKeys" => identity::get_user_keys,
-        "listZones" => compute::list_zones,
-        "listNetworks" => compute::list_networks,
-        "listVirtualMachines" | "listVirtualMachinesMetrics" => compute::list_vms,
-        "listVolumes" => compute::list_volumes,
-        "destroyVirtualMachine" => compute::destroy_vm,
-        "queryAsyncJobResult" => jobs::query,
-        _ => return None,
-    })
+fn list_apis(state: &mut State, call: &Call) -> Result<Value> {
+    let names = [CORE, CKS, MEMBERSHIP].concat().into_iter().map(|(name, _)| name);
+    let allowed = names.filter(|name| {
+        handler(&state.settings, name).is_some() && check_role(&state.settings, &call.user, name).is_ok()
+    });
+    let rows: Vec<_> = allowed.map(|name| json!({"name": name})).collect();
+    Ok(json!({"count": rows.len(), "api": rows}))
 }
 
-fn cks_handler(command: &str) -> Option<Handler> {
-    Some(match command {
-        "createKubernetesCluster" => cks::create,
-        "listKubernetesClusters" => cks::list,
-        "deleteKubernetesCluster" => cks::delete,
-        _ => return None,
-    })
+fn find(commands: &[(&str, Handler)], command: &str) -> Option<Handler> {
+    commands.iter().find(|(name, _)| *name == command).map(|(_, handler)| *handler)
 }
 
-fn membership_handler(command: &str) -> Option<Handler> {
-    Some(match command {
-        "addVirtualMachinesToKubernetesCluster" => cks::add_vms,
-        "removeVirtualMachinesFromKubernetesCluster" => cks::remove_vms,
-        _ => return None,
-    })
-}
+const CORE: &[(&str, Handler)] = &[
+    ("listApis", list_apis),
+    ("listCapabilities", identity::list_capabilities),
+    ("listDomains", identity::list_domains),
+    ("listAccounts", identity::list_accounts),
+    ("listProjects", identity::list_projects),
+    ("listUsers", identity::list_users),
+    ("getUser", identity::get_user),
+    ("getUserKeys", identity::get_user_keys),
+    ("queryAsyncJobResult", jobs::query),
+    ("listZones", catalog::list_zones),
+    ("listServiceOfferings", |state, call| Kind::ServiceOffering.list(state, call, "serviceoffering")),
+    ("listDiskOfferings", |state, call| Kind::DiskOffering.list(state, call, "diskoffering")),
+    ("listTemplates", |state, call| Kind::Template.list(state, call, "template")),
+    ("listNetworkOfferings", |state, call| Kind::NetworkOffering.list(state, call, "networkoffering")),
+    ("listVPCOfferings", |state, call| Kind::VpcOffering.list(state, call, "vpcoffering")),
+    ("listNetworkACLLists", |state, call| Kind::Acl.list(state, call, "networkacllist")),
+    ("listVirtualMachines", compute::list_vms),
+    ("listVirtualMachinesMetrics", compute::list_vms),
+    ("deployVirtualMachine", deploy::deploy),
+    ("destroyVirtualMachine", compute::destroy_vm),
+    ("listVolumes", compute::list_volumes),
+    ("listAffinityGroups", compute::list_groups),
+    ("createAffinityGroup", compute::create_group),
+    ("deleteAffinityGroup", compute::delete_group),
+    ("listNetworks", networks::list_networks),
+    ("createNetwork", networks::create_network),
+    ("deleteNetwork", networks::delete_network),
+    ("listVPCs", networks::list_vpcs),
+    ("createVPC", networks::create_vpc),
+    ("deleteVPC", networks::delete_vpc),
+    ("listPublicIpAddresses", networks::list_addresses),
+    ("associateIpAddress", networks::associate),
+    ("disassociateIpAddress", networks::disassociate),
+    ("listTags", networks::list_tags),
+    ("createTags", networks::create_tags),
+    ("deleteTags", networks::delete_tags),
+    ("listLoadBalancerRules", |state, call| rules::list(state, call, Purpose::Balancing)),
+    ("createLoadBalancerRule", rules::create_balancing),
+    ("deleteLoadBalancerRule", |state, call| rules::delete(state, call, Purpose::Balancing)),
+    ("listLoadBalancerRuleInstances", rules::list_members),
+    ("assignToLoadBalancerRule", |state, call| rules::set_member(state, call, true)),
+    ("removeFromLoadBalancerRule", |state, call| rules::set_member(state, call, false)),
+    ("listPortForwardingRules", rules::list_forwarding),
+    ("listFirewallRules", |state, call| rules::list(state, call, Purpose::Ingress)),
+    ("createFirewallRule", |state, call| rules::create_firewall(state, call, Purpose::Ingress)),
+    ("deleteFirewallRule", |state, call| rules::delete(state, call, Purpose::Ingress)),
+    ("listEgressFirewallRules", |state, call| rules::list(state, call, Purpose::Egress)),
+    ("createEgressFirewallRule", |state, call| rules::create_firewall(state, call, Purpose::Egress)),
+    ("deleteEgressFirewallRule", |state, call| rules::delete(state, call, Purpose::Egress)),
+    ("listRoutingFirewallRules", |state, call| rules::list(state, call, Purpose::Routing)),
+    ("createRoutingFirewallRule", |state, call| rules::create_firewall(state, call, Purpose::Routing)),
+    ("deleteRoutingFirewallRule", |state, call| rules::delete(state, call, Purpose::Routing)),
+];
+
+const CKS: &[(&str, Handler)] = &[
+    ("createKubernetesCluster", cks::create),
+    ("listKubernetesClusters", cks::list),
+    ("deleteKubernetesCluster", cks::delete),
+];
+
+const MEMBERSHIP: &[(&str, Handler)] = &[
+    ("addVirtualMachinesToKubernetesCluster", cks::add_vms),
+    ("removeVirtualMachinesFromKubernetesCluster", cks::remove_vms),
+];

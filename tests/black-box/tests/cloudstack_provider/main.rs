@@ -1,0 +1,7 @@
+//! cloudstack-operator as the provider, against the simulator. The tests play Cluster API; `cluster_api` runs the real one.
+
+mod machines;
+mod mistakes;
+mod networks;
+mod takeover;
+mod world;
