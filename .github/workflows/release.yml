@@ -71,6 +71,9 @@ jobs:
             helm package "$chart" --version "$VERSION" --app-version "$VERSION" --destination target/charts
           done
 
+      - name: Write the release for clusterctl
+        run: cargo xtask clusterctl --image "$REGISTRY/cloudstack-operator" --version "$VERSION"
+
       - name: Log in
         env:
           TOKEN: ${{ github.token }}
@@ -94,4 +97,4 @@ jobs:
         run: |
           flags=(--verify-tag --generate-notes --notes-file target/release-notes.md)
           [[ $VERSION != *-* ]] || flags+=(--prerelease)
-          gh release create "$GITHUB_REF_NAME" "${flags[@]}" target/charts/*.tgz
+          gh release create "$GITHUB_REF_NAME" "${flags[@]}" target/charts/*.tgz target/clusterctl/*/*/*.yaml

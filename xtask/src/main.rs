@@ -3,6 +3,7 @@
 mod bench;
 mod bench_rings;
 mod chaos;
+mod clusterctl;
 mod demo;
 mod gen_crds;
 mod image;
@@ -28,6 +29,8 @@ enum Task {
     GenCrds(gen_crds::Args),
     /// Make the operators' container images, without a container engine.
     Image(image::Args),
+    /// Write the release from which clusterctl installs cloudstack-operator.
+    Clusterctl(clusterctl::Args),
     /// Measure the operators' memory, processor time and writes, beside another program's.
     Bench(bench::Args),
     /// Compare our builder of Swift rings with Swift's own.
@@ -42,6 +45,7 @@ async fn main() -> ExitCode {
         Task::Chaos(args) => chaos::run(args).await,
         Task::GenCrds(args) => gen_crds::run(args),
         Task::Image(args) => image::run(args),
+        Task::Clusterctl(args) => clusterctl::run(args).await,
         Task::Bench(args) => bench::run(args),
         Task::BenchRings(args) => bench_rings::run(args),
     };

@@ -80,6 +80,8 @@ pub(crate) struct Group {
 
 #[derive(Default)]
 pub(crate) struct Infrastructure {
+    /// The zone's public addresses, free or not.
+    pub public_range: Vec<String>,
     pub networks: Table<Network>,
     pub vpcs: Table<Vpc>,
     pub addresses: Table<Address>,
@@ -132,7 +134,7 @@ impl<T> Table<T> {
 impl Infrastructure {
     /// The zone's public addresses that nobody has.
     pub fn free_addresses(&self) -> impl Iterator<Item = String> {
-        let all = (10..30).map(|host| format!("203.0.113.{host}"));
+        let all = self.public_range.iter().cloned();
         all.filter(|address| self.addresses.iter().all(|taken| taken.name != *address))
     }
 

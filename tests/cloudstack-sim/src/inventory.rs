@@ -34,6 +34,12 @@ impl Simulator {
         world.infrastructure.volumes.insert(name, &owner, Volume { root: false, vm_id: Some(vm_id.into()) });
     }
 
+    /// Replaces the zone's public addresses.
+    pub fn set_public_addresses(&self, addresses: &[&str]) {
+        self.state.lock().world.infrastructure.public_range =
+            addresses.iter().map(|&it| it.to_owned()).collect();
+    }
+
     /// How many VMs each account or project may have.
     pub fn set_vm_limit(&self, limit: usize) {
         self.state.lock().settings.vm_limit = limit;

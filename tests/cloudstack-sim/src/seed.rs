@@ -62,7 +62,8 @@ pub(crate) fn world() -> World {
     let gateway = Ipv4Addr::new(10, 20, 0, 1);
     let cidr = Ipv4Net::new_assert(gateway, 16).trunc();
     let network = Network { shared: true, routed: false, cidr, gateway, vpc_id: None, acl_id: None };
-    let mut infrastructure = Infrastructure::default();
+    let public_range = (10..30).map(|host| format!("203.0.113.{host}")).collect();
+    let mut infrastructure = Infrastructure { public_range, ..Infrastructure::default() };
     infrastructure.networks.insert(NETWORK_NAME, &admin, network).id = NETWORK_ID.into();
     World {
         domains: vec![root],

@@ -17,12 +17,13 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    /// Writes `ca.crt`, the `server` and `admin` pairs and the token signing keys into the state folder.
+    /// Writes the `ca`, `server` and `admin` pairs and the token signing keys into the state folder.
     pub fn generate(sandbox: &Sandbox, server_names: &[&str]) -> Result<Self> {
         let mut authority = subject("harness-ca", &[])?;
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
         sandbox.write("ca.crt", authority.pem())?;
+        sandbox.write("ca.key", authority.key().serialize_pem())?;
 
         let issue = |name: &str, mut params: CertificateParams, usage| -> Result<(String, String)> {
             let key = new_key()?;

@@ -27,6 +27,7 @@
 mod api;
 mod audit;
 mod cluster;
+pub mod cluster_api;
 mod control_plane;
 mod credentials;
 pub mod env;

@@ -107,7 +107,7 @@ variables:
     expression: >-
       [oldObject == null ? {} : oldObject].all(old,
       {{- range $index, $field := list "metadata.?annotations[?'cloudstack-operator/state']" "spec.?instanceID" "spec.?acsEndpoint.?name" "spec.?acsEndpoint.?namespace" }}
-      {{ if $index }}&& {{ end }}object.?{{ $field }}.orValue('') in ['', old.?{{ $field }}.orValue('')]
+      {{ if $index }}&& {{ end }}object.?{{ $field }}.orValue('') in ['', string(old.?{{ $field }}.orValue(''))]
       {{- end }})
   - name: namesNetworkOrGroup
     expression: >-

@@ -1,17 +1,13 @@
 //! Drives the simulator with `cs`, a Python client that was written against real servers.
 
+use std::ffi::OsString;
 use std::process::Command;
 
 use cloudstack_sim::{Options, Role, Simulator, VmState, seed};
 
 #[test]
 fn the_cs_client_drives_it() {
-    let Some(python) = std::env::var_os("TEST_PYTHON").filter(|path| !path.is_empty()) else {
-        return harness::skip(
-            "the_cs_client_drives_it",
-            "TEST_PYTHON names no Python that has the package cs",
-        );
-    };
+    let Some(python) = python("the_cs_client_drives_it") else { return };
     for (method, tls) in [("get", false), ("post", true)] {
         let cloud = Simulator::start_with(Options { tls, ..Options::default() }).unwrap();
         let domain = cloud.add_domain(seed::ROOT_DOMAIN_ID, "sales");
@@ -38,4 +34,24 @@ fn the_cs_client_drives_it() {
         assert!(cloud.requests().iter().all(|request| request.method.eq_ignore_ascii_case(method)));
         cloud.assert_requests_conform();
     }
+}
+
+#[test]
+fn the_cs_client_makes_and_removes_infrastructure() {
+    let Some(python) = python("the_cs_client_makes_and_removes_infrastructure") else { return };
+    let cloud = Simulator::start().unwrap();
+    let before = cloud.inventory();
+    let mut command = Command::new(python);
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cloudstack_sim/drive_infrastructure.py"));
+    command.args([cloud.url(), seed::API_KEY, seed::SECRET_KEY]).env("NO_PROXY", "*").env("no_proxy", "*");
+    harness::run(&mut command).unwrap();
+    assert_eq!(cloud.inventory(), before);
+}
+
+fn python(test: &str) -> Option<OsString> {
+    let python = std::env::var_os("TEST_PYTHON").filter(|path| !path.is_empty());
+    if python.is_none() {
+        harness::skip(test, "TEST_PYTHON names no Python that has the package cs");
+    }
+    python
 }
