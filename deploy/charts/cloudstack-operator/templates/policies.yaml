@@ -37,6 +37,12 @@ validations:
       variables.newSecretNames.all(name, authorizer.group('').resource('secrets').namespace(request.namespace).name(name).check('get').allowed())
     reason: Forbidden
     message: acsEndpoint names a Secret of this namespace that you may not read; ask for the right to get it
+  - expression: >-
+      object.metadata.?annotations.orValue({}).all(key, !key.startsWith('cloudstack-operator/network-') ||
+      (oldObject != null && oldObject.metadata.?annotations[?key].orValue('') == object.metadata.annotations[key])) ||
+      authorizer.group(request.resource.group).resource('cloudstackisolatednetworks').subresource('status').namespace(request.namespace).check('patch').allowed()
+    reason: Forbidden
+    message: only the provider can set an annotation cloudstack-operator/network-ID, which says what was made in CloudStack
   - expression: "!variables.isCluster || size(variables.domains) > 0 || (oldObject != null && size(variables.oldDomains) == 0)"
     message: spec.failureDomains is empty; add a failure domain
   - expression: >-

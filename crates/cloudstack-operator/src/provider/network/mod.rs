@@ -1,5 +1,6 @@
 //! Reconciles a CloudStackIsolatedNetwork: the network, its VPC, its rules and the endpoint's address.
 
+mod handover;
 mod observed;
 mod ownership;
 mod setup;
@@ -72,6 +73,7 @@ impl Reconciler for Networks {
 impl Networks {
     async fn set_up(&self, pass: &mut NetworkPass, cluster: &Cluster) -> Result<Outcome> {
         let infrastructure = context::cloudstack_cluster(pass, cluster).await?;
+        handover::collect(pass, &infrastructure).await?;
         let domains = cluster.failure_domains(pass, &infrastructure.spec.failure_domains).await?;
         let networks: Vec<CloudStackIsolatedNetwork> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
         let name = pass.object().spec.failure_domain_name.clone();
@@ -189,7 +191,10 @@ async fn keep_for_users(
         is_named || (!spec.id.is_empty() && network.id == spec.id)
     });
     let was_in_use = !spec.id.is_empty();
-    if was_in_use && users.clone().any(|domain| live.is_some_and(|it| it.listed(&domain.name).is_some())) {
+    if let Some(live) =
+        live.filter(|it| was_in_use && users.clone().any(|domain| it.listed(&domain.name).is_some()))
+    {
+        handover::leave(pass, live).await?;
         return Ok(Some(Outcome::ready(
             "StillListed",
             "The cluster still uses the network, and makes this object again",
