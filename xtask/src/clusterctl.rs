@@ -7,8 +7,8 @@ use harness::cluster_api::Release;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The operator's image, without a tag.
-    #[arg(long, default_value = "cloudstack-operator")]
+    /// The operator's image, with its registry and without a tag.
+    #[arg(long)]
     image: String,
     /// The version of the release, which is also the image's tag.
     #[arg(long, default_value = env!("CARGO_PKG_VERSION"))]

@@ -94,8 +94,10 @@ impl Management {
             let components = sandbox.write(&format!("{dir}/components.yaml"), release::to_yaml(&objects)?)?;
             providers.push(json!({"name": name, "type": kind, "url": components}));
         }
-        let release =
-            Release { image: "cloudstack-operator".into(), version: env!("CARGO_PKG_VERSION").into() };
+        let release = Release {
+            image: "registry.example.com/cloudstack-operator".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+        };
         let components = release.write(&sandbox.dir().join("repository")).await?;
         providers.push(json!({"name": "cloudstack", "type": "InfrastructureProvider", "url": components}));
         sandbox.write("clusterctl.yaml", json!({"providers": providers}).to_string()).map(drop)

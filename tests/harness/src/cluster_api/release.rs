@@ -16,7 +16,7 @@ const NAMESPACE: &str = "capc-system";
 
 /// A release of the provider.
 pub struct Release {
-    /// The operator's image, without a tag.
+    /// The operator's image, without a tag. clusterctl refuses one that names no registry.
     pub image: String,
     /// Such as `0.1.0`. It is also the image's tag.
     pub version: String,
