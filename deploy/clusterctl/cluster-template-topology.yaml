@@ -16,7 +16,7 @@ spec:
       machineDeployments:
         - {class: worker, name: md-0, replicas: ${WORKER_MACHINE_COUNT}}
     variables:
-      - {name: endpointHost, value: "${CLUSTER_ENDPOINT_IP=}"}
+      - {name: endpointHost, value: ${CLUSTER_ENDPOINT_IP:=""}}
       - {name: endpointPort, value: ${CLUSTER_ENDPOINT_PORT=6443}}
       - {name: template, value: "${CLOUDSTACK_TEMPLATE_NAME}"}
       - {name: controlPlaneOffering, value: "${CLOUDSTACK_CONTROL_PLANE_MACHINE_OFFERING}"}

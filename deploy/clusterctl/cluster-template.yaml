@@ -22,7 +22,7 @@ metadata:
 spec:
   syncWithACS: ${CLOUDSTACK_SYNC_WITH_ACS=false}
   controlPlaneEndpoint:
-    host: "${CLUSTER_ENDPOINT_IP=}"
+    host: ${CLUSTER_ENDPOINT_IP:=""}
     port: ${CLUSTER_ENDPOINT_PORT=6443}
   failureDomains:
     - name: ${CLOUDSTACK_FD1_NAME=failure-domain-1}
