@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use reconcile_core::{Pass, digest};
 use serde_json::json;
 
-use crate::api::CloudStackCluster;
+use crate::api::{CloudStackCluster, FailureDomainSpec};
 use crate::capi::Cluster;
 
 /// The names of the Secrets that may bear this cluster's finalizer.
@@ -41,7 +41,11 @@ pub fn is_cleaned_up(object: &CloudStackCluster) -> bool {
 
 /// Holds the Secrets that the cluster names, and releases those that it no longer does. Returns when to look again.
 pub async fn keep(pass: &mut Pass<CloudStackCluster>, cluster: &Cluster) -> Result<Option<Duration>> {
-    let needed = needed(pass.object());
+    let listed = secrets_of(pass.object(), &pass.object().spec.failure_domains);
+    // A failure domain that has left the list needs its credentials until it is drained.
+    let domains: Vec<_> =
+        cluster.failure_domains(pass, &[]).await?.into_iter().map(|domain| domain.spec).collect();
+    let needed: BTreeSet<_> = listed.union(&secrets_of(pass.object(), &domains)).cloned().collect();
     let all: BTreeSet<_> = needed.union(&recorded(pass.object())).cloned().collect();
     if all != recorded(pass.object()) {
         record(pass.object_mut(), &all);
@@ -53,7 +57,7 @@ pub async fn keep(pass: &mut Pass<CloudStackCluster>, cluster: &Cluster) -> Resu
         let deleted_for =
             secret.metadata.deletion_timestamp.as_ref().map(|time| Timestamp::now().duration_since(time.0));
         let deleted_for = deleted_for.map(|time| Duration::try_from(time).unwrap_or_default());
-        match decide(needed.contains(name), deleted_for, cluster.is_being_deleted) {
+        match decide(needed.contains(name), deleted_for, cluster.is_being_deleted || !listed.contains(name)) {
             Decision::Hold => hold(pass, &secret).await?,
             Decision::HoldFor(time) => recheck = Some(time),
             Decision::Release => unhold(pass, &secret).await?,
@@ -65,7 +69,8 @@ pub async fn keep(pass: &mut Pass<CloudStackCluster>, cluster: &Cluster) -> Resu
 
 /// Releases every Secret. A paused cluster does so too, since `clusterctl move` then removes it without a clean-up.
 pub async fn release(pass: &mut Pass<CloudStackCluster>) -> Result<()> {
-    for name in needed(pass.object()).union(&recorded(pass.object())) {
+    let listed = secrets_of(pass.object(), &pass.object().spec.failure_domains);
+    for name in listed.union(&recorded(pass.object())) {
         if let Some(secret) = pass.get::<Secret>(name).await? {
             unhold(pass, &secret).await?;
         }
@@ -81,11 +86,11 @@ pub async fn release_after_cleanup(pass: &mut Pass<CloudStackCluster>) -> Result
     release(pass).await
 }
 
-fn decide(is_needed: bool, deleted_for: Option<Duration>, cluster_is_going: bool) -> Decision {
+fn decide(is_needed: bool, deleted_for: Option<Duration>, user_is_going: bool) -> Decision {
     match deleted_for {
         _ if !is_needed => Decision::Release,
-        Some(time) if !cluster_is_going && time >= GRACE => Decision::Release,
-        Some(time) if !cluster_is_going => Decision::HoldFor(GRACE - time),
+        Some(time) if !user_is_going && time >= GRACE => Decision::Release,
+        Some(time) if !user_is_going => Decision::HoldFor(GRACE - time),
         _ => Decision::Hold,
     }
 }
@@ -125,9 +130,9 @@ fn finalizer(object: &CloudStackCluster) -> String {
     format!("cloudstack-operator/held-for-{cluster}")
 }
 
-fn needed(object: &CloudStackCluster) -> BTreeSet<String> {
+fn secrets_of(object: &CloudStackCluster, domains: &[FailureDomainSpec]) -> BTreeSet<String> {
     let own = object.namespace().unwrap_or_default();
-    let references = object.spec.failure_domains.iter().map(|domain| &domain.acs_endpoint);
+    let references = domains.iter().map(|domain| &domain.acs_endpoint);
     let at_home = references.filter(|secret| secret.namespace.is_empty() || secret.namespace == own);
     at_home.map(|secret| secret.name.clone()).filter(|name| !name.is_empty() && !name.contains(',')).collect()
 }
@@ -148,14 +153,14 @@ mod tests {
     #[test]
     fn a_deleted_secret_is_held_for_long_only_if_the_cluster_goes_too() {
         let seconds = |count| Some(Duration::from_secs(count));
-        for (is_needed, deleted_for, cluster_is_going, expected) in [
+        for (is_needed, deleted_for, user_is_going, expected) in [
             (true, None, false, Decision::Hold),
             (false, None, false, Decision::Release),
             (true, seconds(10), false, Decision::HoldFor(Duration::from_secs(20))),
             (true, seconds(30), false, Decision::Release),
             (true, seconds(3600), true, Decision::Hold),
         ] {
-            assert_eq!(decide(is_needed, deleted_for, cluster_is_going), expected, "{deleted_for:?}");
+            assert_eq!(decide(is_needed, deleted_for, user_is_going), expected, "{deleted_for:?}");
         }
     }
 }

@@ -7,9 +7,9 @@ use super::tiers::Tiers;
 
 /// What a move must do for the tiers that it crosses, besides crowding none.
 #[derive(Clone, Copy)]
-pub enum Care {
+pub enum TierRule {
     /// Bring a replica to one that is short, and leave none short.
-    Mend,
+    Repair,
     /// Leave none short.
     Keep,
     Nothing,
@@ -57,15 +57,15 @@ impl<'a> Seats<'a> {
         self.taken[tier] > self.tiers.all[tier].most
     }
 
-    pub fn allows(&self, from: u16, to: u16, care: Care) -> bool {
+    pub fn allows(&self, from: u16, to: u16, tier_rule: TierRule) -> bool {
         let path = |id| self.tiers.path(id).iter().copied();
         let crossed = || path(from).zip(path(to)).take_while(|(left, entered)| left != entered);
         let keeps = || crossed().all(|(left, _)| self.can_spare(left));
         crossed().all(|(_, entered)| self.has_room(entered))
-            && match care {
-                Care::Mend => keeps() && crossed().any(|(_, entered)| self.is_short(entered)),
-                Care::Keep => keeps(),
-                Care::Nothing => true,
+            && match tier_rule {
+                TierRule::Repair => keeps() && crossed().any(|(_, entered)| self.is_short(entered)),
+                TierRule::Keep => keeps(),
+                TierRule::Nothing => true,
             }
     }
 }

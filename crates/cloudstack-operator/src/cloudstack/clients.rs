@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use reconcile_core::Reach;
 use reconcile_core::http::{self, Trust};
 use secrecy::ExposeSecret;
 
@@ -29,6 +30,11 @@ impl Clients {
         let key = key(&endpoint, &tenant);
         if let Some((_, client)) = self.current().get(&key) {
             return Ok(client.clone());
+        }
+        if Reach::of(&endpoint.url).await == Reach::Node {
+            return Err(Error::Setup(
+                "api-url is link-local or a cloud's metadata service, which is never called".into(),
+            ));
         }
         let client = Client::new(self.http(&endpoint.trust)?, endpoint.url, endpoint.keys, key.clone());
         let client = Arc::new(client.acting_for(&tenant).await?);

@@ -26,6 +26,10 @@ impl Claims {
         self.0.insert(key.to_owned(), id.to_owned());
     }
 
+    pub fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     pub fn remove(&mut self, key: &str) {
         self.0.remove(key);
     }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use reconcile_core::{Controller, Object, Outcome, Pass, Reconciler};
 
 use super::capc::{self, Capc};
@@ -18,6 +20,7 @@ use crate::settings::Settings;
 const PATIENCE: Duration = Duration::from_secs(300);
 /// Nothing tells of a quota that was raised or an offering that was added.
 const STALL_RECHECK: Duration = Duration::from_secs(60);
+const DELETION_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Provider {
     pub access: Access,
@@ -109,6 +112,19 @@ pub async fn failure_domain<K: Object>(
             );
             bail!(Outcome::stalled("FailureDomainNotFound", message))
         }
+    }
+}
+
+/// The end of a clean-up that destroys nothing, since the cluster still needs what the object stands for.
+///
+/// A namespace's deletion or a prune may reach the cluster a moment later, and its clean-up needs the object.
+pub fn still_needed(object: &impl ResourceExt) -> Outcome {
+    let deleted = object.meta().deletion_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
+    let message = "The cluster still needs what this object stands for, and makes it again";
+    if deleted + DELETION_GRACE < Timestamp::now() {
+        Outcome::ready("StillListed", message)
+    } else {
+        Outcome::waiting("StillListed", message).recheck_after(Duration::from_secs(3))
     }
 }
 

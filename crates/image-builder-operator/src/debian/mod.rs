@@ -9,12 +9,12 @@ use std::io::{self, Cursor, Read};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use reconcile_core::Reach;
 use reconcile_core::http::{Client, Download, Trust};
 use reqwest::header::{DATE, ETAG, HeaderMap, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, LOCATION};
 use reqwest::{Method, StatusCode, Url};
 use tokio::sync::{Mutex, OnceCell, mpsc};
 
-use self::address::Reach;
 pub use self::index::Packages;
 pub use self::version::kubernetes as kubernetes_version;
 

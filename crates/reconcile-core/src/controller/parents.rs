@@ -1,4 +1,4 @@
-//! Applies a parent's mode to its children.
+//! Applies a parent's mode to its children, and to theirs.
 
 use std::sync::Arc;
 
@@ -13,31 +13,41 @@ use crate::outcome::{Outcome, State};
 use crate::pass::PassState;
 use crate::reconciler::Reconciler;
 
+const MOST_ANCESTORS: usize = 4;
+
 /// The caches of all controllers of the process.
 pub(super) struct Parents(pub Vec<(ApiResource, Arc<Cache>)>);
 
 impl Parents {
-    /// Makes the pass a dry run if the parent asks for that. Returns the outcome if nothing may run at all.
+    /// Makes the pass a dry run if an ancestor asks for that. Returns the outcome if nothing may run at all.
     pub async fn apply_mode(
         &self,
         reconciler: &impl Reconciler,
         state: &mut PassState,
     ) -> Result<Option<Outcome>> {
-        let Some(owner) = state.parent_reference()? else { return Ok(None) };
-        let Some(parent) = self.find(state, &owner).await? else { return Ok(None) };
-        let title = format!("{} {}", owner.kind, owner.name);
-        let annotation = parent.annotations.as_ref().and_then(|all| all.get(mode::ANNOTATION));
-        let annotated = Mode::select(annotation.map(String::as_str), Mode::Reconcile);
-        match annotated.and_then(|annotated| Ok(annotated.max(reconciler.parent_mode(&parent)?))) {
-            Ok(Mode::Reconcile) => Ok(None),
-            Ok(Mode::DryRun) => {
-                state.inherits_dry_run = !state.dry_run;
-                state.dry_run = true;
-                state.notes.push(format!("The mode is that of {title}"));
-                Ok(None)
+        let mut next = state.parent_reference()?;
+        // Owner references can form a circle.
+        for _ in 0..MOST_ANCESTORS {
+            let Some(owner) = next else { break };
+            let Some(parent) = self.find(state, &owner).await? else { break };
+            let title = format!("{} {}", owner.kind, owner.name);
+            let annotation = parent.annotations.as_ref().and_then(|all| all.get(mode::ANNOTATION));
+            let annotated = Mode::select(annotation.map(String::as_str), Mode::Reconcile);
+            match annotated.and_then(|annotated| Ok(annotated.max(reconciler.parent_mode(&parent)?))) {
+                Ok(Mode::Reconcile) => {}
+                Ok(Mode::DryRun) => {
+                    state.inherits_dry_run |= !state.dry_run;
+                    state.dry_run = true;
+                    state.notes.push(format!("The mode is that of {title}"));
+                }
+                Ok(Mode::Disable) | Err(_) => return Ok(Some(disabled(&title, state))),
             }
-            Ok(Mode::Disable) | Err(_) => Ok(Some(disabled(&title, state))),
+            let group = owner.api_version.split('/').next();
+            let mut owners = parent.owner_references.into_iter().flatten();
+            next = owners
+                .find(|other| other.controller == Some(true) && other.api_version.split('/').next() == group);
         }
+        Ok(None)
     }
 
     /// A deletion cannot be undone, so for one the parent is read live.

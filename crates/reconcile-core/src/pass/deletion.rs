@@ -51,8 +51,11 @@ impl PassState {
             Some(crd) => {
                 crd.metadata.deletion_timestamp.is_some() || crd.metadata.creation_timestamp > deleted_at
             }
-            // Kinds such as NetworkPolicy have no CRD. Any other has lost it since discovery listed it.
-            None => !resource.group.ends_with(".k8s.io"),
+            // Built-in and aggregated kinds have no CRD. Any other has lost it since discovery listed it.
+            None => {
+                let client = &self.context.server.client;
+                Discovery::default().preferred(client, &resource.group, &resource.kind).await?.is_none()
+            }
         })
     }
 

@@ -2,7 +2,7 @@
 //!
 //! These are the augmenting paths of a flow problem. While a device has a surplus, such a chain exists.
 
-use super::{Care, Solver, VACANT};
+use super::{Solver, TierRule, VACANT};
 
 /// Of a device's partitions, a search for a cheap chain looks at this many.
 const SAMPLE: usize = 512;
@@ -28,7 +28,7 @@ type Held = Vec<Vec<u32>>;
 
 impl Solver<'_> {
     /// Uses chains that each add at most `budget` moves, until none is left.
-    pub(super) fn shift_along_chains(&mut self, budget: u32, care: Care) {
+    pub(super) fn shift_along_chains(&mut self, budget: u32, tier_rule: TierRule) {
         if self.tiers.devices().all(|id| self.needs.of(id) == 0) {
             return;
         }
@@ -40,21 +40,22 @@ impl Solver<'_> {
         }
         // A build must not end with a tier short, and there no chain costs anything.
         let exhaustive = budget == u32::MAX || self.old.slots.iter().all(|&id| id == VACANT);
-        while self.use_chain(&mut held, Search::Cheapest(budget), care)
-            || (exhaustive && self.use_chain(&mut held, Search::Shortest, care))
+        while self.use_chain(&mut held, Search::Cheapest(budget), tier_rule)
+            || (exhaustive && self.use_chain(&mut held, Search::Shortest, tier_rule))
         {}
     }
 
     /// Finds a chain and passes as many replicas along it as it can take. Tells whether that was any.
-    fn use_chain(&mut self, held: &mut Held, search: Search, care: Care) -> bool {
-        let chain = self.find_chain(held, search, care);
+    fn use_chain(&mut self, held: &mut Held, search: Search, tier_rule: TierRule) -> bool {
+        let chain = self.find_chain(held, search, tier_rule);
         let (Some(first), Some(last)) = (chain.first(), chain.last()) else { return false };
         let (mut cursors, mut any) = (vec![0; chain.len()], false);
         while self.needs.of(first.from) < 0 && self.needs.of(last.to) > 0 {
             let mut done = Vec::new();
             for (link, cursor) in chain.iter().zip(&mut cursors) {
                 let rest = &held[usize::from(link.from)][*cursor..];
-                let Some(found) = rest.iter().position(|&part| self.allows(part as usize, link, care)) else {
+                let Some(found) = rest.iter().position(|&part| self.allows(part as usize, link, tier_rule))
+                else {
                     break;
                 };
                 *cursor += found + 1;
@@ -71,15 +72,15 @@ impl Solver<'_> {
         any
     }
 
-    fn allows(&mut self, part: usize, link: &Link, care: Care) -> bool {
+    fn allows(&mut self, part: usize, link: &Link, tier_rule: TierRule) -> bool {
         let ids = self.table.part(part);
         ids.contains(&link.from)
             && cost(self.old.part(part), link.from, link.to) <= link.cost
-            && self.seats.with(ids, |seats| seats.allows(link.from, link.to, care))
+            && self.seats.with(ids, |seats| seats.allows(link.from, link.to, tier_rule))
     }
 
     /// Dijkstra's search from all devices with a surplus to any with a lack. Empty if there is no chain.
-    fn find_chain(&mut self, held: &Held, search: Search, care: Care) -> Vec<Link> {
+    fn find_chain(&mut self, held: &Held, search: Search, tier_rule: TierRule) -> Vec<Link> {
         const FAR: (u32, u32) = (u32::MAX, u32::MAX);
         let (budget, sample) = match search {
             Search::Cheapest(budget) => (budget, SAMPLE),
@@ -113,7 +114,7 @@ impl Solver<'_> {
                 }
                 self.seats.with(ids, |seats| {
                     targets.retain(|&to| {
-                        if seats.allows(from, to, care) {
+                        if seats.allows(from, to, tier_rule) {
                             let cost =
                                 if matches!(search, Search::Shortest) { 1 } else { cost(old, from, to) };
                             if (moves + cost, links + 1) < distance[usize::from(to)] {

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::{
     Table, VACANT,
     quota::quotas,
-    seats::{Care, Seats},
+    seats::{Seats, TierRule},
     tiers::{ROOT, Tiers},
 };
 
@@ -45,12 +45,12 @@ pub fn solve(tiers: &Tiers, old: &Table, replicas: usize, rested: impl Fn(usize)
     let mut solver = Solver { tiers, old, table, seats, needs, order, rng };
     solver.repair();
     // A replica that has to move anyway can go somewhere else at no cost, so that is tried first.
-    solver.shift_along_chains(0, Care::Keep);
-    solver.shift_along_chains(0, Care::Nothing);
-    solver.shift_directly(Care::Mend);
-    while solver.shift_directly(Care::Keep) {}
-    solver.shift_along_chains(1, Care::Keep);
-    solver.shift_along_chains(u32::MAX, Care::Nothing);
+    solver.shift_along_chains(0, TierRule::Keep);
+    solver.shift_along_chains(0, TierRule::Nothing);
+    solver.shift_directly(TierRule::Repair);
+    while solver.shift_directly(TierRule::Keep) {}
+    solver.shift_along_chains(1, TierRule::Keep);
+    solver.shift_along_chains(u32::MAX, TierRule::Nothing);
     solver.table
 }
 
@@ -89,7 +89,7 @@ impl Solver<'_> {
     }
 
     /// Moves at most one replica of each partition from a surplus to a lack, and tells whether any moved.
-    fn shift_directly(&mut self, care: Care) -> bool {
+    fn shift_directly(&mut self, tier_rule: TierRule) -> bool {
         let mut hungry: Vec<_> = self.tiers.devices().filter(|&id| self.needs.of(id) > 0).collect();
         let mut order = self.order.clone();
         // A second move in a partition has to wait for another round.
@@ -105,8 +105,9 @@ impl Solver<'_> {
             givers.extend(ids.iter().filter(|&&id| needs.of(id) < 0));
             givers.sort_by(by_urge);
             let found = self.seats.with(ids, |seats| {
-                let taker =
-                    |from| hungry.iter().copied().filter(|&to| seats.allows(from, to, care)).max_by(by_urge);
+                let taker = |from| {
+                    hungry.iter().copied().filter(|&to| seats.allows(from, to, tier_rule)).max_by(by_urge)
+                };
                 givers.iter().find_map(|&from| Some((from, taker(from)?)))
             });
             if let Some((from, to)) = found {

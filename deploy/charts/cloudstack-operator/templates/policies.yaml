@@ -28,15 +28,19 @@ variables:
     expression: >-
       variables.changed.filter(d, has(d.acsEndpoint) && d.acsEndpoint.?name.orValue('') != '' &&
       d.acsEndpoint.?namespace.orValue('').trim() in ['', request.namespace] &&
-      !variables.oldDomains.exists(o, has(o.acsEndpoint) && o.acsEndpoint == d.acsEndpoint)).map(d, d.acsEndpoint.name)
-  - name: newSecretNames
-    expression: variables.newSecrets.map(name, string(name))
+      !variables.oldDomains.exists(o, has(o.acsEndpoint) && o.acsEndpoint == d.acsEndpoint &&
+      o.?account.orValue('') == d.?account.orValue('') && o.?domain.orValue('') == d.?domain.orValue('') &&
+      o.?project.orValue('') == d.?project.orValue(''))).map(d, d.acsEndpoint.name)
+  {{- /* An expression can afford two questions to the authorizer. */}}
+  - name: readsAllSecrets
+    expression: authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()
 validations:
   - expression: >-
-      authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed() ||
-      variables.newSecretNames.all(name, authorizer.group('').resource('secrets').namespace(request.namespace).name(name).check('get').allowed())
+      size(variables.newSecrets) == 0 || variables.readsAllSecrets ||
+      (variables.newSecrets.all(name, name == variables.newSecrets[0]) &&
+      authorizer.group('').resource('secrets').namespace(request.namespace).name(string(variables.newSecrets[0])).check('get').allowed())
     reason: Forbidden
-    message: acsEndpoint names a Secret of this namespace that you may not read; ask for the right to get it
+    message: acsEndpoint names a Secret of this namespace that you may not read; ask for the right to get it, or name one new Secret at a time
   - expression: >-
       object.metadata.?annotations.orValue({}).all(key, !key.startsWith('cloudstack-operator/network-') ||
       (oldObject != null && oldObject.metadata.?annotations[?key].orValue('') == object.metadata.annotations[key])) ||

@@ -13,7 +13,7 @@ use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 pub use self::validate::{parse_cidr, validate};
 use super::context::{self, Gate, Provider};
 use crate::api::{CloudStackCluster, CloudStackFailureDomain, CloudStackIsolatedNetwork, CloudStackMachine};
-use crate::capi::{CLUSTER_LABEL, Cluster};
+use crate::capi::{self, CLUSTER_LABEL, Cluster};
 use crate::{cks, holds, outcomes};
 
 const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
@@ -34,6 +34,9 @@ impl Reconciler for Clusters {
 
     async fn reconcile(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Outcome> {
         if pass.object().annotations().contains_key(MANAGED_BY) {
+            if holds::has_any(pass.object()) {
+                holds::release(pass).await?;
+            }
             return Ok(Outcome::ignored());
         }
         let cluster = match self.0.gate(pass).await? {
@@ -41,15 +44,26 @@ impl Reconciler for Clusters {
             Gate::Paused(outcome) => return holds::release(pass).await.map(|()| outcome),
             Gate::CapcRunning(outcome) => return Ok(outcome),
         };
-        validate(&pass.object().spec)?;
         pass.add_finalizer().await?;
         let hold_ends = holds::keep(pass, &cluster).await?;
+        if let Err(invalid) = validate(&pass.object().spec) {
+            return Ok(hold_ends.into_iter().fold(invalid, Outcome::recheck_after));
+        }
         let outcome = provision(pass, &cluster).await?;
         let sync_is_due = self.sync_cks(pass, &cluster).await?;
         Ok(hold_ends.into_iter().chain(sync_is_due).min().into_iter().fold(outcome, Outcome::recheck_after))
     }
 
     async fn cleanup(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Outcome> {
+        let is_managed_elsewhere = pass.object().annotations().contains_key(MANAGED_BY);
+        if is_managed_elsewhere {
+            // Left to the garbage collector, they would take the networks along.
+            let cluster = capi::cluster_name(pass.object()).unwrap_or_default();
+            for domain in pass.list::<CloudStackFailureDomain>(CLUSTER_LABEL, &cluster).await? {
+                pass.remove_owner(&domain).await?;
+            }
+            return self.abandon(pass).await;
+        }
         if !holds::is_cleaned_up(pass.object()) {
             let cluster = match self.0.gate(pass).await? {
                 Gate::Open(cluster) => cluster,
@@ -140,8 +154,10 @@ async fn delete_failure_domains(
         return Ok(None);
     }
     let mut domains: Vec<CloudStackFailureDomain> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
+    if !domains.is_empty() && !domains.iter().any(|domain| pass.controls(domain)) {
+        return Ok(None);
+    }
     domains.retain(|domain| pass.controls(domain));
-    let Some(first) = domains.first() else { return Ok(None) };
 
     let machines: Vec<CloudStackMachine> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
     if !machines.is_empty() {
@@ -152,6 +168,7 @@ async fn delete_failure_domains(
         );
         return Ok(Some(Outcome::waiting("WaitingForMachines", message)));
     }
+    let Some(first) = domains.first() else { return Ok(None) };
     for domain in &domains {
         pass.prune::<CloudStackFailureDomain>(&domain.name_any()).await?;
     }

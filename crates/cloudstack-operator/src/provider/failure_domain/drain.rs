@@ -2,16 +2,23 @@
 
 use serde_json::Value;
 
-/// What the decision rests on. All but the first are objects of Cluster API.
+/// What the decision rests on. The values are objects of Cluster API.
 pub struct Situation<'a> {
     pub domain: &'a str,
+    /// Whether the endpoint's load balancer is on a network that no remaining failure domain has.
+    pub strands_endpoint: bool,
     pub cluster: &'a Value,
     /// The MachineSet or control plane that would replace the machine.
     pub owner: Option<&'a Value>,
 }
 
 /// Why the machine has to stay for now.
-pub fn obstacle(Situation { domain, cluster, owner }: &Situation<'_>) -> Option<String> {
+pub fn obstacle(Situation { domain, strands_endpoint, cluster, owner }: &Situation<'_>) -> Option<String> {
+    if *strands_endpoint {
+        return Some(
+            "the cluster's endpoint is on this network; list a failure domain that has it".to_owned(),
+        );
+    }
     let status = &cluster["status"];
     let is_offered = match &status["failureDomains"] {
         Value::Array(items) => items.iter().any(|item| item["name"] == *domain),
@@ -46,6 +53,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_network_of_the_endpoint_is_never_left_empty() {
+        let cluster = json!({"status": {"conditions": [{"type": "Available", "status": "True"}]}});
+        let owner = json!({"spec": {"replicas": 3}, "status": {"replicas": 3, "readyReplicas": 3}});
+        let situation =
+            Situation { domain: "old", strands_endpoint: true, cluster: &cluster, owner: Some(&owner) };
+        assert!(obstacle(&situation).unwrap().contains("endpoint"));
+    }
+
+    #[test]
     fn a_machine_goes_only_from_a_whole_group_in_an_available_cluster() {
         let cluster = |kind, status, domains| json!({"status": {"conditions": [{"type": kind, "status": status}], "failureDomains": domains}});
         let owner = |desired, current, ready| {
@@ -65,7 +81,12 @@ mod tests {
             (available.clone(), owner(3, 3, 2), Some("not all")),
             (available, owner(3, 4, 3), Some("not all")),
         ] {
-            let obstacle = obstacle(&Situation { domain: "old", cluster: &cluster, owner: owner.as_ref() });
+            let obstacle = obstacle(&Situation {
+                domain: "old",
+                strands_endpoint: false,
+                cluster: &cluster,
+                owner: owner.as_ref(),
+            });
             assert_eq!(obstacle.is_some(), expected.is_some(), "{cluster} {owner:?}");
             assert!(obstacle.unwrap_or_default().contains(expected.unwrap_or_default()));
         }

@@ -50,10 +50,7 @@ impl Reconciler for Domains {
         let infrastructure = cluster.cloudstack_cluster(pass).await?;
         let infrastructure = infrastructure.filter(|it| it.metadata.deletion_timestamp.is_none());
         if infrastructure.as_ref().is_some_and(|it| it.listed(&name).is_some()) {
-            return Ok(Outcome::ready(
-                "StillListed",
-                "The cluster still lists this failure domain, and makes it again",
-            ));
+            return Ok(context::still_needed(pass.object()));
         }
 
         let mut machines: Vec<CloudStackMachine> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
@@ -70,6 +67,23 @@ impl Reconciler for Domains {
                 format!("{} machines are still in it", machines.len()),
             )),
         }
+    }
+
+    /// The garbage collector would delete its children next, and their clean-up would destroy the network.
+    async fn abandon(&self, pass: &mut DomainPass) -> Result<Outcome> {
+        let cluster = capi::cluster_name(pass.object()).unwrap_or_default();
+        // Their CRDs may be gone too, and they with them.
+        for network in
+            pass.list::<CloudStackIsolatedNetwork>(CLUSTER_LABEL, &cluster).await.or_else(none_if_unserved)?
+        {
+            pass.remove_owner(&network).await?;
+        }
+        for group in
+            pass.list::<CloudStackAffinityGroup>(CLUSTER_LABEL, &cluster).await.or_else(none_if_unserved)?
+        {
+            pass.remove_owner(&group).await?;
+        }
+        Ok(Outcome::ready("Abandoned", "What was made in CloudStack stays"))
     }
 
     fn wants_finalizer(&self, _: &CloudStackFailureDomain) -> bool {
@@ -156,7 +170,9 @@ async fn drain(pass: &mut DomainPass, cluster: &Cluster, next: &CloudStackMachin
     };
     if !machine.is_being_deleted() {
         let owner = machine.controller(pass).await?;
+        let strands_endpoint = strands_endpoint(pass, cluster).await?;
         let situation = drain::Situation {
+            strands_endpoint,
             domain: &pass.object().spec.name,
             cluster: &cluster.content,
             owner: owner.as_ref(),
@@ -169,15 +185,23 @@ async fn drain(pass: &mut DomainPass, cluster: &Cluster, next: &CloudStackMachin
     Ok(waiting(format!("Machine {} is being replaced", machine.name())))
 }
 
+async fn strands_endpoint(pass: &mut DomainPass, cluster: &Cluster) -> Result<bool> {
+    let network_id = pass.object().spec.zone.network.id.clone();
+    let infrastructure = context::cloudstack_cluster(pass, cluster).await?;
+    let networks: Vec<CloudStackIsolatedNetwork> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
+    let domains = cluster.failure_domains(pass, &[]).await?;
+    let serves_endpoint = networks.iter().any(|it| it.spec.id == network_id && !it.rule_ids().is_empty());
+    let mut remaining = domains.iter().filter(|domain| infrastructure.listed(&domain.spec.name).is_some());
+    Ok(serves_endpoint && remaining.all(|domain| domain.spec.zone.network.id != network_id))
+}
+
 async fn delete_children(pass: &mut DomainPass, cluster: &Cluster) -> Result<Outcome> {
-    let uid = pass.object().uid();
     let is_orphaning = pass.object().finalizers().iter().any(|finalizer| finalizer == "orphan");
     let mut networks: Vec<CloudStackIsolatedNetwork> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
     networks.retain(|network| pass.controls(network) && !is_orphaning);
     let mut groups: Vec<CloudStackAffinityGroup> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
-    groups.retain(|group| {
-        group.owner_references().iter().any(|owner| Some(&owner.uid) == uid.as_ref()) && !is_orphaning
-    });
+    // A restore leaves them without owners.
+    groups.retain(|group| group.spec.failure_domain_name == pass.object().spec.name && !is_orphaning);
 
     for network in &networks {
         pass.prune::<CloudStackIsolatedNetwork>(&network.name_any()).await?;
@@ -194,4 +218,11 @@ async fn delete_children(pass: &mut DomainPass, cluster: &Cluster) -> Result<Out
         [] => Outcome::ready("Deleted", "Nothing is left in the failure domain"),
         left => Outcome::waiting("Deleting", format!("Waiting for {} to go", left.join(", "))),
     })
+}
+
+fn none_if_unserved<T>(error: anyhow::Error) -> Result<Vec<T>> {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+        _ => Err(error),
+    }
 }

@@ -194,11 +194,11 @@ async fn keep_for_users(
     if let Some(live) =
         live.filter(|it| was_in_use && users.clone().any(|domain| it.listed(&domain.name).is_some()))
     {
-        handover::leave(pass, live).await?;
-        return Ok(Some(Outcome::ready(
-            "StillListed",
-            "The cluster still uses the network, and makes this object again",
-        )));
+        let outcome = context::still_needed(pass.object());
+        if outcome.is_ready() {
+            handover::leave(pass, live).await?;
+        }
+        return Ok(Some(outcome));
     }
     let machines: Vec<CloudStackMachine> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
     let is_used =
