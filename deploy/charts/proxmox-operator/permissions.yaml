@@ -46,8 +46,9 @@ view:
   - apiGroups: [proxmox.alperen.cloud]
     resources: [containers, guestbackuppolicies, virtualmachinesnapshots, virtualmachinesnapshotpolicies]
     verbs: [get, list, watch]
-# The other kinds are cluster-scoped by default, so a right to them would cover every team's guests.
+# The other kinds are cluster-scoped by default, so a right to them would cover every team's guests. A backup policy chooses
+# any storage to fill.
 edit:
   - apiGroups: [proxmox.alperen.cloud]
-    resources: [guestbackuppolicies, virtualmachinesnapshots, virtualmachinesnapshotpolicies]
+    resources: [virtualmachinesnapshots, virtualmachinesnapshotpolicies]
     verbs: [create, update, patch, delete, deletecollection]

@@ -74,11 +74,6 @@ impl<K: Object> Pass<K> {
         &self.unreadable
     }
 
-    /// Whether effects are being left out.
-    pub fn is_dry_run(&self) -> bool {
-        self.state.dry_run
-    }
-
     /// Whether this very object was there when the process first listed its kind, and so may have been served by
     /// another program before.
     pub fn existed_at_start(&self) -> bool {

@@ -107,6 +107,13 @@ validations:
     reason: Forbidden
     messageExpression: >-
       'The annotation ' + variables.grants[0] + ' reaches guests that this object did not make, so setting it, or redirecting an object that has it,' + {{ $cure }}
+  - expression: >-
+      request.resource.resource != 'storagedownloadurls' || oldObject == null ||
+      ['node', 'storage', 'content', 'filename', 'compression'].all(field, variables.spec[?field] == variables.oldSpec[?field])
+      || variables.editsConnection
+    reason: Forbidden
+    messageExpression: >-
+      'A download removes its file when it is deleted, so pointing it at another' + {{ $cure }}
   - expression: size(variables.records) == 0 || authorizer.requestResource.subresource('status').check('patch').allowed()
     reason: Forbidden
     messageExpression: >-

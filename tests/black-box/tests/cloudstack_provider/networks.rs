@@ -1,5 +1,7 @@
 //! Isolated, routed and VPC networks, and the endpoint's load balancer.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde_json::json;
 
@@ -144,5 +146,34 @@ async fn deleting_any_object_of_a_live_cluster_by_mistake_destroys_nothing() -> 
     world.delete(MACHINE, "control").await?;
     world.ns.wait_gone(CLUSTER, INFRA).await?;
     assert_eq!(world.cloud.inventory(), world.before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn deleting_the_namespace_removes_all_that_was_made() -> Result<()> {
+    let world = World::new().await?;
+    let home = world.ns.cluster().namespace().await?;
+    let _operator = provider().arg(format!("--namespace={}", world.ns.name())).start(&home).await?;
+    world.apply(CLUSTER, INFRA, on_network(json!({"name": "shop"}))).await?;
+    world.run_machine("control", json!({"affinity": "anti"})).await?;
+    world.ns.patch("Machine", "control", json!({"metadata": {"finalizers": null}})).await?;
+
+    home.delete("Namespace", world.ns.name()).await?;
+    home.with_timeout(Duration::from_secs(180)).wait_gone("Namespace", world.ns.name()).await?;
+    assert_eq!(world.cloud.inventory(), world.before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_clusters_mode_covers_its_network() -> Result<()> {
+    let (world, _operator) = World::provisioned(on_network(json!({"name": "shop"}))).await?;
+    let made = world.made();
+    let metadata = json!({"annotations": {"reconcile-core/mode": "DryRun"}});
+    let spec = json!({"apiServerLoadBalancer": {"additionalPorts": [9345]}});
+    world.ns.patch(CLUSTER, INFRA, json!({"metadata": metadata})).await?;
+    world.ns.wait_condition(NETWORK, "demo-infra-shop", "DryRun", "True", "DryRun").await?;
+    world.ns.patch(CLUSTER, INFRA, json!({"spec": spec})).await?;
+    assert!(world.not_ready(NETWORK, "demo-infra-shop", "DryRun").await?.contains("balance port 9345"));
+    assert_eq!(world.made(), made);
     Ok(())
 }
