@@ -161,7 +161,8 @@ mod tests {
             image.spec.version = "v2.1.0".to_owned();
         };
         let lower = |image: &mut MachineImage| image.spec.version = "v2.0.0".to_owned();
-        let cases: [(&[fn(&mut MachineImage)], bool); 5] = [
+        type Edit = fn(&mut MachineImage);
+        let cases: [(&[Edit], bool); 5] = [
             (&[clear], false),
             (&[replace], true),
             (&[set_another, clear], true),

@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn one_entry_is_kept_and_only_an_empty_duplicate_is_deleted() {
-        let cases: [(Option<&str>, &[&str], &str, Option<&str>); 6] = [
+        let cases: [(_, &[&str], _, _); 6] = [
             (None, &[], r#"create the entry "name""#, None),
             (Some("a"), &[], r#"create the entry "name""#, Some("EntryMissing")),
             (Some("a"), &["a"], "", None),
