@@ -1,5 +1,6 @@
 //! Playing a scenario: once to record it, and then again to see that it ends the same.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -62,6 +63,23 @@ impl World {
         self.reach_end(&clean.start).await?.ensure_same(&clean.end).context("after the deletion")
     }
 
+    /// Plays some of the steps. Each must come to rest in the recorded state, but for what is `ignored`.
+    pub async fn replay_steps(&self, clean: &Recording, steps: Range<usize>, ignored: &[&str]) -> Result<()> {
+        for (step, expected) in self.scenario.steps[steps.clone()].iter().zip(&clean.steps[steps]) {
+            self.begin(step).await.with_context(|| format!("in the step {}", step.name))?;
+            self.reach(step, expected, ignored).await?;
+        }
+        Ok(())
+    }
+
+    /// Plays what follows a step, the deletion included.
+    pub async fn replay_after(&self, clean: &Recording, step: usize, ignored: &[&str]) -> Result<()> {
+        self.replay_steps(clean, step + 1..clean.steps.len(), ignored).await?;
+        self.begin_deletion().await?;
+        let end = self.reach_end(&clean.start).await?;
+        end.without(ignored).ensure_same(&clean.end.without(ignored)).context("after the deletion")
+    }
+
     /// Waits until the operator is done with the given objects.
     pub async fn prepare(&self) -> Result<State> {
         self.wait("the given objects", async || {
@@ -90,12 +108,17 @@ impl World {
 
     /// Waits for a step's end when the state to expect is not known, and returns that state.
     pub async fn settle(&self, step: &Step) -> Result<State> {
-        self.wait(&format!("the step {} to end", step.name), async || {
-            self.ensure_over(step).await?;
+        self.settle_at(&format!("the step {} to end", step.name), async || self.ensure_over(step).await).await
+    }
+
+    /// Waits until `check` holds and nothing changes any more, and returns that state.
+    pub async fn settle_at(&self, awaited: &str, check: impl AsyncFn() -> Result<()>) -> Result<State> {
+        self.wait(awaited, async || {
+            check().await?;
             let state = self.state().await?;
             self.rest().await?;
             self.rest().await?;
-            self.ensure_over(step).await?;
+            check().await?;
             self.state().await?.ensure_same(&state).map(|()| state)
         })
         .await
@@ -118,31 +141,46 @@ impl World {
         self.reach_rest("all to be as it was at the start", check).await
     }
 
+    pub async fn wait_subjects_gone(&self) -> Result<()> {
+        self.wait("the subjects to go", async || match self.live_subjects().await?.first() {
+            Some(subject) => {
+                bail!("{} is still there, with the status {}", subject["kind"], subject["status"])
+            }
+            None => Ok(()),
+        })
+        .await
+    }
+
     /// Gives each subject passes until a round of them writes nothing.
     pub async fn rest(&self) -> Result<()> {
         let mut before = 0;
         for _ in 0..MOST_RESTLESS_ROUNDS {
             before = self.tap.write_count();
-            let metrics = self.wait_idle().await?;
-            let nudged =
-                self.patch_subjects(json!({"annotations": {"chaos/nudge": fastrand::u64(..).to_string()}}));
-            let kinds: Vec<_> =
-                nudged.await?.iter().filter_map(|it| Some(it["kind"].as_str()?.to_lowercase())).collect();
-            let had_its_passes = |now: &str, kind: &String| {
-                passes(now, kind)
-                    >= passes(&metrics, kind) + kinds.iter().filter(|it| *it == kind).count() as f64
-            };
-            self.poll("a pass over each subject", async || {
-                let now = self.wait_idle().await?;
-                Ok(self.tap.write_count() > before || kinds.iter().all(|kind| had_its_passes(&now, kind)))
-            })
-            .await?;
+            self.nudge().await?;
             if self.tap.write_count() == before {
                 return Ok(());
             }
         }
         let names: Vec<_> = self.tap.writes_after(before).into_iter().map(|it| it.name).collect();
         bail!("the operator never stops writing: {}", names.join(", "))
+    }
+
+    /// Wakes each subject, and waits until all have had a pass or something is written.
+    pub async fn nudge(&self) -> Result<()> {
+        let before = self.tap.write_count();
+        let metrics = self.wait_idle().await?;
+        let nudged =
+            self.patch_subjects(json!({"annotations": {"chaos/nudge": fastrand::u64(..).to_string()}}));
+        let kinds: Vec<_> =
+            nudged.await?.iter().filter_map(|it| Some(it["kind"].as_str()?.to_lowercase())).collect();
+        let had_its_passes = |now: &str, kind: &String| {
+            passes(now, kind) >= passes(&metrics, kind) + kinds.iter().filter(|it| *it == kind).count() as f64
+        };
+        self.poll("a pass over each subject", async || {
+            let now = self.wait_idle().await?;
+            Ok(self.tap.write_count() > before || kinds.iter().all(|kind| had_its_passes(&now, kind)))
+        })
+        .await
     }
 
     /// Calls `check` until it succeeds: after each burst of writes, and otherwise less and less often.
@@ -185,7 +223,7 @@ impl World {
         self.state().await?.without(ignored).ensure_same(&expected.without(ignored))
     }
 
-    async fn ensure_over(&self, step: &Step) -> Result<()> {
+    pub async fn ensure_over(&self, step: &Step) -> Result<()> {
         if (step.until)(self).await? {
             return Ok(());
         }
@@ -212,7 +250,7 @@ impl World {
         Ok(metrics)
     }
 
-    async fn poll(&self, awaited: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    pub async fn poll(&self, awaited: &str, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
         let (deadline, mut pause) = (Instant::now() + self.patience, SHORTEST_PAUSE);
         loop {
             sleep(pause).await;

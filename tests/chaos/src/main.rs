@@ -7,6 +7,7 @@ mod report;
 mod rings;
 mod scenario;
 mod scenarios;
+mod stage;
 mod state;
 mod tap;
 mod trials;
@@ -25,8 +26,9 @@ use futures::{StreamExt, stream};
 use self::plan::Run;
 use self::report::Report;
 use self::scenario::Scenario;
+use self::stage::{Stage, Stages};
 use self::trials::{Trial, in_world};
-use self::world::{Stage, World};
+use self::world::World;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
@@ -44,10 +46,11 @@ async fn sweep(args: Args) -> Result<()> {
     let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
     let jobs = args.jobs.map_or((16 * processors).min(64), NonZero::get);
     let scenarios = plan::choose_scenarios(scenarios::all(), &args.names)?;
-    let stage = Stage::start(&scenarios, Duration::from_secs(args.patience)).await?;
+    let stages = Stages::start(&scenarios, Duration::from_secs(args.patience)).await?;
     let report = Report::default();
 
-    let recorded = stream::iter(scenarios).map(|it| record(&stage, it, &args, &report)).buffered(jobs);
+    let recorded =
+        stream::iter(scenarios).map(|it| record(&stages.shared, it, &args, &report)).buffered(jobs);
     let mut runs = recorded.concat().await;
     if !runs.is_empty() {
         plan::choose_runs(&mut runs, &args.names)?;
@@ -66,7 +69,7 @@ async fn sweep(args: Args) -> Result<()> {
         let (slow, quick): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run.trial.is_slow());
         let make = |runs: Vec<_>| {
             stream::iter(runs).for_each_concurrent(jobs, async |run: &Run| {
-                report.add(run.scenario.name, &run.name(), &run.make(&stage).await);
+                report.add(run.scenario.name, &run.name(), &run.make(&stages).await);
             })
         };
         let is_whole = tokio::select! {

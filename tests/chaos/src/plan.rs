@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 
 use crate::lifecycle::Recording;
 use crate::scenario::Scenario;
+use crate::stage::Stages;
 use crate::trials::{Trial, Verdict};
-use crate::world::Stage;
 
 /// Some writes depend on timing, so a run that misses its write gets more chances.
 const ATTEMPTS: usize = 3;
@@ -26,9 +26,9 @@ impl Run {
         format!("{}/{}", self.scenario.name, self.trial.name())
     }
 
-    pub async fn make(&self, stage: &Stage) -> Result<Verdict> {
+    pub async fn make(&self, stages: &Stages) -> Result<Verdict> {
         for _ in 0..ATTEMPTS {
-            if Box::pin(self.trial.run(stage, &self.scenario, &self.clean)).await? == Verdict::Passed {
+            if Box::pin(self.trial.run(stages, &self.scenario, &self.clean)).await? == Verdict::Passed {
                 return Ok(Verdict::Passed);
             }
         }

@@ -35,13 +35,44 @@ pub struct Scenario {
     pub namesake_reason: Option<&'static str>,
     pub namesake_inherits: bool,
     pub of_child: Option<&'static str>,
+    pub restored_reason: Option<&'static str>,
+    pub discards: Vec<Value>,
+    pub crowd: Option<Crowd>,
+}
+
+/// Objects on a second backend, `$HUNG`, which accepts calls and never answers.
+pub struct Crowd {
+    /// Such as their connection.
+    pub shared: &'static str,
+    /// What one of them consists of. `$INDEX` stands for its number.
+    pub each: String,
+    /// The reason of the warning that each must get.
+    pub reason: &'static str,
 }
 
 pub struct Step {
     pub name: &'static str,
     pub action: Hook<()>,
     pub until: Hook<bool>,
+    /// The merge patch of the first subject's spec, if the step is an edit.
+    pub edit: Option<Value>,
     pub is_deferred: bool,
+    pub is_irreversible: bool,
+    pub meets_tools: bool,
+}
+
+impl Step {
+    fn new(name: &'static str, action: Hook<()>, until: Hook<bool>) -> Self {
+        Self {
+            name,
+            action,
+            until,
+            edit: None,
+            is_deferred: false,
+            is_irreversible: false,
+            meets_tools: false,
+        }
+    }
 }
 
 pub type StartBackend = fn() -> Result<Box<dyn Backend>>;
@@ -88,19 +119,22 @@ impl Scenario {
                 |it: &Value| current_condition(it, "Ready").is_some_and(|it| it["status"] == "True");
             Ok(world.live_subjects().await?.iter().all(is_ready))
         });
-        self.steps.push(Step { name: "create", action: hook(World::create), until, is_deferred: false });
-        self
+        self.steps.push(Step::new("create", hook(World::create), until));
+        self.meeting_tools()
     }
 
     /// A step that sends a merge patch to the first subject's spec.
     pub fn change(self, name: &'static str, spec: Value) -> Self {
-        self.step(name, async move |world: &World| world.change(&spec).await)
+        let edit = Some(spec.clone());
+        let mut this = self.step(name, async move |world: &World| world.change(&spec).await);
+        this.last_step().edit = edit;
+        this
     }
 
     /// A step that does anything. Like every step, it ends as the one before does unless told otherwise.
     pub fn step(mut self, name: &'static str, action: impl AsyncFn(&World) -> Result<()> + 'static) -> Self {
         let until = self.last_step().until.clone();
-        self.steps.push(Step { name, action: hook(action), until, is_deferred: false });
+        self.steps.push(Step::new(name, hook(action), until));
         self
     }
 
@@ -118,6 +152,18 @@ impl Scenario {
     /// Says that the last step calls for nothing at once, so that a dry run of it may have nothing to list.
     pub fn deferred(mut self) -> Self {
         self.last_step().is_deferred = true;
+        self
+    }
+
+    /// Says that reverting the last step and repeating it need not end where it did.
+    pub fn irreversible(mut self) -> Self {
+        self.last_step().is_irreversible = true;
+        self
+    }
+
+    /// Has the subjects replaced and restored after the last step too, since only then is there something to lose.
+    pub fn meeting_tools(mut self) -> Self {
+        self.last_step().meets_tools = true;
         self
     }
 
@@ -175,6 +221,31 @@ impl Scenario {
     /// For a backend item that a child removes. The child keeps its finalizer, so that item is never orphaned.
     pub fn of_child(self, part_of_name: &'static str) -> Self {
         Self { of_child: Some(part_of_name), ..self }
+    }
+
+    /// The reason of `Ready` of a restored object, or of its child, that needs a person's word to go on.
+    pub fn restore_stalls(self, reason: &'static str) -> Self {
+        Self { restored_reason: Some(reason), ..self }
+    }
+
+    /// Names an edit, among the steps or the reversible ones, with which the user asks to lose something.
+    pub fn discarding(mut self, spec: Value) -> Self {
+        self.discards.push(spec);
+        self
+    }
+
+    /// Adds a run in which the subjects are created beside a crowd whose backend hangs.
+    pub fn beside(self, crowd: Crowd) -> Self {
+        Self { crowd: Some(crowd), ..self }
+    }
+
+    /// The subjects as their author has them after a step.
+    pub fn manifests_after(&self, step: usize) -> Vec<Value> {
+        let mut manifests = self.subjects.clone();
+        for edit in self.steps[..=step].iter().filter_map(|step| step.edit.as_ref()) {
+            json_patch::merge(&mut manifests[0]["spec"], edit);
+        }
+        manifests
     }
 
     fn last_step(&mut self) -> &mut Step {

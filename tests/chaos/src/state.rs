@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-/// The server's bookkeeping, the server's choices, prose, and the annotations that the runner itself sets.
-const UNCOMPARED: [&str; 11] = [
+/// The server's bookkeeping, the server's choices, prose, and what the runner itself puts on objects.
+const UNCOMPARED: [&str; 13] = [
     ".metadata.managedFields",
     ".metadata.generation",
     ".resourceVersion",
@@ -18,6 +18,8 @@ const UNCOMPARED: [&str; 11] = [
     ".deployment.kubernetes.io/revision",
     ".reconcile-core/mode",
     ".chaos/nudge",
+    ".velero.io/backup-name",
+    ".velero.io/restore-name",
 ];
 
 /// The start of the paths that count what was done, as opposed to what is.
@@ -61,6 +63,13 @@ impl State {
     pub fn without(&self, parts: &[&str]) -> Self {
         let mut values = self.0.clone();
         values.retain(|path, _| !parts.iter().any(|part| path.contains(part)));
+        Self(values)
+    }
+
+    /// Only the values whose path contains one of these texts.
+    pub fn only(&self, parts: &[&str]) -> Self {
+        let mut values = self.0.clone();
+        values.retain(|path, _| parts.iter().any(|part| path.contains(part)));
         Self(values)
     }
 

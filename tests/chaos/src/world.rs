@@ -9,27 +9,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fault_proxy::{Proxy, Upstream};
-use harness::{
-    Cluster, Namespace, Operator, RunningOperator, SwiftPods, current_condition, print_crds, workspace,
-};
+use harness::{Namespace, Operator, RunningOperator, SwiftPods, current_condition};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use crate::backends::Backend;
 use crate::rings;
 use crate::scenario::Scenario;
+use crate::stage::Stage;
 use crate::state::State;
 use crate::tap::{self, Party, Tap, Target};
 
 /// Keeps the runs' cluster-scoped objects apart.
 const LABEL: &str = "chaos/run";
-
-/// What all runs share.
-pub struct Stage {
-    cluster: Cluster,
-    api_server: Upstream,
-    pub patience: Duration,
-}
+/// The kinds that hold what cannot be made again, and where in them it is.
+const STORES: [(&str, &str); 3] =
+    [("Secret", "/data"), ("ConfigMap", "/binaryData"), ("PersistentVolumeClaim", "/spec/volumeName")];
 
 pub struct World {
     pub ns: Namespace,
@@ -47,20 +42,6 @@ pub struct World {
     pub swift_pods: OnceCell<SwiftPods>,
     backend: Option<(Box<dyn Backend>, Proxy)>,
     _api_proxy: Proxy,
-}
-
-impl Stage {
-    pub async fn start(scenarios: &[Scenario], patience: Duration) -> Result<Self> {
-        let cluster = Cluster::shared().await?;
-        for operator in scenarios.iter().map(|it| it.operator).collect::<BTreeSet<_>>() {
-            cluster.install_crds(&print_crds(&workspace::binary(operator)?, &[])?).await?;
-        }
-        for scenario in scenarios {
-            cluster.install_crds(scenario.foreign_crds).await?;
-        }
-        let (url, authority) = cluster.api_server()?;
-        Ok(Self { cluster, api_server: Upstream::new(&url, Some(&authority))?, patience })
-    }
 }
 
 impl World {
@@ -84,24 +65,22 @@ impl World {
         }
 
         let mut operator = Operator::new(scenario.operator).without_crds().through(api_proxy.url());
-        operator = operator.env("POD_NAMESPACE", ns.name());
+        operator = operator.env("POD_NAMESPACE", ns.name()).arg(format!("--namespace={}", ns.name()));
         if scenario.subjects.iter().any(|it| name(it).contains("$NS")) {
             operator = operator.arg(format!("--watch-label-selector={LABEL}={}", ns.name()));
         }
         let operator = configure(scenario.args.iter().fold(operator, |operator, arg| operator.arg(*arg)));
-        let operator = Mutex::new(operator.start(&ns).await?);
-        let (scenario, patience) = (scenario.clone(), stage.patience);
-        let (annotations, annotated, awaited_write, swift_pods) = Default::default();
+        let operator = Mutex::new(operator.start(&stage.home).await?);
         let world = Self {
             ns,
-            scenario,
+            scenario: scenario.clone(),
             tap,
             operator,
-            patience,
-            annotations,
-            annotated,
-            awaited_write,
-            swift_pods,
+            patience: stage.patience,
+            annotations: RefCell::default(),
+            annotated: RefCell::default(),
+            awaited_write: RefCell::default(),
+            swift_pods: OnceCell::new(),
             backend,
             _api_proxy: api_proxy,
         };
@@ -121,10 +100,16 @@ impl World {
         Ok(&*self.backend.as_ref().context("the scenario has no backend")?.0)
     }
 
+    /// A scenario's manifest as it is sent: with its placeholders filled, and labelled as this run's.
+    pub fn manifest(&self, template: &Value) -> Result<Value> {
+        let mut object = self.fill(template)?;
+        object["metadata"]["labels"][LABEL] = self.ns.name().into();
+        Ok(object)
+    }
+
     /// Applies a manifest that may hold placeholders.
     pub async fn apply(&self, object: &Value) -> Result<()> {
-        let mut object = self.fill(object)?;
-        object["metadata"]["labels"][LABEL] = self.ns.name().into();
+        let mut object = self.manifest(object)?;
         if let Some(annotations) = &*self.annotations.borrow() {
             json_patch::merge(&mut object["metadata"]["annotations"], annotations);
             self.annotated.borrow_mut().push(object.clone());
@@ -188,20 +173,46 @@ impl World {
     /// The backend's items, and the objects of every kind that the scenario or the operator has written.
     pub async fn state(&self) -> Result<State> {
         let mut items = self.backend_items();
-        for collection in self.collections().await? {
-            let plural = Target::of(&collection).plural;
-            for mut object in self.list(&collection).await? {
-                // The status of a built-in kind is Kubernetes' own, and moves in its own time.
-                if object["apiVersion"].is_null() {
-                    object["status"].take();
+        for (path, mut object) in self.objects().await? {
+            // The status of a built-in kind is Kubernetes' own, and moves in its own time.
+            if !is_custom(&object) {
+                object["status"].take();
+            }
+            rings::unpack_all(&mut object)?;
+            items.push((path, object));
+        }
+        Ok(self.picture(items, self.tap.history()).without(&self.scenario.ignored))
+    }
+
+    /// What a user could lose: all that the backend holds and has done, and the keys, rings and volumes that
+    /// outlive the subjects. Unlike a state, it can be compared only within one run.
+    pub async fn holdings(&self) -> Result<State> {
+        let mut stored = Vec::new();
+        for (kind, content) in STORES {
+            for object in self.ns.backup(&[kind], "").await? {
+                let path = format!("{}s/{}", kind.to_lowercase(), name(&object));
+                if self.scenario.left.iter().any(|part| path.contains(part)) {
+                    stored.push((path, json!({"exists": true, "content": object.pointer(content)})));
                 }
-                rings::unpack_all(&mut object)?;
-                items.push((format!("{plural}/{}", name(&object)), object));
             }
         }
-        let mut history = self.tap.history();
-        history.extend(self.backend.iter().flat_map(|(backend, _)| backend.history()));
-        Ok(State::new(items, &history, self.placeholders()).without(&self.scenario.ignored))
+        Ok(self.picture([self.backend_items(), stored].concat(), Vec::new()))
+    }
+
+    /// The objects of every kind that the scenario or the operator has written, by paths such as `services/web`.
+    pub async fn objects(&self) -> Result<Vec<(String, Value)>> {
+        let mut objects = Vec::new();
+        for collection in self.collections().await? {
+            let plural = Target::of(&collection).plural;
+            objects.extend(
+                self.list(&collection).await?.into_iter().map(|it| (format!("{plural}/{}", name(&it)), it)),
+            );
+        }
+        Ok(objects)
+    }
+
+    pub async fn custom_objects(&self) -> Result<Vec<Value>> {
+        Ok(self.objects().await?.into_iter().map(|(_, object)| object).filter(is_custom).collect())
     }
 
     pub fn backend_items(&self) -> Vec<(String, Value)> {
@@ -212,13 +223,7 @@ impl World {
     /// cost more than the run did.
     pub async fn clear(&self) -> Result<()> {
         self.operator.lock().await.kill();
-        if !self.live_subjects().await?.is_empty() {
-            self.patch_subjects(json!({"finalizers": null})).await?;
-            self.delete().await?;
-        }
-        for object in self.scenario.given.iter().filter(|it| name(it).contains("$NS")) {
-            self.ns.delete(&kind(object), name(&self.fill(object)?)).await?;
-        }
+        self.ns.erase(&self.custom_objects().await?).await?;
         for claim in self.ns.list("PersistentVolumeClaim", "").await? {
             self.ns.delete("PersistentVolumeClaim", name(&claim)).await?;
         }
@@ -239,6 +244,11 @@ impl World {
         self.ns.list_at(collection, &selector).await
     }
 
+    fn picture(&self, items: Vec<(String, Value)>, mut history: Vec<String>) -> State {
+        history.extend(self.backend.iter().flat_map(|(backend, _)| backend.history()));
+        State::new(items, &history, self.placeholders())
+    }
+
     fn placeholders(&self) -> Vec<(String, String)> {
         let backend = self.backend.iter().map(|(_, proxy)| (proxy.url().to_owned(), "$BACKEND".to_owned()));
         backend.chain([(self.ns.name().to_owned(), "$NS".to_owned())]).collect()
@@ -252,6 +262,15 @@ impl World {
 
 pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub fn uid(object: &Value) -> &Value {
+    &object["metadata"]["uid"]
+}
+
+/// For an item of a list. Those of a built-in kind do not say what they are.
+pub fn is_custom(item: &Value) -> bool {
+    item["apiVersion"].is_string()
 }
 
 /// With its group, since two projects may use one name.

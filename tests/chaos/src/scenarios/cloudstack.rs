@@ -5,11 +5,37 @@ use cloudstack_sim::seed;
 use serde_json::{Value, json};
 
 use crate::backends::CloudStack;
-use crate::scenario::Scenario;
+use crate::scenario::{Crowd, Scenario};
 use crate::world::World;
 
 const CLUSTER: &str = "CloudStackCluster";
 const MACHINE: &str = "CloudStackMachine";
+
+const HUNG_SECRET: &str = "
+apiVersion: v1
+kind: Secret
+metadata: {name: hung}
+stringData: {api-url: $HUNG/client/api, api-key: key, secret-key: key}
+";
+
+const HUNG_CLUSTER: &str = "
+{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: hung-$INDEX}, spec: {}}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta3
+kind: CloudStackCluster
+metadata: {name: hung-$INDEX, labels: {cluster.x-k8s.io/cluster-name: hung-$INDEX}}
+spec:
+  syncWithACS: true
+  controlPlaneEndpoint: {host: 192.0.2.10, port: 6443}
+  failureDomains: [{name: a, acsEndpoint: {name: hung, namespace: $NS}, zone: {name: a, network: {name: a}}}]
+status: {ready: true}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta3
+kind: CloudStackFailureDomain
+metadata: {name: hung-$INDEX, labels: {cluster.x-k8s.io/cluster-name: hung-$INDEX}}
+spec: {name: a, acsEndpoint: {name: hung, namespace: $NS}, zone: {id: a, name: a, network: {id: a, name: a}}}
+status: {ready: true}
+";
 
 pub fn all() -> Vec<Scenario> {
     let example = example!("cloudstack-operator/cluster.yaml")
@@ -24,6 +50,7 @@ pub fn all() -> Vec<Scenario> {
             .given(&given.join("---"))
             .create(&subjects.join("---"))
             .until(is_synced)
+            .beside(Crowd { shared: HUNG_SECRET, each: HUNG_CLUSTER.into(), reason: "CloudStackUnreachable" })
             .step("rotate-keys", rotate_keys)
             .step("scale-in", async |world: &World| world.ns.delete(MACHINE, "demo-vm-2").await)
             .ignoring("cloudstack-credentials.data")

@@ -77,6 +77,7 @@ fn image() -> Scenario {
         .until(is_building)
         .step("finish", async |world: &World| end_pod(world, "ami-1").await)
         .until_reason("ImageAvailable")
+        .meeting_tools()
         .step("rebuild", rebuild)
         .until(is_building)
         .step("finish-again", async |world: &World| end_pod(world, "ami-2").await)

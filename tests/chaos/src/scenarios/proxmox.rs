@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::backends::Proxmox;
-use crate::scenario::Scenario;
+use crate::scenario::{Crowd, Scenario};
 
 const TOKEN: &str = "
 apiVersion: v1
@@ -44,6 +44,16 @@ spec:
   template: {image: {reference: 'nginx:1', storage: local}, disk: [{storage: local-lvm, size: 2}]}
 ";
 
+const HUNG_CONNECTION: &str = "
+apiVersion: proxmox.alperen.cloud/v1alpha1
+kind: ProxmoxConnection
+metadata: {name: $NS-hung}
+spec:
+  endpoint: $HUNG
+  tokenID: demo@pve!operator
+  secretFrom: {name: token, namespace: $NS, key: secret}
+";
+
 pub fn all() -> Vec<Scenario> {
     vec![
         base("proxmoxconnection")
@@ -52,6 +62,7 @@ pub fn all() -> Vec<Scenario> {
             .mistake(json!({"tokenID": "nobody@pve!none"}), "ProxmoxConnectionError"),
         guest("container")
             .create(CLONE)
+            .beside(crowd())
             .change(
                 "resize",
                 json!({"template": {"cores": 4, "disk": [{"storage": "local-lvm", "size": 9}]}}),
@@ -62,8 +73,15 @@ pub fn all() -> Vec<Scenario> {
         guest("container-oci")
             .create(FROM_IMAGE)
             .change("replace", json!({"template": {"image": {"reference": "nginx:2"}}}))
+            .irreversible()
             .leaving(":vztmpl/"),
     ]
+}
+
+fn crowd() -> Crowd {
+    let each = CLONE.replace("metadata: {name: $NS}", "metadata: {name: $NS-$INDEX}");
+    let each = each.replace("{name: $NS}", "{name: $NS-hung}").replace("shell", "shell-$INDEX");
+    Crowd { shared: HUNG_CONNECTION, each, reason: "ProxmoxUnreachable" }
 }
 
 pub(super) fn base(name: &'static str) -> Scenario {
@@ -73,5 +91,10 @@ pub(super) fn base(name: &'static str) -> Scenario {
 
 /// For a kind that stands for a guest.
 pub(super) fn guest(name: &'static str) -> Scenario {
-    base(name).given(CONNECTION).ignoring(".uptime").ignoring(".IPAddress").namesake_stalls("GuestNotOwned")
+    base(name)
+        .given(CONNECTION)
+        .ignoring(".uptime")
+        .ignoring(".IPAddress")
+        .namesake_stalls("GuestNotOwned")
+        .restore_stalls("GuestNotOwned")
 }

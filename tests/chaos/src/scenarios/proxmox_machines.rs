@@ -81,6 +81,7 @@ pub fn all() -> Vec<Scenario> {
             .change("shrink", json!({"replicas": 0}))
             .change("grow", json!({"replicas": 1}))
             .reversible([json!({"replicas": 0})])
+            .discarding(json!({"replicas": 0}))
             .of_child("102"),
         base("storagedownloadurl")
             .backend(with_template)

@@ -65,6 +65,7 @@ pub fn all() -> Vec<Scenario> {
             .meanwhile(play_pods)
             .change("shrink", json!({"replicas": 1}))
             .deferred()
+            .irreversible()
             .ignoring(".ring.gz.header.swift-operator.times")
             .ignoring("volume.kubernetes.io")
             .leaving("configmaps/swift-ring-files")

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::lifecycle::Recording;
 use crate::world::{World, kind, name};
 
-const MODE: &str = "reconcile-core/mode";
+pub const MODE: &str = "reconcile-core/mode";
 
 struct Preview {
     listed: Vec<String>,

@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::in_world;
 use crate::scenario::Scenario;
+use crate::stage::Stage;
 use crate::state::HISTORY;
-use crate::world::{Stage, World};
+use crate::world::World;
 
 const EDITS: usize = 5;
 
@@ -51,7 +52,7 @@ fn variant(scenario: &Scenario, random: &mut Rng) -> Value {
     chosen.fold(scenario.subjects[0].clone(), with)
 }
 
-fn with(mut object: Value, spec: &Value) -> Value {
+pub fn with(mut object: Value, spec: &Value) -> Value {
     json_patch::merge(&mut object["spec"], spec);
     object
 }
@@ -63,7 +64,7 @@ async fn create_as(world: &World, first: &Value) -> Result<()> {
     Ok(())
 }
 
-async fn make_mistake(world: &World, object: &Value, reason: &str) -> Result<()> {
+pub async fn make_mistake(world: &World, object: &Value, reason: &str) -> Result<()> {
     let before = world.tap.write_count();
     world.apply(object).await?;
     let complaint = async || {

@@ -2,8 +2,10 @@
 
 mod dry_run;
 mod edits;
+mod hung;
 mod outages;
 mod secrets;
+mod tools;
 mod watches;
 mod writes;
 
@@ -13,11 +15,13 @@ use anyhow::{Result, anyhow};
 use harness::Operator;
 
 use self::outages::Garbage;
+use self::tools::{Tool, ToolUse};
 use self::writes::Fault;
 use crate::lifecycle::Recording;
 use crate::scenario::Scenario;
+use crate::stage::{Stage, Stages};
 use crate::tap::{Party, Write};
-use crate::world::{Stage, World};
+use crate::world::World;
 
 /// How many sequences of edits a kind gets.
 const SEQUENCES: u64 = 8;
@@ -36,6 +40,8 @@ pub enum Trial {
     Edits(u64),
     DryRun,
     Secrets,
+    HungNeighbour,
+    Tool(ToolUse),
 }
 
 /// How a run ended, if it did not fail.
@@ -62,6 +68,10 @@ impl Trial {
         if !scenario.choices.is_empty() || !scenario.mistakes.is_empty() {
             all.extend((0..SEQUENCES).map(|offset| Self::Edits(seed.wrapping_add(offset))));
         }
+        if scenario.crowd.is_some() {
+            all.push(Self::HungNeighbour);
+        }
+        all.extend(ToolUse::all(scenario).into_iter().map(Self::Tool));
         let of_write = |write: &Write| {
             Fault::for_write(write, &clean.writes)
                 .into_iter()
@@ -77,6 +87,7 @@ impl Trial {
         match self {
             Self::Write(write, _) => format!("{write}/{}", self.family()),
             Self::Edits(seed) => format!("edits/{seed}"),
+            Self::Tool(it) => format!("tools/{}/{}", it.step_name, self.family()),
             _ => self.family().to_owned(),
         }
     }
@@ -95,23 +106,34 @@ impl Trial {
             Self::Edits(_) => "edits",
             Self::DryRun => "dry-run",
             Self::Secrets => "secrets",
+            Self::HungNeighbour => "hung-neighbour",
+            Self::Tool(it) => it.tool.name(),
         }
     }
 
-    /// Whether it spends half a minute or more doing nothing.
+    /// Whether it can spend half a minute or more doing nothing.
     pub fn is_slow(&self) -> bool {
         matches!(self, Self::Outage(_) | Self::Write(_, Fault::Unanswered | Fault::StalledReply))
+            || matches!(self, Self::HungNeighbour)
+            || self.deletes_crds()
     }
 
-    pub async fn run(&self, stage: &Stage, scenario: &Rc<Scenario>, clean: &Recording) -> Result<Verdict> {
+    pub async fn run(&self, stages: &Stages, scenario: &Rc<Scenario>, clean: &Recording) -> Result<Verdict> {
+        let play = async |world: &World| self.play(world, clean).await;
         match self {
-            Self::Secrets => secrets::run(stage, scenario, clean).await?,
-            Self::Edits(seed) => edits::run(stage, scenario, *seed).await?,
-            _ => {
-                return in_world(stage, scenario, |it| it, async |world| self.play(world, clean).await).await;
+            Self::Secrets => secrets::run(&stages.shared, scenario, clean).await?,
+            Self::Edits(seed) => edits::run(&stages.shared, scenario, *seed).await?,
+            _ if self.deletes_crds() => {
+                let (stage, _turn) = stages.reserve(scenario.operator).await?;
+                return in_world(stage, scenario, |it| it, play).await;
             }
+            _ => return in_world(&stages.shared, scenario, |it| it, play).await,
         }
         Ok(Verdict::Passed)
+    }
+
+    fn deletes_crds(&self) -> bool {
+        matches!(self, Self::Tool(ToolUse { tool: Tool::DeleteCrds, .. }))
     }
 
     async fn play(&self, world: &World, clean: &Recording) -> Result<Verdict> {
@@ -125,6 +147,8 @@ impl Trial {
             Self::Outage(party) => outages::outage(world, clean, *party).await?,
             Self::Garbage(garbage) => outages::garbage(world, clean, *garbage).await?,
             Self::DryRun => dry_run::run(world, clean).await?,
+            Self::HungNeighbour => hung::run(world, clean).await?,
+            Self::Tool(it) => Box::pin(it.run(world, clean)).await?,
             Self::Clean | Self::Secrets | Self::Edits(_) => world.replay(clean).await?,
         }
         Ok(Verdict::Passed)

@@ -12,8 +12,8 @@ use super::in_world;
 use super::writes::refusal;
 use crate::lifecycle::Recording;
 use crate::scenario::Scenario;
+use crate::stage::Stage;
 use crate::tap::{Party, lock};
-use crate::world::Stage;
 
 pub async fn run(stage: &Stage, scenario: &Rc<Scenario>, clean: &Recording) -> Result<()> {
     let forms = forms(scenario)?;
