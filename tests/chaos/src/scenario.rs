@@ -178,7 +178,7 @@ impl Scenario {
         self
     }
 
-    /// Lets the values whose path contains this text depend on the way that random edits took.
+    /// Lets the values whose path contains this text depend on the way that was taken: edits, or a restore.
     pub fn remembering(mut self, path: &'static str) -> Self {
         self.remembered.push(path);
         self

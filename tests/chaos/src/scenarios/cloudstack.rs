@@ -54,6 +54,8 @@ pub fn all() -> Vec<Scenario> {
             .step("rotate-keys", rotate_keys)
             .step("scale-in", async |world: &World| world.ns.delete(MACHINE, "demo-vm-2").await)
             .ignoring("cloudstack-credentials.data")
+            // An entry cannot be renamed, so after a restore its name still holds the first UID.
+            .remembering("entry/1.name")
             .secret("demo-secret-key"),
     ]
 }
