@@ -40,6 +40,7 @@ pub async fn orphan(at: &Moment<'_>) -> Result<()> {
     let ignored = at.remembered_and(&[HISTORY]);
     at.reach_again(&ignored).await?;
     ensure_spared().await.context("after the second creation")?;
+    at.ensure_same_secrets().await?;
     world.replay_after(at.clean, at.step, &ignored).await
 }
 

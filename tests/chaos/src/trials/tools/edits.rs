@@ -17,6 +17,7 @@ pub async fn replace(at: &Moment<'_>) -> Result<()> {
     let ignored = at.remembered_and(&[]);
     at.reach_again(&ignored).await?;
     at.ensure_untouched().await?;
+    at.ensure_same_secrets().await?;
     at.world.replay_after(at.clean, at.step, &ignored).await
 }
 

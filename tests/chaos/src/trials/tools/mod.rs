@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::lifecycle::Recording;
 use crate::scenario::Scenario;
 use crate::state::State;
-use crate::world::World;
+use crate::world::{World, name};
 
 #[derive(Clone, Copy)]
 pub enum Tool {
@@ -42,6 +42,7 @@ struct Moment<'a> {
     /// The holdings before the subjects were made.
     initial: State,
     held: State,
+    secrets: State,
 }
 
 impl Tool {
@@ -101,7 +102,8 @@ impl ToolUse {
     pub async fn run(&self, world: &World, clean: &Recording) -> Result<()> {
         let initial = world.holdings().await?;
         world.replay_steps(clean, 0..self.step + 1, &[]).await?;
-        let at = Moment { world, clean, step: self.step, initial, held: world.holdings().await? };
+        let held = world.holdings().await?;
+        let at = Moment { world, clean, step: self.step, initial, held, secrets: secrets(world).await? };
         world.tap.begin(self.tool.name());
         match self.tool {
             Tool::Replace => edits::replace(&at).await,
@@ -131,6 +133,11 @@ impl Moment<'_> {
         now.only(parts).ensure_same(&self.held.only(parts)).context("what had to stay was touched")
     }
 
+    /// A state overlooks a key that each run draws anew, and the holdings lack one that goes with its subject.
+    async fn ensure_same_secrets(&self) -> Result<()> {
+        secrets(self.world).await?.ensure_same(&self.secrets).context("a Secret has changed")
+    }
+
     /// Waits for the recorded state of this moment, but for what is `ignored`.
     async fn reach_again(&self, ignored: &[&str]) -> Result<()> {
         self.world.reach(&self.world.scenario.steps[self.step], &self.clean.steps[self.step], ignored).await
@@ -140,4 +147,10 @@ impl Moment<'_> {
     fn remembered_and(&self, more: &[&'static str]) -> Vec<&'static str> {
         [&self.world.scenario.remembered[..], more].concat()
     }
+}
+
+async fn secrets(world: &World) -> Result<State> {
+    let secrets = world.ns.list("Secret", "").await?;
+    let data = secrets.iter().map(|secret| (name(secret).to_owned(), secret["data"].clone()));
+    Ok(State::new(data.collect(), &[], Vec::new()))
 }

@@ -41,6 +41,7 @@ pub async fn run(at: &Moment<'_>) -> Result<()> {
     let ignored = at.remembered_and(left_out);
     at.reach_again(&ignored).await?;
     at.ensure_untouched().await?;
+    at.ensure_same_secrets().await?;
     world.replay_after(at.clean, at.step, &ignored).await
 }
 
