@@ -38,7 +38,8 @@ pub fn all() -> Vec<Scenario> {
         let given = base(name)
             .backend(with_template)
             .given(CONNECTION)
-            .given(&object("VirtualMachine", clone.clone()));
+            .given(&object("VirtualMachine", clone.clone()))
+            .restore_stalls("GuestNotOwned");
         given.ignoring(".uptime").ignoring(".IPAddress").leaving("snapshot/")
     };
     let policy = json!({"snapshotSchedule": "@every 100h", "keep": 1, "labelSelector": {}});
@@ -82,6 +83,7 @@ pub fn all() -> Vec<Scenario> {
             .change("grow", json!({"replicas": 1}))
             .reversible([json!({"replicas": 0})])
             .discarding(json!({"replicas": 0}))
+            .restore_stalls("GuestNotOwned")
             .of_child("102"),
         base("storagedownloadurl")
             .backend(with_template)

@@ -21,6 +21,9 @@ const BUILT_IN: [&str; 10] = [
     "StatefulSet",
 ];
 
+/// Parts of the paths of holdings. A downloaded file is not among them: its restored object may remove it.
+const GUESTS_AND_DISKS: [&str; 2] = ["guest/", "-disk-"];
+
 pub async fn run(at: &Moment<'_>) -> Result<()> {
     let world = at.world;
     let backup = back_up(world).await?;
@@ -58,9 +61,7 @@ async fn stall(at: &Moment<'_>, reason: &str) -> Result<()> {
 
     world.begin_deletion().await?;
     world.wait_subjects_gone().await?;
-    let mut spared = world.scenario.left.clone();
-    spared.extend(["guest/", "disk-"]);
-    at.ensure_kept(&spared).await
+    at.ensure_kept(&[&world.scenario.left[..], &GUESTS_AND_DISKS].concat()).await
 }
 
 async fn back_up(world: &World) -> Result<Vec<Value>> {
