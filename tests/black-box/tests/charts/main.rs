@@ -7,6 +7,7 @@ mod monitoring;
 mod node;
 mod policies;
 mod rendering;
+mod roles;
 
 use std::path::Path;
 
