@@ -1,6 +1,7 @@
 //! A picture of everything that a run may have touched, in a form that two runs can share.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -108,6 +109,11 @@ impl State {
             other => _ = self.0.insert(path, other.to_string()),
         }
     }
+}
+
+/// Stands for a value that must be compared exactly, ids and times included.
+pub fn exact(value: &Value) -> Value {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value).into()
 }
 
 /// Replaces what differs between any two runs: aliased texts, times, and ids of eight or more hex digits.

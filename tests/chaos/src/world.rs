@@ -17,7 +17,7 @@ use crate::backends::Backend;
 use crate::rings;
 use crate::scenario::Scenario;
 use crate::stage::Stage;
-use crate::state::State;
+use crate::state::{State, exact};
 use crate::tap::{self, Party, Tap, Target};
 
 /// Keeps the runs' cluster-scoped objects apart.
@@ -192,7 +192,7 @@ impl World {
             for object in self.ns.backup(&[kind], "").await? {
                 let path = format!("{}s/{}", kind.to_lowercase(), name(&object));
                 if self.scenario.left.iter().any(|part| path.contains(part)) {
-                    stored.push((path, json!({"exists": true, "content": object.pointer(content)})));
+                    stored.push((path, exact(&json!(object.pointer(content)))));
                 }
             }
         }

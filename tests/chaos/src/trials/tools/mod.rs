@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::lifecycle::Recording;
 use crate::scenario::Scenario;
-use crate::state::State;
+use crate::state::{State, exact};
 use crate::world::{World, name};
 
 #[derive(Clone, Copy)]
@@ -151,6 +151,6 @@ impl Moment<'_> {
 
 async fn secrets(world: &World) -> Result<State> {
     let secrets = world.ns.list("Secret", "").await?;
-    let data = secrets.iter().map(|secret| (name(secret).to_owned(), secret["data"].clone()));
+    let data = secrets.iter().map(|secret| (name(secret).to_owned(), exact(&secret["data"])));
     Ok(State::new(data.collect(), &[], Vec::new()))
 }

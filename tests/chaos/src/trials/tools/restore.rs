@@ -21,6 +21,9 @@ const BUILT_IN: [&str; 10] = [
     "StatefulSet",
 ];
 
+/// How a claim came by its volume. The holdings show that it has the same one.
+const BINDING: [&str; 2] = [".pv.kubernetes.io/bound-by-controller", ".spec.volumeName"];
+
 /// Parts of the paths of holdings. A downloaded file is not among them: its restored object may remove it.
 const GUESTS_AND_DISKS: [&str; 2] = ["guest/", "-disk-"];
 
@@ -40,8 +43,11 @@ pub async fn run(at: &Moment<'_>) -> Result<()> {
     if let Some(reason) = world.scenario.restored_reason {
         return stall(at, reason).await;
     }
-    let left_out = if restored.len() < backup.len() { &["jobs/"][..] } else { &[] };
-    let ignored = at.remembered_and(left_out);
+    let mut ignored = at.remembered_and(&BINDING);
+    if restored.len() < backup.len() {
+        // Velero leaves out a finished Job.
+        ignored.push("jobs/");
+    }
     at.reach_again(&ignored).await?;
     at.ensure_untouched().await?;
     at.ensure_same_secrets().await?;
