@@ -223,8 +223,8 @@ impl Scenario {
         Self { of_child: Some(part_of_name), ..self }
     }
 
-    /// The reason of `Ready` of a restored object, or of its child, that needs a person's word to go on.
-    pub fn restore_stalls(self, reason: &'static str) -> Self {
+    /// The reason of `Ready` of a restored object, or of one that it depends on, that cannot prove what is its own.
+    pub fn restored_as(self, reason: &'static str) -> Self {
         Self { restored_reason: Some(reason), ..self }
     }
 

@@ -83,6 +83,8 @@ fn image() -> Scenario {
         .step("finish-again", async |world: &World| end_pod(world, "ami-2").await)
         .until_reason("ImageAvailable")
         .meanwhile(collect_pods)
+        // Velero restores neither a finished Job nor the status that named it.
+        .remembering(".status.jobRef")
         .secret("planted-password")
 }
 

@@ -96,5 +96,5 @@ pub(super) fn guest(name: &'static str) -> Scenario {
         .ignoring(".uptime")
         .ignoring(".IPAddress")
         .namesake_stalls("GuestNotOwned")
-        .restore_stalls("GuestNotOwned")
+        .restored_as("GuestNotOwned")
 }

@@ -39,7 +39,7 @@ pub fn all() -> Vec<Scenario> {
             .backend(with_template)
             .given(CONNECTION)
             .given(&object("VirtualMachine", clone.clone()))
-            .restore_stalls("GuestNotOwned");
+            .restored_as("GuestNotOwned");
         given.ignoring(".uptime").ignoring(".IPAddress").leaving("snapshot/")
     };
     let policy = json!({"snapshotSchedule": "@every 100h", "keep": 1, "labelSelector": {}});
@@ -67,6 +67,9 @@ pub fn all() -> Vec<Scenario> {
             .change("cores", json!({"virtualMachineConfig": {"cores": 4}}))
             .reversible([json!({"virtualMachineConfig": {"cores": 4}})])
             .reversible([json!({"virtualMachineConfig": {"memory": 1024}})])
+            // The operator's record says whether it has ever changed the guest.
+            .remembering("proxmox.alperen.cloud/state")
+            .remembering(".status.record")
             .of_child(":import/"),
         base("virtualmachineset")
             .backend(with_template)
@@ -83,12 +86,14 @@ pub fn all() -> Vec<Scenario> {
             .change("grow", json!({"replicas": 1}))
             .reversible([json!({"replicas": 0})])
             .discarding(json!({"replicas": 0}))
-            .restore_stalls("GuestNotOwned")
+            .restored_as("GuestNotOwned")
             .of_child("102"),
         base("storagedownloadurl")
             .backend(with_template)
             .given(CONNECTION)
             .create(&object("StorageDownloadURL", image))
+            // A restored object cannot prove that it downloaded the file, and so leaves it.
+            .restored_as("Available")
             .change("url", json!({"url": "https://mirror.test/a.qcow2"}))
             .mistake(json!({"connectionRef": {"name": "missing"}}), "ConnectionNotFound"),
         with_machine("virtualmachinesnapshot")

@@ -48,6 +48,7 @@ pub fn all() -> Vec<Scenario> {
         in_store("swiftuser")
             .create(USER)
             .change("rotate", json!({"rotation": 1}))
+            .irreversible()
             .change("promote", json!({"role": "Owner"}))
             .reversible([json!({"role": "ReadOnly"}), json!({"role": "ReadWrite"})])
             .ignoring("secrets/app-s3.data.AWS_ACCESS_KEY_ID")

@@ -41,6 +41,10 @@ pub async fn orphan(at: &Moment<'_>) -> Result<()> {
     at.reach_again(&ignored).await?;
     ensure_spared().await.context("after the second creation")?;
     at.ensure_same_secrets().await?;
+    if children.is_empty() {
+        return Ok(());
+    }
+    // Edits and the deletion must reach the children that were taken back.
     world.replay_after(at.clean, at.step, &ignored).await
 }
 

@@ -24,9 +24,6 @@ const BUILT_IN: [&str; 10] = [
 /// How a claim came by its volume. The holdings show that it has the same one.
 const BINDING: [&str; 2] = [".pv.kubernetes.io/bound-by-controller", ".spec.volumeName"];
 
-/// Parts of the paths of holdings. A downloaded file is not among them: its restored object may remove it.
-const GUESTS_AND_DISKS: [&str; 2] = ["guest/", "-disk-"];
-
 pub async fn run(at: &Moment<'_>) -> Result<()> {
     let world = at.world;
     let backup = back_up(world).await?;
@@ -41,7 +38,7 @@ pub async fn run(at: &Moment<'_>) -> Result<()> {
     drop(operator);
 
     if let Some(reason) = world.scenario.restored_reason {
-        return stall(at, reason).await;
+        return disown(at, reason).await;
     }
     let mut ignored = at.remembered_and(&BINDING);
     if restored.len() < backup.len() {
@@ -55,19 +52,19 @@ pub async fn run(at: &Moment<'_>) -> Result<()> {
 }
 
 /// An object that cannot prove what is its own says so, and takes nothing along when it is deleted.
-async fn stall(at: &Moment<'_>, reason: &str) -> Result<()> {
+async fn disown(at: &Moment<'_>, reason: &str) -> Result<()> {
     let world = at.world;
     let has_reason = |it: &Value| current_condition(it, "Ready").is_some_and(|it| it["reason"] == reason);
-    let is_stalled = async || {
+    let is_reported = async || {
         ensure!(world.custom_objects().await?.iter().any(has_reason), "no object has it");
         Ok(())
     };
-    world.settle_at(&format!("the reason {reason}"), is_stalled).await?;
+    world.settle_at(&format!("the reason {reason}"), is_reported).await?;
     at.ensure_untouched().await?;
 
     world.begin_deletion().await?;
     world.wait_subjects_gone().await?;
-    at.ensure_kept(&[&world.scenario.left[..], &GUESTS_AND_DISKS].concat()).await
+    at.ensure_untouched().await
 }
 
 async fn back_up(world: &World) -> Result<Vec<Value>> {
