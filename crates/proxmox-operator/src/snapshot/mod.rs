@@ -33,6 +33,7 @@ impl Reconciler for Snapshots {
 
     async fn reconcile(&self, pass: &mut Pass<VirtualMachineSnapshot>) -> Result<Outcome> {
         if plan::is_finished(pass.object()) {
+            restore_owner(pass).await?;
             return Ok(report(pass));
         }
         let result = explain(self.converge(pass).await);
@@ -101,6 +102,18 @@ async fn find_target(pass: &mut Pass<VirtualMachineSnapshot>) -> Result<Target> 
         pass.object_mut().owner_references_mut().extend(target.owner_reference());
     }
     Ok(target)
+}
+
+/// `kubectl replace` drops the owner reference, and the object would then outlive its guest and its snapshot.
+async fn restore_owner(pass: &mut Pass<VirtualMachineSnapshot>) -> Result<()> {
+    if !pass.object().owner_references().is_empty() {
+        return Ok(());
+    }
+    match find_target(pass).await {
+        // A guest that is gone, or no longer allows snapshots, changes nothing about one that was taken.
+        Err(error) if error.is::<Outcome>() => Ok(()),
+        found => found.map(drop),
+    }
 }
 
 async fn act(
