@@ -1,7 +1,7 @@
 //! image-builder-operator. The scenario ends the build's pod, and the real Job controller does the rest.
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::backends::Debian;
 use crate::scenario::Scenario;
@@ -145,7 +145,12 @@ async fn has_no_image_below_the_latest(world: &World) -> Result<bool> {
     let Some(lowest) = images.iter().min_by_key(|image| name(image)) else { return Ok(false) };
     Ok(world.has_reason("Synced").await?
         && lowest["spec"]["version"] == world.subject().await?["status"]["latestVersion"]
-        && images.iter().all(|image| image["status"]["observedGeneration"] == 2))
+        && images.iter().all(is_registered))
+}
+
+fn is_registered(image: &Value) -> bool {
+    image["spec"]["id"].is_string()
+        && image["status"]["observedGeneration"] == image["metadata"]["generation"]
 }
 
 /// Plays Kubernetes' pod garbage collector, which ends a deleted pod that never had a node.

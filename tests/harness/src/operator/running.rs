@@ -53,7 +53,8 @@ impl RunningOperator {
         command.args(operator.args_with(&defaults)).envs(operator.env);
 
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-        let http = http.timeout(Duration::from_secs(20)).build()?;
+        // The operator closes an idle connection, which fails a request that is just being sent on it.
+        let http = http.pool_max_idle_per_host(0).timeout(Duration::from_secs(20)).build()?;
         let process = cluster.sandbox().spawn(&identity.account, &mut command)?;
         lock(&namespace.logs).push(process.log.clone());
         Ok(Self { process, command, identity, metrics_port, probe_port, http, cluster })

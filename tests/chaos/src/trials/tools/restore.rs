@@ -43,7 +43,7 @@ pub async fn run(at: &Moment<'_>) -> Result<()> {
     let mut ignored = at.remembered_and(&BINDING);
     if restored.len() < backup.len() {
         // Velero leaves out a finished Job.
-        ignored.push("jobs/");
+        ignored.extend(["jobs/", "deleted jobs"]);
     }
     at.reach_again(&ignored).await?;
     at.ensure_untouched().await?;
