@@ -44,7 +44,7 @@ namespaced:
 # The spec of each other kind can hold a password, a key or a signed URL.
 view:
   - apiGroups: [proxmox.alperen.cloud]
-    resources: [containers, guestbackuppolicies, virtualmachinesnapshots, virtualmachinesnapshotpolicies]
+    resources: [guestbackuppolicies, virtualmachinesnapshots, virtualmachinesnapshotpolicies]
     verbs: [get, list, watch]
 # The other kinds are cluster-scoped by default, so a right to them would cover every team's guests. A backup policy chooses
 # any storage to fill.

@@ -90,6 +90,9 @@ matchConditions:
     expression: >-
       [variables.spec, variables.oldSpec].map(spec, spec.?template.?env.orValue([])
         .filter(it, it.?valueFrom.?secretKeyRef.hasValue()).map(it, it.valueFrom.secretKeyRef))
+  # An expression can afford only two questions to the authorizer.
+  - name: readsAllSecrets
+    expression: authorizer.group('').resource('secrets').namespace(variables.home).check('get').allowed()
   - name: snippets
     expression: >-
       [variables.spec, variables.oldSpec].map(spec, [spec, spec.?template.orValue({}), spec.?vmSpec.orValue({})]
@@ -143,11 +146,13 @@ validations:
       'A raw PCI device gives the guest a part of the node, so adding one to pciDevices' + {{ $cure }}
   - expression: >-
       variables.envSecrets[0] == variables.envSecrets[1] && variables.sameConnection
-      || variables.envSecrets[0].all(secret, authorizer.group('').resource('secrets').namespace(variables.home)
-        .name(secret.?name.orValue('')).check('get').allowed())
+      || size(variables.envSecrets[0]) == 0 || variables.readsAllSecrets
+      || variables.envSecrets[0].all(secret, secret.?name == variables.envSecrets[0][0].?name)
+        && authorizer.group('').resource('secrets').namespace(variables.home)
+          .name(variables.envSecrets[0][0].?name.orValue('')).check('get').allowed()
     reason: Forbidden
     messageExpression: >-
-      'env.valueFrom hands a Secret to the guest, so it needs the right to get that Secret in namespace ' + variables.home
+      'env.valueFrom hands a Secret to the guest, so it needs the right to get that Secret, or for several all Secrets, in namespace ' + variables.home
   - expression: "!variables.changesCertificate || variables.editsConnection"
     reason: Forbidden
     messageExpression: >-

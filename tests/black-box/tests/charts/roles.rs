@@ -6,7 +6,8 @@ use harness::{Cluster, Namespace, Rights};
 use crate::{OPERATORS, generated_crds, name};
 
 /// Their spec can hold a password, a key, or a URL with a token in it.
-const WITH_CREDENTIALS: [&str; 10] = [
+const WITH_CREDENTIALS: [&str; 11] = [
+    "Container",
     "CustomCertificate",
     "DebianRepositorySource",
     "ProxmoxConnection",
@@ -19,8 +20,8 @@ const WITH_CREDENTIALS: [&str; 10] = [
     "VirtualMachineTemplate",
 ];
 
-/// It makes the operator call any address. No cluster-scoped kind is for teams either.
-const NOT_FOR_TEAMS: [&str; 1] = ["DebianRepositorySource"];
+/// One makes the operator call any address, and the other fills any storage. No cluster-scoped kind is for teams either.
+const NOT_FOR_TEAMS: [&str; 2] = ["DebianRepositorySource", "GuestBackupPolicy"];
 
 const READING: [&str; 3] = ["get", "list", "watch"];
 const WRITING: [&str; 4] = ["create", "update", "patch", "delete"];

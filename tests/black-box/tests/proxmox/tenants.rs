@@ -186,7 +186,7 @@ async fn a_team_takes_snapshots_only_of_guests_that_allow_it() -> Result<()> {
     let user = team.as_user(Rights::new().role("edit")).await?;
     for (verb, resource, allowed) in [
         ("create", "virtualmachinesnapshots", true),
-        ("list", "containers", true),
+        ("list", "containers", false),
         ("patch", "virtualmachinesnapshots/status", false),
         ("create", "containers", false),
         ("get", "virtualmachines", false),
