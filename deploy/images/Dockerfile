@@ -15,7 +15,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
 # ENTRYPOINT cannot take a build argument without a shell, so each operator has a stage.
 FROM scratch AS cloudstack-operator
 ENTRYPOINT ["/usr/local/bin/cloudstack-operator"]
-LABEL org.opencontainers.image.description="Kubernetes operator that mirrors Cluster API clusters into the CloudStack Kubernetes Service"
+LABEL org.opencontainers.image.description="Kubernetes operator that is a Cluster API provider for CloudStack, and lists clusters in its Kubernetes Service"
 
 FROM scratch AS entangle-operator
 ENTRYPOINT ["/usr/local/bin/entangle-operator"]
