@@ -1,5 +1,5 @@
 apiVersion: v2
 name: cloudstack-operator
-description: Mirrors Cluster API clusters into the CloudStack Kubernetes Service
+description: A Cluster API provider for CloudStack, and the list of its clusters in the CloudStack Kubernetes Service
 version: 0.1.0
 appVersion: 0.1.0
