@@ -63,7 +63,9 @@ async fn preview(world: &World, action: impl Future<Output = Result<()>>) -> Res
         .filter(|event| event["reason"] == "DryRun")
         .filter_map(|event| Some((event["involvedObject"]["uid"].as_str()?, event["message"].as_str()?)))
         .collect();
-    let listed = latest.values().flat_map(|plan| plan.trim_start_matches("Would ").split("; "));
+    // The actions are the first sentence. Any further one is a note, which is not acted on.
+    let actions = latest.values().filter_map(|plan| plan.split(". ").next());
+    let listed = actions.flat_map(|actions| actions.trim_start_matches("Would ").split("; "));
     Ok(Preview {
         listed: listed.map(str::to_owned).collect(),
         taken_before: actions_taken(world).await.len(),
