@@ -183,7 +183,8 @@ async fn a_team_takes_snapshots_only_of_guests_that_allow_it() -> Result<()> {
     let team = machines.ns.cluster().namespace().await?;
     let operator = machines.operator().all_namespaces().arg("--min-snapshot-interval=2s");
     let _operator = operator.start(&machines.ns).await?;
-    let user = team.as_user(Rights::new().role("edit")).await?;
+    let backups = "{apiGroups: [proxmox.alperen.cloud], resources: [guestbackuppolicies], verbs: [create, patch, delete]}";
+    let user = team.as_user(Rights::new().role("edit").here(backups)).await?;
     for (verb, resource, allowed) in [
         ("create", "virtualmachinesnapshots", true),
         ("list", "containers", false),
