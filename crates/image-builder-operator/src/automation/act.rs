@@ -18,7 +18,7 @@ pub async fn write(client: Client, cluster: &DynamicObject, change: &Change) -> 
     send(client, cluster, change, patch::params()).await
 }
 
-/// Like [`write`], but the server only runs its checks.
+/// Like [`write()`], but the server only runs its checks.
 pub async fn rehearse(client: Client, cluster: &DynamicObject, change: &Change) -> Result<Option<Outcome>> {
     send(client, cluster, change, patch::params().dry_run()).await
 }

@@ -27,7 +27,7 @@ impl<K: Object> Pass<K> {
     ///
     /// # Errors
     ///
-    /// An [`Outcome`] if the name is taken by something that this object does not control (`ChildConflict`), if
+    /// An [`Outcome`](crate::Outcome) if the name is taken by something that this object does not control (`ChildConflict`), if
     /// the old child is still going away (`ChildTerminating`) or if the server finds the child invalid
     /// (`InvalidChild`). Otherwise, the request failed.
     pub async fn apply<T: Object<Scope: 'static>>(&mut self, desired: T) -> Result<T> {
