@@ -58,10 +58,16 @@ impl Reconciler for Groups {
         if users(pass, &cluster).await? == 0 {
             return self.delete(pass, &cluster).await.or_else(context::explain);
         }
-        Ok(match cluster.is_being_deleted {
-            true => Outcome::waiting("WaitingForMachines", "The cluster's machines are still in the group"),
-            false => Outcome::ready("StillUsed", "Machines still use the group, and make this object again"),
-        })
+        let infrastructure = cluster.cloudstack_cluster(pass).await?;
+        if cluster.is_being_deleted
+            || infrastructure.is_none_or(|it| it.metadata.deletion_timestamp.is_some())
+        {
+            return Ok(Outcome::waiting(
+                "WaitingForMachines",
+                "The cluster's machines are still in the group",
+            ));
+        }
+        Ok(context::still_needed(pass.object()))
     }
 
     fn wants_finalizer(&self, _: &CloudStackAffinityGroup) -> bool {

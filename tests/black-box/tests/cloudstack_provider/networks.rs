@@ -171,7 +171,7 @@ async fn the_clusters_mode_covers_its_network() -> Result<()> {
     let metadata = json!({"annotations": {"reconcile-core/mode": "DryRun"}});
     let spec = json!({"apiServerLoadBalancer": {"additionalPorts": [9345]}});
     world.ns.patch(CLUSTER, INFRA, json!({"metadata": metadata})).await?;
-    world.ns.wait_condition(NETWORK, "demo-infra-shop", "DryRun", "True", "DryRun").await?;
+    world.ns.wait_condition(CLUSTER, INFRA, "DryRun", "True", "DryRun").await?;
     world.ns.patch(CLUSTER, INFRA, json!({"spec": spec})).await?;
     assert!(world.not_ready(NETWORK, "demo-infra-shop", "DryRun").await?.contains("balance port 9345"));
     assert_eq!(world.made(), made);
