@@ -176,11 +176,13 @@ impl Subject {
             Ok(matches!(domains.as_slice(), [only] if only["spec"]["name"] == remaining))
         })
         .await?;
+        // The last replacement may be too young to have been placed.
+        let machines = ns.list("CloudStackMachine", "").await?;
+        let placed: Vec<_> =
+            machines.iter().filter_map(|it| it["spec"]["failureDomainName"].as_str()).collect();
         assert!(
-            ns.list("CloudStackMachine", "")
-                .await?
-                .iter()
-                .all(|it| it["spec"]["failureDomainName"] == remaining)
+            placed.len() + 1 >= self.vms().len() && placed.iter().all(|name| *name == remaining),
+            "{placed:?}"
         );
         Ok(())
     }
