@@ -116,6 +116,9 @@ impl Workload {
             Self::CloudStackClusters(cloud) => {
                 let all = example!("cloudstack-operator/cluster.yaml");
                 let secret = all.split("---").next().unwrap_or(all);
+                // Each cluster has a namespace of its own.
+                let secret =
+                    secret.replace("metadata:", "metadata:\n  annotations: {reconcile-core/allow: '*'}");
                 secret.replace("http://127.0.0.1:18080/client/api", cloud.url())
             }
             Self::Entanglements => {
