@@ -35,7 +35,7 @@ podAnnotations: {}
 serviceMonitor: {enabled: false, labels: {}}
 prometheusRule: {enabled: false, labels: {}}
 
-# docs/entangle-operator.md explains the rest. A change under `edgevpn` restarts the pods that it concerns.
+# docs/entangle/README.md explains the rest. A change under `edgevpn` restarts the pods that it concerns.
 edgevpn:
   privateDiscovery: false
   # While these two are empty, a new tunnel gets a pinned version and `info`, and a running one keeps what it has.

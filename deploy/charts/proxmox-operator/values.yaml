@@ -8,7 +8,7 @@ imagePullSecrets: []
 replicaCount: 2
 mode: Reconcile
 watchNamespace: ""
-# docs/proxmox-connections.md explains these two.
+# docs/proxmox/connections.md explains these two.
 secretNamespaces: []
 certificateNamespaces: []
 crds:

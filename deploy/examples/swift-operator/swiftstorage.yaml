@@ -1,4 +1,4 @@
-# One storage pod. It starts once the ConfigMap swift-ring-files holds rings; see docs/swift-operator.md.
+# One storage pod. It starts once the ConfigMap swift-ring-files holds rings; see docs/swift/README.md.
 apiVersion: swift.openstack.org/v1beta1
 kind: SwiftStorage
 metadata:

@@ -119,7 +119,7 @@ async fn a_foreground_deletion_before_the_first_pass_leaves_the_hash_values_and_
 
 /// Runs the line of the manual that holds `marker`, in `dir`.
 async fn follow_manual(ns: &Namespace, dir: &tempfile::TempDir, marker: &str) -> Result<()> {
-    let page = std::fs::read_to_string(workspace::root().join("docs/swift-operator.md"))?;
+    let page = std::fs::read_to_string(workspace::root().join("docs/swift/README.md"))?;
     let line = page.lines().find(|line| line.starts_with("    kubectl") && line.contains(marker)).unwrap();
     let mut shell = Command::new("sh");
     shell.arg("-ec").arg(format!("kubectl() {{ \"$KUBECTL\" -n \"$NS\" \"$@\"; }}\n{line}")).current_dir(dir);

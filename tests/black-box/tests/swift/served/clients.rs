@@ -85,7 +85,7 @@ async fn s3_has_what_the_docs_say_and_overwritten_parts_go_only_if_nothing_else_
         command.args(["-c", CALLS]).args(arguments);
         finish(command).await
     };
-    python(&["table", &harness::workspace::root().join("docs/swift-s3.md").to_string_lossy()]).await?;
+    python(&["table", &harness::workspace::root().join("docs/swift/s3.md").to_string_lossy()]).await?;
 
     let owner = Session::of_user(&swift, &ns, "owner").await?;
     let buckets = ["plain", "shared", "versioned"];
