@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::world::{Account, ClusterType, Domain, Entry, Keys, Role, User, Vm, VmState, new_uuid};
+use crate::world::{Account, ClusterType, Domain, Entry, Keys, Role, Template, User, Vm, VmState, new_uuid};
 use crate::{Simulator, seed};
 
 /// An entry for [`Simulator::add_entry`].
@@ -68,6 +68,17 @@ impl Simulator {
     /// Enables a disabled user.
     pub fn enable_user(&self, user_id: &str) {
         self.change_user(user_id, |user| user.enabled = true);
+    }
+
+    /// Adds an x86_64 template that is ready, and that every account may use.
+    pub fn add_template(&self, name: &str) -> String {
+        let id = new_uuid();
+        self.state.lock().world.templates.push(Template {
+            id: id.clone(),
+            name: name.into(),
+            arch: "x86_64",
+        });
+        id
     }
 
     /// Adds a running VM to an account or a project.

@@ -14,7 +14,7 @@ use ipnet::Ipv4Net;
 
 use crate::infrastructure::{Infrastructure, Network};
 pub use crate::world::NETWORK_ID;
-use crate::world::{Account, Domain, Keys, Role, User, Vm, World};
+use crate::world::{Account, Domain, Keys, Role, Template, User, Vm, World};
 
 /// The root admin's API key.
 pub const API_KEY: &str = "demo-api-key";
@@ -65,7 +65,14 @@ pub(crate) fn world() -> World {
     let public_range = (10..30).map(|host| format!("203.0.113.{host}")).collect();
     let mut infrastructure = Infrastructure { public_range, ..Infrastructure::default() };
     infrastructure.networks.insert(NETWORK_NAME, &admin, network).id = NETWORK_ID.into();
+    let template = |((name, arch), index): ((&str, _), u8)| Template {
+        id: format!("00000000-0000-4000-8000-0000000013{index:02}"),
+        name: name.into(),
+        arch,
+    };
+    let templates = [("ubuntu", "x86_64"), ("ubuntu-next", "x86_64"), ("ubuntu-arm", "aarch64")];
     World {
+        templates: templates.into_iter().zip(0..).map(template).collect(),
         domains: vec![root],
         accounts: vec![admin],
         users: vec![user],

@@ -220,6 +220,13 @@ pub(crate) struct User {
     pub enabled: bool,
 }
 
+/// A template that every account may use.
+pub(crate) struct Template {
+    pub id: String,
+    pub name: String,
+    pub arch: &'static str,
+}
+
 /// Rows are kept oldest first, which is the order of every list, and are never dropped: the UUID of a
 /// deleted object still resolves.
 pub(crate) struct World {
@@ -228,6 +235,7 @@ pub(crate) struct World {
     pub users: Vec<User>,
     pub vms: Vec<Vm>,
     pub entries: Vec<Entry>,
+    pub templates: Vec<Template>,
     pub infrastructure: Infrastructure,
 }
 

@@ -7,13 +7,13 @@ use super::listing::Listing;
 use crate::error::{ApiError, Result};
 use crate::seed::{ZONE_ID, ZONE_NAME};
 use crate::state::State;
+use crate::world::Template;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     ServiceOffering = 1,
     DiskOffering,
-    Template,
-    NetworkOffering,
+    NetworkOffering = 4,
     VpcOffering,
     Acl,
 }
@@ -31,7 +31,6 @@ pub(super) fn list_zones(state: &mut State, call: &Call) -> Result<Value> {
 
 impl Kind {
     fn rows(self) -> impl Iterator<Item = Value> {
-        let template = |name, arch| json!({"name": name, "arch": arch, "ostypename": "Ubuntu 24.04 LTS", "isready": true});
         let network = |name, kind, for_vpc| json!({"name": name, "guestiptype": kind, "forvpc": for_vpc, "state": "Enabled"});
         let rows = match self {
             Self::ServiceOffering => vec![
@@ -42,11 +41,6 @@ impl Kind {
             Self::DiskOffering => vec![
                 json!({"name": "small", "disksize": 5, "iscustomized": false}),
                 json!({"name": "custom", "disksize": 0, "iscustomized": true}),
-            ],
-            Self::Template => vec![
-                template("ubuntu", "x86_64"),
-                template("ubuntu-next", "x86_64"),
-                template("ubuntu-arm", "aarch64"),
             ],
             Self::NetworkOffering => vec![
                 network("DefaultIsolatedNetworkOfferingWithSourceNatService", "Isolated", false),
@@ -72,19 +66,38 @@ impl Kind {
         self.rows().find(|row| row["id"] == id)
     }
 
-    /// The name is matched as a part, which is the loosest that any version does.
     pub fn list(self, state: &State, call: &Call, item: &str) -> Result<Value> {
-        if matches!(self, Self::Template) && call.params.required("templatefilter")? != "executable" {
-            return Err(ApiError::internal("The simulator has only the filter executable"));
-        }
-        call.params.entity("zoneid", zone)?;
-        let listing = Listing::read(&call.params, None, |id| self.find(id).is_some())?;
-        let part = call.params.text("name")?.unwrap_or_default().to_lowercase();
-        let rows = self.rows().filter(|row| {
-            let name = row["name"].as_str().unwrap_or_default();
-            listing.matches(row["id"].as_str().unwrap_or_default(), name)
-                && name.to_lowercase().contains(&part)
-        });
-        listing.reply(&state.settings, item, rows)
+        list(state, call, item, self.rows().collect())
     }
+}
+
+pub(super) fn list_templates(state: &mut State, call: &Call) -> Result<Value> {
+    if call.params.required("templatefilter")? != "executable" {
+        return Err(ApiError::internal("The simulator has only the filter executable"));
+    }
+    let row = |template: &Template| {
+        json!({
+            "id": template.id,
+            "name": template.name,
+            "displaytext": template.name,
+            "arch": template.arch,
+            "ostypename": "Ubuntu 24.04 LTS",
+            "hypervisor": "KVM",
+            "format": "QCOW2",
+            "isready": true,
+        })
+    };
+    list(state, call, "template", state.world.templates.iter().map(row).collect())
+}
+
+/// The name is matched as a part, which is the loosest that any version does.
+fn list(state: &State, call: &Call, item: &str, rows: Vec<Value>) -> Result<Value> {
+    call.params.entity("zoneid", zone)?;
+    let listing = Listing::read(&call.params, None, |id| rows.iter().any(|row| row["id"] == id))?;
+    let part = call.params.text("name")?.unwrap_or_default().to_lowercase();
+    let rows = rows.into_iter().filter(|row| {
+        let name = row["name"].as_str().unwrap_or_default();
+        listing.matches(row["id"].as_str().unwrap_or_default(), name) && name.to_lowercase().contains(&part)
+    });
+    listing.reply(&state.settings, item, rows)
 }

@@ -21,7 +21,9 @@ pub(super) fn deploy(state: &mut State, call: &Call) -> Result<Value> {
     let world = &mut state.world;
     params.required_entity("zoneid", zone)?;
     let offering = params.required_entity("serviceofferingid", |id| Kind::ServiceOffering.find(id))?;
-    let template = params.required_entity("templateid", |id| Kind::Template.find(id))?;
+    let template =
+        params.required_entity("templateid", |id| world.templates.iter().find(|it| it.id == id))?;
+    let template = template.name.clone();
     let disk = params.entity("diskofferingid", |id| Kind::DiskOffering.find(id))?;
     let owner = rows::new_owner(call, world)?;
     let details: std::collections::BTreeMap<_, _> = params.maps("details").into_iter().flatten().collect();
@@ -57,7 +59,7 @@ pub(super) fn deploy(state: &mut State, call: &Call) -> Result<Value> {
     let vm = Vm {
         display_name: params.text("displayname")?.unwrap_or(&name).to_owned(),
         state: VmState::Starting,
-        template: template["name"].as_str().unwrap_or_default().to_owned(),
+        template,
         user_data: user_data(call)?,
         affinity_group_ids: groups(call, world)?,
         nics,

@@ -141,7 +141,7 @@ const CORE: &[(&str, Handler)] = &[
     ("listZones", catalog::list_zones),
     ("listServiceOfferings", |state, call| Kind::ServiceOffering.list(state, call, "serviceoffering")),
     ("listDiskOfferings", |state, call| Kind::DiskOffering.list(state, call, "diskoffering")),
-    ("listTemplates", |state, call| Kind::Template.list(state, call, "template")),
+    ("listTemplates", catalog::list_templates),
     ("listNetworkOfferings", |state, call| Kind::NetworkOffering.list(state, call, "networkoffering")),
     ("listVPCOfferings", |state, call| Kind::VpcOffering.list(state, call, "vpcoffering")),
     ("listNetworkACLLists", |state, call| Kind::Acl.list(state, call, "networkacllist")),
