@@ -25,7 +25,7 @@ enum Task {
     Test(test::Args),
     /// Repeat each kind's lifecycle under every fault.
     Chaos(chaos::Args),
-    /// Write deploy/crds from what the operators print.
+    /// Write deploy/crds and the field references in docs from what the operators print.
     GenCrds(gen_crds::Args),
     /// Make the operators' container images, without a container engine.
     Image(image::Args),

@@ -109,8 +109,8 @@ spec:
                 type: integer
               ready:
                 description: >-
-                  Whether it has been set up. It never turns back; the condition Ready tells how
-                  it is now.
+                  Whether the object has been set up. Once true, it stays true; the condition
+                  `Ready` gives the current state.
                 type: boolean
             type: object
         title: CloudStackAffinityGroup
@@ -199,8 +199,8 @@ spec:
                 type: integer
               ready:
                 description: >-
-                  Whether it has been set up. It never turns back; the condition Ready tells how
-                  it is now.
+                  Whether the object has been set up. Once true, it stays true; the condition
+                  `Ready` gives the current state.
                 type: boolean
             type: object
         title: CloudStackAffinityGroup

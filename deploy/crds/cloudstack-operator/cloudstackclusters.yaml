@@ -66,15 +66,17 @@ spec:
                     maxItems: 50
                     type: array
                   allowedCIDRs:
-                    description: >-
-                      The IPv4 ranges that may connect, beside the cluster's own machines. Without
-                      any, all may.
+                    description: |-
+                      The IPv4 ranges that may connect, in addition to the cluster's own machines. Include the management cluster. If
+                      the list is empty, anyone may connect.
                     items:
                       type: string
                     maxItems: 50
                     type: array
                   enabled:
-                    description: False leaves the endpoint to you, as on a shared network. The default is true.
+                    description: |-
+                      If false, the provider makes no load balancer and you serve the endpoint yourself, as on a shared network.
+                      Default: true.
                     type: boolean
                 type: object
               controlPlaneEndpoint:
@@ -86,19 +88,21 @@ spec:
                     description: An IP address or a host name.
                     type: string
                   port:
-                    description: The default is 6443.
+                    description: "The TCP port. Default: 6443."
                     format: int32
                     type: integer
                 type: object
               failureDomains:
-                description: The places in which machines can be made.
+                description: The zones and networks in which machines can be made.
                 items:
                   description: >-
-                    A zone and a network in which a cluster's machines can be made, and whose they
-                    are.
+                    A zone and a network in which a cluster's machines can be made, and the
+                    CloudStack account that owns them.
                   properties:
                     account:
-                      description: An account to act for, in place of the Secret's own.
+                      description: |-
+                        An account to act for, in place of the Secret's own. The keys of its first enabled user that has API keys are
+                        used.
                       type: string
                     acsEndpoint:
                       description: The Secret with CloudStack's address and keys.
@@ -107,18 +111,22 @@ spec:
                           description: The Secret's name.
                           type: string
                         namespace:
-                          description: The default is this object's. A Secret elsewhere must allow its use.
+                          description: |-
+                            The Secret's namespace. Default: this object's. A Secret in another namespace must list this one in its
+                            annotation `reconcile-core/allow`.
                           type: string
                       type: object
                       x-kubernetes-map-type: atomic
                     domain:
-                      description: The path of that account's domain, such as `sales/emea`.
+                      description: |-
+                        The path of that account's domain, such as `sales/emea`. It has no effect without `account`. Default: the domain
+                        of the Secret's user.
                       type: string
                     name:
-                      description: The name by which Machines choose it.
+                      description: The name by which Machines choose this failure domain.
                       type: string
                     project:
-                      description: The name of a project that owns all that is made.
+                      description: The name of a project that owns everything that is made in this failure domain.
                       type: string
                     zone:
                       description: The zone and its network.
@@ -222,10 +230,10 @@ spec:
                 description: "The failure domains: a list for Cluster API 1.11 and later, and a map for earlier versions."
                 x-kubernetes-preserve-unknown-fields: true
               initialization:
-                description: The same, as Cluster API 1.11 and later read it.
+                description: The same as `ready`, in the form that Cluster API 1.11 and later read.
                 properties:
                   provisioned:
-                    description: Whether it has been set up. It never turns back.
+                    description: Whether the object has been set up. Once true, it stays true.
                     type: boolean
                 type: object
               observedGeneration:
@@ -233,7 +241,7 @@ spec:
                 format: int64
                 type: integer
               ready:
-                description: Whether zones, networks and endpoint have been set up. It never turns back.
+                description: Whether zones, networks and endpoint have been set up. Once true, it stays true.
                 type: boolean
             type: object
         title: CloudStackCluster
@@ -279,15 +287,17 @@ spec:
                     maxItems: 50
                     type: array
                   allowedCIDRs:
-                    description: >-
-                      The IPv4 ranges that may connect, beside the cluster's own machines. Without
-                      any, all may.
+                    description: |-
+                      The IPv4 ranges that may connect, in addition to the cluster's own machines. Include the management cluster. If
+                      the list is empty, anyone may connect.
                     items:
                       type: string
                     maxItems: 50
                     type: array
                   enabled:
-                    description: False leaves the endpoint to you, as on a shared network. The default is true.
+                    description: |-
+                      If false, the provider makes no load balancer and you serve the endpoint yourself, as on a shared network.
+                      Default: true.
                     type: boolean
                 type: object
               controlPlaneEndpoint:
@@ -299,19 +309,21 @@ spec:
                     description: An IP address or a host name.
                     type: string
                   port:
-                    description: The default is 6443.
+                    description: "The TCP port. Default: 6443."
                     format: int32
                     type: integer
                 type: object
               failureDomains:
-                description: The places in which machines can be made.
+                description: The zones and networks in which machines can be made.
                 items:
                   description: >-
-                    A zone and a network in which a cluster's machines can be made, and whose they
-                    are.
+                    A zone and a network in which a cluster's machines can be made, and the
+                    CloudStack account that owns them.
                   properties:
                     account:
-                      description: An account to act for, in place of the Secret's own.
+                      description: |-
+                        An account to act for, in place of the Secret's own. The keys of its first enabled user that has API keys are
+                        used.
                       type: string
                     acsEndpoint:
                       description: The Secret with CloudStack's address and keys.
@@ -320,18 +332,22 @@ spec:
                           description: The Secret's name.
                           type: string
                         namespace:
-                          description: The default is this object's. A Secret elsewhere must allow its use.
+                          description: |-
+                            The Secret's namespace. Default: this object's. A Secret in another namespace must list this one in its
+                            annotation `reconcile-core/allow`.
                           type: string
                       type: object
                       x-kubernetes-map-type: atomic
                     domain:
-                      description: The path of that account's domain, such as `sales/emea`.
+                      description: |-
+                        The path of that account's domain, such as `sales/emea`. It has no effect without `account`. Default: the domain
+                        of the Secret's user.
                       type: string
                     name:
-                      description: The name by which Machines choose it.
+                      description: The name by which Machines choose this failure domain.
                       type: string
                     project:
-                      description: The name of a project that owns all that is made.
+                      description: The name of a project that owns everything that is made in this failure domain.
                       type: string
                     zone:
                       description: The zone and its network.
@@ -435,10 +451,10 @@ spec:
                 description: "The failure domains: a list for Cluster API 1.11 and later, and a map for earlier versions."
                 x-kubernetes-preserve-unknown-fields: true
               initialization:
-                description: The same, as Cluster API 1.11 and later read it.
+                description: The same as `ready`, in the form that Cluster API 1.11 and later read.
                 properties:
                   provisioned:
-                    description: Whether it has been set up. It never turns back.
+                    description: Whether the object has been set up. Once true, it stays true.
                     type: boolean
                 type: object
               observedGeneration:
@@ -446,7 +462,7 @@ spec:
                 format: int64
                 type: integer
               ready:
-                description: Whether zones, networks and endpoint have been set up. It never turns back.
+                description: Whether zones, networks and endpoint have been set up. Once true, it stays true.
                 type: boolean
             type: object
         title: CloudStackCluster

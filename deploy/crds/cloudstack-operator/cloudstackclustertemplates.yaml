@@ -33,7 +33,7 @@ spec:
                 description: The CloudStackCluster to make.
                 properties:
                   metadata:
-                    description: Its labels and annotations.
+                    description: The labels and annotations of each CloudStackCluster.
                     properties:
                       annotations:
                         additionalProperties:
@@ -47,7 +47,7 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Its spec.
+                    description: The spec of each CloudStackCluster.
                     properties:
                       apiServerLoadBalancer:
                         description: The load balancer that serves the endpoint on an isolated network.
@@ -62,15 +62,17 @@ spec:
                             maxItems: 50
                             type: array
                           allowedCIDRs:
-                            description: >-
-                              The IPv4 ranges that may connect, beside the cluster's own machines. Without
-                              any, all may.
+                            description: |-
+                              The IPv4 ranges that may connect, in addition to the cluster's own machines. Include the management cluster. If
+                              the list is empty, anyone may connect.
                             items:
                               type: string
                             maxItems: 50
                             type: array
                           enabled:
-                            description: False leaves the endpoint to you, as on a shared network. The default is true.
+                            description: |-
+                              If false, the provider makes no load balancer and you serve the endpoint yourself, as on a shared network.
+                              Default: true.
                             type: boolean
                         type: object
                       controlPlaneEndpoint:
@@ -82,19 +84,21 @@ spec:
                             description: An IP address or a host name.
                             type: string
                           port:
-                            description: The default is 6443.
+                            description: "The TCP port. Default: 6443."
                             format: int32
                             type: integer
                         type: object
                       failureDomains:
-                        description: The places in which machines can be made.
+                        description: The zones and networks in which machines can be made.
                         items:
                           description: >-
-                            A zone and a network in which a cluster's machines can be made, and whose they
-                            are.
+                            A zone and a network in which a cluster's machines can be made, and the
+                            CloudStack account that owns them.
                           properties:
                             account:
-                              description: An account to act for, in place of the Secret's own.
+                              description: |-
+                                An account to act for, in place of the Secret's own. The keys of its first enabled user that has API keys are
+                                used.
                               type: string
                             acsEndpoint:
                               description: The Secret with CloudStack's address and keys.
@@ -103,18 +107,22 @@ spec:
                                   description: The Secret's name.
                                   type: string
                                 namespace:
-                                  description: The default is this object's. A Secret elsewhere must allow its use.
+                                  description: |-
+                                    The Secret's namespace. Default: this object's. A Secret in another namespace must list this one in its
+                                    annotation `reconcile-core/allow`.
                                   type: string
                               type: object
                               x-kubernetes-map-type: atomic
                             domain:
-                              description: The path of that account's domain, such as `sales/emea`.
+                              description: |-
+                                The path of that account's domain, such as `sales/emea`. It has no effect without `account`. Default: the domain
+                                of the Secret's user.
                               type: string
                             name:
-                              description: The name by which Machines choose it.
+                              description: The name by which Machines choose this failure domain.
                               type: string
                             project:
-                              description: The name of a project that owns all that is made.
+                              description: The name of a project that owns everything that is made in this failure domain.
                               type: string
                             zone:
                               description: The zone and its network.

@@ -45,16 +45,18 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A zone and a network in which a cluster's machines can be made, and whose they
-          are.
+          A zone and a network in which a cluster's machines can be made, and the
+          CloudStack account that owns them.
         properties:
           spec:
             description: >-
-              A zone and a network in which a cluster's machines can be made, and whose they
-              are.
+              A zone and a network in which a cluster's machines can be made, and the
+              CloudStack account that owns them.
             properties:
               account:
-                description: An account to act for, in place of the Secret's own.
+                description: |-
+                  An account to act for, in place of the Secret's own. The keys of its first enabled user that has API keys are
+                  used.
                 type: string
               acsEndpoint:
                 description: The Secret with CloudStack's address and keys.
@@ -63,18 +65,22 @@ spec:
                     description: The Secret's name.
                     type: string
                   namespace:
-                    description: The default is this object's. A Secret elsewhere must allow its use.
+                    description: |-
+                      The Secret's namespace. Default: this object's. A Secret in another namespace must list this one in its
+                      annotation `reconcile-core/allow`.
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
               domain:
-                description: The path of that account's domain, such as `sales/emea`.
+                description: |-
+                  The path of that account's domain, such as `sales/emea`. It has no effect without `account`. Default: the domain
+                  of the Secret's user.
                 type: string
               name:
-                description: The name by which Machines choose it.
+                description: The name by which Machines choose this failure domain.
                 type: string
               project:
-                description: The name of a project that owns all that is made.
+                description: The name of a project that owns everything that is made in this failure domain.
                 type: string
               zone:
                 description: The zone and its network.
@@ -171,8 +177,8 @@ spec:
                 type: integer
               ready:
                 description: >-
-                  Whether it has been set up. It never turns back; the condition Ready tells how
-                  it is now.
+                  Whether the object has been set up. Once true, it stays true; the condition
+                  `Ready` gives the current state.
                 type: boolean
             type: object
         title: CloudStackFailureDomain
@@ -204,16 +210,18 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A zone and a network in which a cluster's machines can be made, and whose they
-          are.
+          A zone and a network in which a cluster's machines can be made, and the
+          CloudStack account that owns them.
         properties:
           spec:
             description: >-
-              A zone and a network in which a cluster's machines can be made, and whose they
-              are.
+              A zone and a network in which a cluster's machines can be made, and the
+              CloudStack account that owns them.
             properties:
               account:
-                description: An account to act for, in place of the Secret's own.
+                description: |-
+                  An account to act for, in place of the Secret's own. The keys of its first enabled user that has API keys are
+                  used.
                 type: string
               acsEndpoint:
                 description: The Secret with CloudStack's address and keys.
@@ -222,18 +230,22 @@ spec:
                     description: The Secret's name.
                     type: string
                   namespace:
-                    description: The default is this object's. A Secret elsewhere must allow its use.
+                    description: |-
+                      The Secret's namespace. Default: this object's. A Secret in another namespace must list this one in its
+                      annotation `reconcile-core/allow`.
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
               domain:
-                description: The path of that account's domain, such as `sales/emea`.
+                description: |-
+                  The path of that account's domain, such as `sales/emea`. It has no effect without `account`. Default: the domain
+                  of the Secret's user.
                 type: string
               name:
-                description: The name by which Machines choose it.
+                description: The name by which Machines choose this failure domain.
                 type: string
               project:
-                description: The name of a project that owns all that is made.
+                description: The name of a project that owns everything that is made in this failure domain.
                 type: string
               zone:
                 description: The zone and its network.
@@ -330,8 +342,8 @@ spec:
                 type: integer
               ready:
                 description: >-
-                  Whether it has been set up. It never turns back; the condition Ready tells how
-                  it is now.
+                  Whether the object has been set up. Once true, it stays true; the condition
+                  `Ready` gives the current state.
                 type: boolean
             type: object
         title: CloudStackFailureDomain

@@ -66,7 +66,7 @@ spec:
                     description: An IP address or a host name.
                     type: string
                   port:
-                    description: The default is 6443.
+                    description: "The TCP port. Default: 6443."
                     format: int32
                     type: integer
                 type: object
@@ -162,8 +162,8 @@ spec:
                 type: string
               ready:
                 description: >-
-                  Whether it has been set up. It never turns back; the condition Ready tells how
-                  it is now.
+                  Whether the network has been set up. Once true, it stays true; the condition
+                  `Ready` gives the current state.
                 type: boolean
               routingMode:
                 description: Static or Dynamic, for a routed network.
@@ -212,7 +212,7 @@ spec:
                     description: An IP address or a host name.
                     type: string
                   port:
-                    description: The default is 6443.
+                    description: "The TCP port. Default: 6443."
                     format: int32
                     type: integer
                 type: object
@@ -308,8 +308,8 @@ spec:
                 type: string
               ready:
                 description: >-
-                  Whether it has been set up. It never turns back; the condition Ready tells how
-                  it is now.
+                  Whether the network has been set up. Once true, it stays true; the condition
+                  `Ready` gives the current state.
                 type: boolean
               routingMode:
                 description: Static or Dynamic, for a routed network.

@@ -59,7 +59,9 @@ spec:
             description: The VM of one Cluster API Machine.
             properties:
               affinity:
-                description: "`pro` keeps it on the host of its siblings, and `anti` off their hosts. The default is `no`."
+                description: |-
+                  `pro` keeps the machines of one control plane or MachineSet on the same host, and `anti` on different
+                  hosts. Default: `no`.
                 type: string
               affinityGroupIDs:
                 description: The UUIDs of affinity groups of your own, in place of `affinity`.
@@ -67,28 +69,21 @@ spec:
                   type: string
                 type: array
               cloudstackAffinityRef:
-                description: The CloudStackAffinityGroup that `affinity` led to.
+                description: The CloudStackAffinityGroup that was made for `affinity`. The provider sets it.
                 properties:
                   apiVersion:
-                    description: API version of the referent.
                     type: string
                   fieldPath:
-                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
                     type: string
                   kind:
-                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
                     type: string
                   name:
-                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
                     type: string
                   namespace:
-                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
                     type: string
                   resourceVersion:
-                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
                     type: string
                   uid:
-                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                     type: string
                 type: object
               details:
@@ -100,56 +95,60 @@ spec:
                 description: A data disk that is made and destroyed with the VM.
                 properties:
                   customSizeInGB:
-                    description: The size, which a custom offering needs and any other forbids.
+                    description: >-
+                      The disk's size in GB. A custom offering requires it, and any other offering
+                      forbids it.
                     format: int64
                     minimum: 0.0
                     type: integer
                   device:
-                    description: A note for your cloud-init.
+                    description: The disk's device in the VM. The provider only stores this, for your cloud-init.
                     type: string
                   filesystem:
-                    description: A note for your cloud-init.
+                    description: The disk's filesystem. The provider only stores this, for your cloud-init.
                     type: string
                   id:
-                    description: Its UUID.
+                    description: Its UUID in CloudStack. If `name` is given too, they must agree.
                     type: string
                   label:
-                    description: A note for your cloud-init.
+                    description: The filesystem's label. The provider only stores this, for your cloud-init.
                     type: string
                   mountPath:
-                    description: A note for your cloud-init, which mounts the disk.
+                    description: >-
+                      Where to mount the disk. The provider only stores this; your cloud-init must
+                      mount the disk.
                     type: string
                   name:
-                    description: Its name.
+                    description: Its name in CloudStack.
                     type: string
                 type: object
               failureDomainName:
-                description: Its failure domain. The default is the Machine's, or else one of the cluster's.
+                description: "The failure domain to make the VM in. Default: the Machine's, or else one of the cluster's."
                 type: string
               id:
                 description: Has no effect.
                 type: string
               instanceID:
-                description: The VM's UUID, once there is one.
+                description: The VM's UUID. The provider sets it.
                 type: string
               name:
                 description: "Has no effect: the VM is named after this object."
                 type: string
               networks:
-                description: >-
-                  The networks of its NICs, if it needs several or a fixed address. The first
-                  must be the failure domain's.
+                description: |-
+                  The VM's network interfaces, if it needs several or a fixed address. The first must be on the failure domain's
+                  network.
                 items:
                   description: Something in CloudStack. If both fields are given, they must agree.
                   properties:
                     id:
-                      description: Its UUID.
+                      description: Its UUID in CloudStack. If `name` is given too, they must agree.
                       type: string
                     ip:
                       description: A fixed address in that network.
                       type: string
                     name:
-                      description: Its name.
+                      description: Its name in CloudStack.
                       type: string
                   type: object
                 maxItems: 32
@@ -158,14 +157,16 @@ spec:
                 description: The compute offering.
                 properties:
                   id:
-                    description: Its UUID.
+                    description: Its UUID in CloudStack. If `name` is given too, they must agree.
                     type: string
                   name:
-                    description: Its name.
+                    description: Its name in CloudStack.
                     type: string
                 type: object
               providerID:
-                description: The ID by which Cluster API finds the Node, once the VM has run.
+                description: >-
+                  The ID by which Cluster API finds the Node. The provider sets it once the VM
+                  has run.
                 type: string
               sshKey:
                 description: The name of an SSH key pair in CloudStack.
@@ -174,10 +175,10 @@ spec:
                 description: The template to boot.
                 properties:
                   id:
-                    description: Its UUID.
+                    description: Its UUID in CloudStack. If `name` is given too, they must agree.
                     type: string
                   name:
-                    description: Its name.
+                    description: Its name in CloudStack.
                     type: string
                 type: object
               uncompressedUserData:
@@ -241,14 +242,14 @@ spec:
                 description: The failure domain that the VM is in.
                 type: string
               initialization:
-                description: The same, as Cluster API 1.11 and later read it.
+                description: The same as `ready`, in the form that Cluster API 1.11 and later read.
                 properties:
                   provisioned:
-                    description: Whether it has been set up. It never turns back.
+                    description: Whether the object has been set up. Once true, it stays true.
                     type: boolean
                 type: object
               instanceState:
-                description: The VM's state, in CloudStack's word.
+                description: The VM's state as CloudStack reports it, such as `Running`.
                 type: string
               instanceStateLastUpdated:
                 description: When that state was first seen.
@@ -260,8 +261,8 @@ spec:
                 type: integer
               ready:
                 description: >-
-                  Whether the VM has run. It never turns back; the condition Ready tells how it
-                  is now.
+                  Whether the VM has run. Once true, it stays true; the condition `Ready` gives
+                  the current state.
                 type: boolean
               reason:
                 description: Written only by CAPC.
@@ -304,7 +305,9 @@ spec:
             description: The VM of one Cluster API Machine.
             properties:
               affinity:
-                description: "`pro` keeps it on the host of its siblings, and `anti` off their hosts. The default is `no`."
+                description: |-
+                  `pro` keeps the machines of one control plane or MachineSet on the same host, and `anti` on different
+                  hosts. Default: `no`.
                 type: string
               affinityGroupIDs:
                 description: The UUIDs of affinity groups of your own, in place of `affinity`.
@@ -312,28 +315,21 @@ spec:
                   type: string
                 type: array
               cloudstackAffinityRef:
-                description: The CloudStackAffinityGroup that `affinity` led to.
+                description: The CloudStackAffinityGroup that was made for `affinity`. The provider sets it.
                 properties:
                   apiVersion:
-                    description: API version of the referent.
                     type: string
                   fieldPath:
-                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
                     type: string
                   kind:
-                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
                     type: string
                   name:
-                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
                     type: string
                   namespace:
-                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
                     type: string
                   resourceVersion:
-                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
                     type: string
                   uid:
-                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                     type: string
                 type: object
               details:
@@ -345,56 +341,60 @@ spec:
                 description: A data disk that is made and destroyed with the VM.
                 properties:
                   customSizeInGB:
-                    description: The size, which a custom offering needs and any other forbids.
+                    description: >-
+                      The disk's size in GB. A custom offering requires it, and any other offering
+                      forbids it.
                     format: int64
                     minimum: 0.0
                     type: integer
                   device:
-                    description: A note for your cloud-init.
+                    description: The disk's device in the VM. The provider only stores this, for your cloud-init.
                     type: string
                   filesystem:
-                    description: A note for your cloud-init.
+                    description: The disk's filesystem. The provider only stores this, for your cloud-init.
                     type: string
                   id:
-                    description: Its UUID.
+                    description: Its UUID in CloudStack. If `name` is given too, they must agree.
                     type: string
                   label:
-                    description: A note for your cloud-init.
+                    description: The filesystem's label. The provider only stores this, for your cloud-init.
                     type: string
                   mountPath:
-                    description: A note for your cloud-init, which mounts the disk.
+                    description: >-
+                      Where to mount the disk. The provider only stores this; your cloud-init must
+                      mount the disk.
                     type: string
                   name:
-                    description: Its name.
+                    description: Its name in CloudStack.
                     type: string
                 type: object
               failureDomainName:
-                description: Its failure domain. The default is the Machine's, or else one of the cluster's.
+                description: "The failure domain to make the VM in. Default: the Machine's, or else one of the cluster's."
                 type: string
               id:
                 description: Has no effect.
                 type: string
               instanceID:
-                description: The VM's UUID, once there is one.
+                description: The VM's UUID. The provider sets it.
                 type: string
               name:
                 description: "Has no effect: the VM is named after this object."
                 type: string
               networks:
-                description: >-
-                  The networks of its NICs, if it needs several or a fixed address. The first
-                  must be the failure domain's.
+                description: |-
+                  The VM's network interfaces, if it needs several or a fixed address. The first must be on the failure domain's
+                  network.
                 items:
                   description: Something in CloudStack. If both fields are given, they must agree.
                   properties:
                     id:
-                      description: Its UUID.
+                      description: Its UUID in CloudStack. If `name` is given too, they must agree.
                       type: string
                     ip:
                       description: A fixed address in that network.
                       type: string
                     name:
-                      description: Its name.
+                      description: Its name in CloudStack.
                       type: string
                   type: object
                 maxItems: 32
@@ -403,14 +403,16 @@ spec:
                 description: The compute offering.
                 properties:
                   id:
-                    description: Its UUID.
+                    description: Its UUID in CloudStack. If `name` is given too, they must agree.
                     type: string
                   name:
-                    description: Its name.
+                    description: Its name in CloudStack.
                     type: string
                 type: object
               providerID:
-                description: The ID by which Cluster API finds the Node, once the VM has run.
+                description: >-
+                  The ID by which Cluster API finds the Node. The provider sets it once the VM
+                  has run.
                 type: string
               sshKey:
                 description: The name of an SSH key pair in CloudStack.
@@ -419,10 +421,10 @@ spec:
                 description: The template to boot.
                 properties:
                   id:
-                    description: Its UUID.
+                    description: Its UUID in CloudStack. If `name` is given too, they must agree.
                     type: string
                   name:
-                    description: Its name.
+                    description: Its name in CloudStack.
                     type: string
                 type: object
               uncompressedUserData:
@@ -486,14 +488,14 @@ spec:
                 description: The failure domain that the VM is in.
                 type: string
               initialization:
-                description: The same, as Cluster API 1.11 and later read it.
+                description: The same as `ready`, in the form that Cluster API 1.11 and later read.
                 properties:
                   provisioned:
-                    description: Whether it has been set up. It never turns back.
+                    description: Whether the object has been set up. Once true, it stays true.
                     type: boolean
                 type: object
               instanceState:
-                description: The VM's state, in CloudStack's word.
+                description: The VM's state as CloudStack reports it, such as `Running`.
                 type: string
               instanceStateLastUpdated:
                 description: When that state was first seen.
@@ -505,8 +507,8 @@ spec:
                 type: integer
               ready:
                 description: >-
-                  Whether the VM has run. It never turns back; the condition Ready tells how it
-                  is now.
+                  Whether the VM has run. Once true, it stays true; the condition `Ready` gives
+                  the current state.
                 type: boolean
               reason:
                 description: Written only by CAPC.

@@ -82,8 +82,8 @@ spec:
                 type: integer
               ready:
                 description: >-
-                  Whether it has been set up. It never turns back; the condition Ready tells how
-                  it is now.
+                  Whether the object has been set up. Once true, it stays true; the condition
+                  `Ready` gives the current state.
                 type: boolean
             type: object
         title: CloudStackMachineStateChecker
@@ -145,8 +145,8 @@ spec:
                 type: integer
               ready:
                 description: >-
-                  Whether it has been set up. It never turns back; the condition Ready tells how
-                  it is now.
+                  Whether the object has been set up. Once true, it stays true; the condition
+                  `Ready` gives the current state.
                 type: boolean
             type: object
         title: CloudStackMachineStateChecker

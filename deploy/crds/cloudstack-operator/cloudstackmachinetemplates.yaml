@@ -28,7 +28,20 @@ spec:
         x-kubernetes-preserve-unknown-fields: true
     served: false
     storage: false
-  - deprecated: true
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels.cluster\.x-k8s\.io/cluster-name
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    deprecated: true
     name: v1beta2
     schema:
       openAPIV3Schema:
@@ -41,7 +54,7 @@ spec:
                 description: The CloudStackMachine to make.
                 properties:
                   metadata:
-                    description: Its labels and annotations.
+                    description: The labels and annotations of each CloudStackMachine.
                     properties:
                       annotations:
                         additionalProperties:
@@ -55,10 +68,12 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Its spec.
+                    description: The spec of each CloudStackMachine.
                     properties:
                       affinity:
-                        description: "`pro` keeps it on the host of its siblings, and `anti` off their hosts. The default is `no`."
+                        description: |-
+                          `pro` keeps the machines of one control plane or MachineSet on the same host, and `anti` on different
+                          hosts. Default: `no`.
                         type: string
                       affinityGroupIDs:
                         description: The UUIDs of affinity groups of your own, in place of `affinity`.
@@ -66,28 +81,21 @@ spec:
                           type: string
                         type: array
                       cloudstackAffinityRef:
-                        description: The CloudStackAffinityGroup that `affinity` led to.
+                        description: The CloudStackAffinityGroup that was made for `affinity`. The provider sets it.
                         properties:
                           apiVersion:
-                            description: API version of the referent.
                             type: string
                           fieldPath:
-                            description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
                             type: string
                           kind:
-                            description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
                             type: string
                           name:
-                            description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
                             type: string
                           namespace:
-                            description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
                             type: string
                           resourceVersion:
-                            description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
                             type: string
                           uid:
-                            description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                             type: string
                         type: object
                       details:
@@ -99,56 +107,60 @@ spec:
                         description: A data disk that is made and destroyed with the VM.
                         properties:
                           customSizeInGB:
-                            description: The size, which a custom offering needs and any other forbids.
+                            description: >-
+                              The disk's size in GB. A custom offering requires it, and any other offering
+                              forbids it.
                             format: int64
                             minimum: 0.0
                             type: integer
                           device:
-                            description: A note for your cloud-init.
+                            description: The disk's device in the VM. The provider only stores this, for your cloud-init.
                             type: string
                           filesystem:
-                            description: A note for your cloud-init.
+                            description: The disk's filesystem. The provider only stores this, for your cloud-init.
                             type: string
                           id:
-                            description: Its UUID.
+                            description: Its UUID in CloudStack. If `name` is given too, they must agree.
                             type: string
                           label:
-                            description: A note for your cloud-init.
+                            description: The filesystem's label. The provider only stores this, for your cloud-init.
                             type: string
                           mountPath:
-                            description: A note for your cloud-init, which mounts the disk.
+                            description: >-
+                              Where to mount the disk. The provider only stores this; your cloud-init must
+                              mount the disk.
                             type: string
                           name:
-                            description: Its name.
+                            description: Its name in CloudStack.
                             type: string
                         type: object
                       failureDomainName:
-                        description: Its failure domain. The default is the Machine's, or else one of the cluster's.
+                        description: "The failure domain to make the VM in. Default: the Machine's, or else one of the cluster's."
                         type: string
                       id:
                         description: Has no effect.
                         type: string
                       instanceID:
-                        description: The VM's UUID, once there is one.
+                        description: The VM's UUID. The provider sets it.
                         type: string
                       name:
                         description: "Has no effect: the VM is named after this object."
                         type: string
                       networks:
-                        description: >-
-                          The networks of its NICs, if it needs several or a fixed address. The first
-                          must be the failure domain's.
+                        description: |-
+                          The VM's network interfaces, if it needs several or a fixed address. The first must be on the failure domain's
+                          network.
                         items:
                           description: Something in CloudStack. If both fields are given, they must agree.
                           properties:
                             id:
-                              description: Its UUID.
+                              description: Its UUID in CloudStack. If `name` is given too, they must agree.
                               type: string
                             ip:
                               description: A fixed address in that network.
                               type: string
                             name:
-                              description: Its name.
+                              description: Its name in CloudStack.
                               type: string
                           type: object
                         maxItems: 32
@@ -157,14 +169,16 @@ spec:
                         description: The compute offering.
                         properties:
                           id:
-                            description: Its UUID.
+                            description: Its UUID in CloudStack. If `name` is given too, they must agree.
                             type: string
                           name:
-                            description: Its name.
+                            description: Its name in CloudStack.
                             type: string
                         type: object
                       providerID:
-                        description: The ID by which Cluster API finds the Node, once the VM has run.
+                        description: >-
+                          The ID by which Cluster API finds the Node. The provider sets it once the VM
+                          has run.
                         type: string
                       sshKey:
                         description: The name of an SSH key pair in CloudStack.
@@ -173,10 +187,10 @@ spec:
                         description: The template to boot.
                         properties:
                           id:
-                            description: Its UUID.
+                            description: Its UUID in CloudStack. If `name` is given too, they must agree.
                             type: string
                           name:
-                            description: Its name.
+                            description: Its name in CloudStack.
                             type: string
                         type: object
                       uncompressedUserData:
@@ -290,7 +304,20 @@ spec:
     storage: false
     subresources:
       status: {}
-  - name: v1beta3
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels.cluster\.x-k8s\.io/cluster-name
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta3
     schema:
       openAPIV3Schema:
         description: What Cluster API makes CloudStackMachines from.
@@ -302,7 +329,7 @@ spec:
                 description: The CloudStackMachine to make.
                 properties:
                   metadata:
-                    description: Its labels and annotations.
+                    description: The labels and annotations of each CloudStackMachine.
                     properties:
                       annotations:
                         additionalProperties:
@@ -316,10 +343,12 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: Its spec.
+                    description: The spec of each CloudStackMachine.
                     properties:
                       affinity:
-                        description: "`pro` keeps it on the host of its siblings, and `anti` off their hosts. The default is `no`."
+                        description: |-
+                          `pro` keeps the machines of one control plane or MachineSet on the same host, and `anti` on different
+                          hosts. Default: `no`.
                         type: string
                       affinityGroupIDs:
                         description: The UUIDs of affinity groups of your own, in place of `affinity`.
@@ -327,28 +356,21 @@ spec:
                           type: string
                         type: array
                       cloudstackAffinityRef:
-                        description: The CloudStackAffinityGroup that `affinity` led to.
+                        description: The CloudStackAffinityGroup that was made for `affinity`. The provider sets it.
                         properties:
                           apiVersion:
-                            description: API version of the referent.
                             type: string
                           fieldPath:
-                            description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
                             type: string
                           kind:
-                            description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
                             type: string
                           name:
-                            description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
                             type: string
                           namespace:
-                            description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
                             type: string
                           resourceVersion:
-                            description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
                             type: string
                           uid:
-                            description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                             type: string
                         type: object
                       details:
@@ -360,56 +382,60 @@ spec:
                         description: A data disk that is made and destroyed with the VM.
                         properties:
                           customSizeInGB:
-                            description: The size, which a custom offering needs and any other forbids.
+                            description: >-
+                              The disk's size in GB. A custom offering requires it, and any other offering
+                              forbids it.
                             format: int64
                             minimum: 0.0
                             type: integer
                           device:
-                            description: A note for your cloud-init.
+                            description: The disk's device in the VM. The provider only stores this, for your cloud-init.
                             type: string
                           filesystem:
-                            description: A note for your cloud-init.
+                            description: The disk's filesystem. The provider only stores this, for your cloud-init.
                             type: string
                           id:
-                            description: Its UUID.
+                            description: Its UUID in CloudStack. If `name` is given too, they must agree.
                             type: string
                           label:
-                            description: A note for your cloud-init.
+                            description: The filesystem's label. The provider only stores this, for your cloud-init.
                             type: string
                           mountPath:
-                            description: A note for your cloud-init, which mounts the disk.
+                            description: >-
+                              Where to mount the disk. The provider only stores this; your cloud-init must
+                              mount the disk.
                             type: string
                           name:
-                            description: Its name.
+                            description: Its name in CloudStack.
                             type: string
                         type: object
                       failureDomainName:
-                        description: Its failure domain. The default is the Machine's, or else one of the cluster's.
+                        description: "The failure domain to make the VM in. Default: the Machine's, or else one of the cluster's."
                         type: string
                       id:
                         description: Has no effect.
                         type: string
                       instanceID:
-                        description: The VM's UUID, once there is one.
+                        description: The VM's UUID. The provider sets it.
                         type: string
                       name:
                         description: "Has no effect: the VM is named after this object."
                         type: string
                       networks:
-                        description: >-
-                          The networks of its NICs, if it needs several or a fixed address. The first
-                          must be the failure domain's.
+                        description: |-
+                          The VM's network interfaces, if it needs several or a fixed address. The first must be on the failure domain's
+                          network.
                         items:
                           description: Something in CloudStack. If both fields are given, they must agree.
                           properties:
                             id:
-                              description: Its UUID.
+                              description: Its UUID in CloudStack. If `name` is given too, they must agree.
                               type: string
                             ip:
                               description: A fixed address in that network.
                               type: string
                             name:
-                              description: Its name.
+                              description: Its name in CloudStack.
                               type: string
                           type: object
                         maxItems: 32
@@ -418,14 +444,16 @@ spec:
                         description: The compute offering.
                         properties:
                           id:
-                            description: Its UUID.
+                            description: Its UUID in CloudStack. If `name` is given too, they must agree.
                             type: string
                           name:
-                            description: Its name.
+                            description: Its name in CloudStack.
                             type: string
                         type: object
                       providerID:
-                        description: The ID by which Cluster API finds the Node, once the VM has run.
+                        description: >-
+                          The ID by which Cluster API finds the Node. The provider sets it once the VM
+                          has run.
                         type: string
                       sshKey:
                         description: The name of an SSH key pair in CloudStack.
@@ -434,10 +462,10 @@ spec:
                         description: The template to boot.
                         properties:
                           id:
-                            description: Its UUID.
+                            description: Its UUID in CloudStack. If `name` is given too, they must agree.
                             type: string
                           name:
-                            description: Its name.
+                            description: Its name in CloudStack.
                             type: string
                         type: object
                       uncompressedUserData:

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: entangle.kairos.io
   names:
+    categories:
+    - entangle
     kind: Entanglement
     plural: entanglements
     singular: entanglement
@@ -46,7 +48,9 @@ spec:
               inbound, offers a published one as a Service.
             properties:
               additionalPorts:
-                description: Further ports of the same host, each under a name of its own.
+                description: >-
+                  Up to 15 further ports of the same host. Each has its own name on the peer
+                  network, and its own container.
                 items:
                   description: One more port of the tunnel.
                   properties:
@@ -62,7 +66,9 @@ spec:
                   type: object
                 type: array
               env:
-                description: Environment variables for edgevpn.
+                description: >-
+                  Environment variables for edgevpn. `host` and `serviceUUID` can refer to them
+                  as `$(NAME)`.
                 items:
                   properties:
                     name:
@@ -119,9 +125,9 @@ spec:
                   type: object
                 type: array
               host:
-                description: >-
-                  The address to publish, or to listen on. Leave it empty when inbound, to listen
-                  on every address.
+                description: |-
+                  The host name or IP address to publish, or to listen on. Leave it empty when inbound, to listen on every
+                  address.
                 type: string
               hostNetwork:
                 description: Runs edgevpn in the node's network.
@@ -132,9 +138,9 @@ spec:
                   service published elsewhere.
                 type: boolean
               observer:
-                description: >-
-                  Whether a second pod watches the peer network for the condition Connected. The
-                  operator sets the default.
+                description: |-
+                  Whether a second pod watches the peer network, to report the condition `Connected`. Default: true, unless the
+                  operator has `--no-observers`.
                 type: boolean
               peerPort:
                 description: >-
@@ -145,25 +151,29 @@ spec:
                 minimum: 1024.0
                 type: integer
               peers:
-                description: Peers to dial directly, such as /dns4/home.example.com/tcp/4001/p2p/PEER_ID.
+                description: |-
+                  Peers to dial directly, as `/dns4/HOST/tcp/PORT/p2p/ID` or `/ip4/ADDRESS/tcp/PORT/p2p/ID`. List one for each
+                  port of the publisher.
                 items:
                   type: string
                 type: array
               pod:
                 description: >-
-                  Settings of the edgevpn pod, over the operator's defaults. Changing one
-                  restarts the tunnel.
+                  Settings of the edgevpn pod, which override the operator's defaults. Changing
+                  one restarts the tunnel.
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations of the pod, beside the default ones.
+                    description: Annotations of the pod, in addition to the default ones.
                     type: object
                   image:
-                    description: An image that has /usr/bin/edgevpn and, as the official one does, BusyBox.
+                    description: >-
+                      The edgevpn image. Like the official one, it must have `/usr/bin/edgevpn` and
+                      BusyBox.
                     type: string
                   imagePullPolicy:
-                    description: Always, IfNotPresent or Never.
+                    description: When the kubelet pulls the image.
                     enum:
                     - Always
                     - IfNotPresent
@@ -180,7 +190,7 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels of the pod, beside the default ones.
+                    description: Labels of the pod, in addition to the default ones.
                     type: object
                   nodeSelector:
                     additionalProperties:
@@ -282,7 +292,7 @@ spec:
                         type: object
                     type: object
                   tolerations:
-                    description: The taints that a node may have.
+                    description: The taints that the pod tolerates.
                     items:
                       properties:
                         effect:
@@ -300,30 +310,32 @@ spec:
                     type: array
                 type: object
               port:
-                description: The TCP port to publish, or to listen on, as a string.
+                description: Required. The TCP port to publish, or to listen on, as a string.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a number from 1 to 65535, in quotes
                   rule: self.matches('^[0-9]{1,5}$') && int(self) >= 1 && int(self) <= 65535
               replicas:
-                description: >-
-                  The number of pods of an inbound Entanglement, by default one. Several get a
-                  PodDisruptionBudget.
+                description: |-
+                  The number of pods of an inbound Entanglement. Default: 1. Several pods get a PodDisruptionBudget and are
+                  replaced one at a time, 30 seconds apart. With `hostNetwork`, each needs its own node.
                 format: int32
                 minimum: 1.0
                 type: integer
               secretRef:
                 description: >-
-                  The Secret, in this namespace, whose key `network_token` holds the network's
-                  token.
+                  Required. The Secret, in this namespace, whose key `network_token` holds the
+                  network's token.
                 type: string
               serviceRef:
-                description: A Service in this namespace to publish, in place of `host`.
+                description: >-
+                  A Service in this namespace to publish, in place of `host`. Not for an inbound
+                  Entanglement.
                 type: string
               serviceSpec:
-                description: >-
-                  The Service of an inbound Entanglement. Its ports must lead to `port`; the
-                  operator sets its selector.
+                description: |-
+                  The Service of an inbound Entanglement, for which it is required. Its ports must be TCP and lead to the tunnel's
+                  ports. The operator sets its selector.
                 properties:
                   allocateLoadBalancerNodePorts:
                     type: boolean
@@ -404,7 +416,9 @@ spec:
                     type: string
                 type: object
               serviceUUID:
-                description: The service's name on the peer network. Both ends must use the same one.
+                description: >-
+                  Required. The service's name on the peer network. Both ends must use the same
+                  one.
                 type: string
                 x-kubernetes-validations:
                 - message: must not start with a dash

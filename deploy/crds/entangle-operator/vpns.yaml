@@ -6,6 +6,8 @@ metadata:
 spec:
   group: entangle.kairos.io
   names:
+    categories:
+    - entangle
     kind: VPN
     plural: vpns
     singular: vpn
@@ -37,13 +39,13 @@ spec:
               it.
             properties:
               addressPool:
-                description: >-
-                  The part of `subnet` from which this cluster's nodes get their addresses, by
-                  default all of it.
+                description: |-
+                  The part of `subnet` from which this cluster's nodes get their addresses. When several clusters join one VPN,
+                  give each its own part. Default: all of `subnet`.
                 type: string
               env:
-                description: >-
-                  Environment variables for edgevpn, such as IFACE. With ADDRESS or DHCP, the
+                description: |-
+                  Environment variables for edgevpn, such as `IFACE` and `EDGEVPNBOOTSTRAPPEERS`. With `ADDRESS` or `DHCP`, the
                   operator assigns no addresses.
                 items:
                   properties:
@@ -102,19 +104,21 @@ spec:
                 type: array
               pod:
                 description: >-
-                  Settings of the edgevpn pods, over the operator's defaults. Changing one
-                  restarts them.
+                  Settings of the edgevpn pods, which override the operator's defaults. Changing
+                  one restarts the pods.
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations of the pod, beside the default ones.
+                    description: Annotations of the pod, in addition to the default ones.
                     type: object
                   image:
-                    description: An image that has /usr/bin/edgevpn and, as the official one does, BusyBox.
+                    description: >-
+                      The edgevpn image. Like the official one, it must have `/usr/bin/edgevpn` and
+                      BusyBox.
                     type: string
                   imagePullPolicy:
-                    description: Always, IfNotPresent or Never.
+                    description: When the kubelet pulls the image.
                     enum:
                     - Always
                     - IfNotPresent
@@ -131,7 +135,7 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels of the pod, beside the default ones.
+                    description: Labels of the pod, in addition to the default ones.
                     type: object
                   nodeSelector:
                     additionalProperties:
@@ -233,7 +237,7 @@ spec:
                         type: object
                     type: object
                   tolerations:
-                    description: The taints that a node may have.
+                    description: The taints that the pod tolerates.
                     items:
                       properties:
                         effect:
@@ -252,11 +256,11 @@ spec:
                 type: object
               secretRef:
                 description: >-
-                  The Secret, in this namespace, whose key `network_token` holds the network's
-                  token.
+                  Required. The Secret, in this namespace, whose key `network_token` holds the
+                  network's token.
                 type: string
               subnet:
-                description: The VPN's IPv4 network, by default 10.1.0.0/24.
+                description: "The VPN's IPv4 network, which must be the same in every cluster. Default: `10.1.0.0/24`."
                 type: string
             type: object
           status:

@@ -8,6 +8,7 @@ spec:
   names:
     categories:
     - cluster-upgrader
+    - imagebuilder
     kind: ClusterClassClusterUpgrader
     plural: clusterclassclusterupgraders
     singular: clusterclassclusterupgrader
@@ -41,7 +42,9 @@ spec:
                 maxItems: 32
                 type: array
               clusterName:
-                description: A Cluster in this namespace that has a `spec.topology`.
+                description: >-
+                  Required. A Cluster API Cluster in this namespace, v1beta1 or v1beta2, that has
+                  a `spec.topology`.
                 minLength: 1
                 type: string
               followRebuilds:
@@ -88,10 +91,10 @@ spec:
                 - start
                 type: object
               paused:
-                description: Starts no upgrade. One that has started carries on.
+                description: If true, no upgrade starts. One that has started carries on.
                 type: boolean
               planRef:
-                description: The `name` of a Plan in this namespace.
+                description: Required. The `name` of a Plan in this namespace.
                 properties:
                   apiVersion:
                     type: string
@@ -134,9 +137,9 @@ spec:
             description: What the operator last observed.
             properties:
               clusterImage:
-                description: >-
-                  The last version and image that the Cluster's topology had, and that were not
-                  known to be a wrong pair.
+                description: |-
+                  The last version and image id that the Cluster's topology had, leaving out any image that was known to be of
+                  another version.
                 properties:
                   id:
                     description: The image's id.
@@ -181,7 +184,7 @@ spec:
                 type: array
               heldSinceTakeover:
                 description: |-
-                  Whether what kubernetes-upgrader left undone waits for the annotation
+                  True while work that kubernetes-upgrader left undone waits for the annotation
                   `kubernetesupgraded.dimitrikoshkin.com/resume`.
                 type: boolean
               latestSetVersion:
@@ -195,7 +198,7 @@ spec:
                 description: The Cluster's rollout. It is absent while there is none.
                 properties:
                   lastProgressTime:
-                    description: When either of those last changed.
+                    description: When `target` or `outdatedMachines` last changed.
                     format: date-time
                     type: string
                   outdatedMachines:

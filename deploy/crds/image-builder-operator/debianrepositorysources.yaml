@@ -8,6 +8,7 @@ spec:
   names:
     categories:
     - cluster-upgrader
+    - imagebuilder
     kind: DebianRepositorySource
     plural: debianrepositorysources
     singular: debianrepositorysource
@@ -41,9 +42,9 @@ spec:
                   any architecture count.
                 type: string
               secretRef:
-                description: >-
-                  A Secret in this namespace with the keys `username` and `password`, or with a
-                  bearer `token`.
+                description: |-
+                  A Secret in this namespace with the keys `username` and `password`, or with a bearer `token`. They are sent only
+                  to the scheme, host and port of `url`.
                 properties:
                   name:
                     description: The Secret's name.
@@ -54,9 +55,9 @@ spec:
                 - name
                 type: object
               url:
-                description: >-
-                  The address of the `Packages` file itself, plain or packed with gzip or xz. It
-                  is checked once a minute.
+                description: |-
+                  Required. The address of the `Packages` file itself: plain, or packed with gzip or xz, and at most 256 MiB
+                  unpacked. It is checked once a minute.
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
@@ -112,7 +113,9 @@ spec:
                 description: The highest package version of each of them, such as `1.34.3-1.1` for `v1.34.3`.
                 type: object
               versions:
-                description: The versions in the last index that could be read, lowest first.
+                description: |-
+                  The versions of kubeadm in the last index that could be read, lowest first and at most 2,000. `1.35.0~rc.1-1.1`
+                  is listed as `v1.35.0-rc.1`. One that is not a full semantic version is left out.
                 items:
                   type: string
                 type: array

@@ -8,6 +8,7 @@ spec:
   names:
     categories:
     - cluster-upgrader
+    - imagebuilder
     kind: MachineImage
     plural: machineimages
     singular: machineimage
@@ -46,13 +47,14 @@ spec:
             properties:
               id:
                 description: |-
-                  The image's id. The operator sets it when the build succeeds. Set it yourself to register an image that was
-                  built elsewhere. While it is set, only a rebuild runs a Job.
+                  The image's id, which the operator sets when the build succeeds. Set it yourself only to register an image that
+                  was built elsewhere, and otherwise leave it out of manifests that a GitOps tool enforces. While it is set, only
+                  a rebuild runs a Job.
                 type: string
               jobTemplate:
                 description: >-
-                  The Job that builds the image. An edit replaces a build that has failed or is
-                  stuck, and no other.
+                  Required. The Job that builds the image. An edit replaces the build only if
+                  that has failed or is stuck.
                 properties:
                   activeDeadlineSeconds:
                     description: >-
@@ -3377,7 +3379,9 @@ spec:
                 maxLength: 256
                 type: string
               version:
-                description: The Kubernetes version in the image, such as `v1.34.3`. It is required.
+                description: |-
+                  Required. The Kubernetes version in the image, such as `v1.34.3`. Every container of the build gets it as
+                  `KUBERNETES_VERSION`.
                 maxLength: 128
                 type: string
                 x-kubernetes-validations:
@@ -3409,11 +3413,11 @@ spec:
                     type: integer
                   expires:
                     description: >-
-                      Whether its Job has a time to live, so that its removal is no request to try
-                      again.
+                      Whether its Job has a time to live. If so, the Job's removal does not start
+                      another attempt.
                     type: boolean
                   failure:
-                    description: Why it gave no id.
+                    description: Why the build gave no id.
                     type: string
                   interruption:
                     description: Why one of its pods was last evicted.
@@ -3487,7 +3491,7 @@ spec:
                 type: array
               heldSinceTakeover:
                 description: |-
-                  Whether what kubernetes-upgrader left undone waits for the annotation
+                  True while work that kubernetes-upgrader left undone waits for the annotation
                   `kubernetesupgraded.dimitrikoshkin.com/resume`.
                 type: boolean
               jobRef:

@@ -8,6 +8,7 @@ spec:
   names:
     categories:
     - cluster-upgrader
+    - imagebuilder
     kind: MachineImageSyncer
     plural: machineimagesyncers
     singular: machineimagesyncer
@@ -42,12 +43,12 @@ spec:
               interval:
                 default: 3600000000000
                 description: |-
-                  The longest time between looks at the source, in nanoseconds. Less than a minute counts as a minute. The
-                  source is also watched, so a new version does not wait for this.
+                  The longest time between two reads of the source, in nanoseconds. It is kept between a minute and the operator's
+                  resync period. The source is also watched, so a new version does not wait for this.
                 format: int64
                 type: integer
               machineImageTemplateRef:
-                description: The `name` of a MachineImageTemplate in this namespace.
+                description: Required. The `name` of a MachineImageTemplate in this namespace.
                 properties:
                   apiVersion:
                     type: string
@@ -68,7 +69,9 @@ spec:
                 - message: name is required
                   rule: has(self.name) && self.name != ''
               paused:
-                description: Stops creating and deleting images. Builds that have started carry on.
+                description: >-
+                  If true, no image is created, edited or deleted. Builds that have started carry
+                  on.
                 type: boolean
               rebuildSchedule:
                 description: >-
@@ -77,9 +80,9 @@ spec:
                 maxLength: 256
                 type: string
               sourceRef:
-                description: >-
-                  The `apiVersion`, `kind` and `name` of an object in this namespace whose
-                  `status.versions` lists versions.
+                description: |-
+                  Required. The `apiVersion`, `kind` and `name` of an object in this namespace whose `status.versions` lists
+                  versions. Any custom kind will do, if the operator may get, list and watch it.
                 properties:
                   apiVersion:
                     type: string
@@ -103,8 +106,8 @@ spec:
                   rule: has(self.apiVersion) && has(self.kind)
               versionRange:
                 description: >-
-                  The versions to consider, as Masterminds/semver reads it, such as `v1.34.x`.
-                  Only the highest is built.
+                  Required. The versions to consider, as a Masterminds/semver range such as
+                  `v1.34.x`. Only the highest is built.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -156,7 +159,7 @@ spec:
                 type: array
               heldSinceTakeover:
                 description: |-
-                  Whether what kubernetes-upgrader left undone waits for the annotation
+                  True while work that kubernetes-upgrader left undone waits for the annotation
                   `kubernetesupgraded.dimitrikoshkin.com/resume`.
                 type: boolean
               imageSpecDigest:

@@ -8,6 +8,7 @@ spec:
   names:
     categories:
     - cluster-upgrader
+    - imagebuilder
     kind: MachineImageTemplate
     plural: machineimagetemplates
     singular: machineimagetemplate

@@ -8,6 +8,7 @@ spec:
   names:
     categories:
     - cluster-upgrader
+    - imagebuilder
     kind: Plan
     plural: plans
     singular: plan
@@ -68,7 +69,9 @@ spec:
                     type: object
                 type: object
               versionRange:
-                description: The versions to consider, as Masterminds/semver reads it, such as `v1.34.x`.
+                description: >-
+                  Required. The versions to consider, as a Masterminds/semver range such as
+                  `v1.34.x`.
                 maxLength: 1024
                 minLength: 1
                 type: string

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: Container
     plural: containers
     shortNames:
@@ -82,15 +84,17 @@ spec:
                   either way.
                 type: boolean
               name:
-                description: The guest's hostname.
+                description: Required. The guest's hostname. An edit renames the guest.
                 type: string
               nodeName:
                 description: >-
-                  The node to create the guest on. A guest that is migrated later is followed,
+                  Required. The node to create the guest on. A guest that is migrated later is
                   not moved back.
                 type: string
               pool:
-                description: "The resource pool to create the guest in. Default: the one that the connection is limited to, if any."
+                description: |-
+                  The resource pool to create the guest in. It is used only at creation. Default: the pool that the connection is
+                  limited to, if any.
                 type: string
               powerState:
                 description: Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
@@ -100,15 +104,15 @@ spec:
                 type: string
               rebootPolicy:
                 description: |-
-                  What happens to a change that needs a reboot. Automatic (the default) reboots, and leaves the change pending if
-                  the guest does not shut down in time. Force then cuts its power. Manual leaves it pending.
+                  What happens to a change that needs a reboot. `Automatic` (the default) reboots the guest, and leaves the change
+                  pending if the guest does not shut down in time. `Force` cuts its power in that case. `Manual` never reboots.
                 enum:
                 - Automatic
                 - Manual
                 - Force
                 type: string
               shutdownTimeoutSeconds:
-                description: "How long the guest may take to shut down. Default: `down` of its Proxmox option `startup`, or else 60."
+                description: "How long the guest may take to shut down. Default: the `down` value of its Proxmox option `startup`, or else 60."
                 format: int64
                 maximum: 86400.0
                 minimum: 1.0
@@ -117,7 +121,7 @@ spec:
                 description: Whether Proxmox starts the guest when its node boots.
                 type: boolean
               tags:
-                description: Proxmox tags. Those that others put on the guest stay.
+                description: Proxmox tags to put on the guest. Tags that others have put on it stay.
                 items:
                   type: string
                 type: array
@@ -125,12 +129,14 @@ spec:
                 description: What the guest is made from, and its hardware.
                 properties:
                   archive:
-                    description: >-
-                      A system archive on the node to create the guest from, such as
-                      `local:vztmpl/debian-13-standard.tar.zst`.
+                    description: |-
+                      A system archive on the node, such as `local:vztmpl/debian-13-standard.tar.zst`, from which an unprivileged
+                      guest is created.
                     type: string
                   cores:
-                    description: CPU cores. Left alone if omitted.
+                    description: >-
+                      The number of CPU cores. A change needs no reboot. If omitted, the guest keeps
+                      what it has.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -139,7 +145,9 @@ spec:
                     items:
                       properties:
                         size:
-                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
+                          description: |-
+                            The size, as a number of GiB or a size such as `20G`. `G` and `Gi` both mean GiB. A disk can grow but not
+                            shrink.
                           minimum: 1.0
                           pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                           x-kubernetes-int-or-string: true
@@ -147,15 +155,15 @@ spec:
                           description: The storage to create the disk on. An existing disk is never moved.
                           type: string
                         type:
-                          description: Has no meaning for a container.
+                          description: Has no effect on a container.
                           type: string
                       type: object
                     type: array
                   dnsDomain:
-                    description: The DNS search domain.
+                    description: The DNS search domain. A change can need a reboot.
                     type: string
                   dnsServers:
-                    description: The addresses of the DNS servers.
+                    description: The addresses of the DNS servers. A change can need a reboot.
                     items:
                       type: string
                     type: array
@@ -165,19 +173,19 @@ spec:
                       needs a reboot.
                     type: string
                   env:
-                    description: >-
-                      Variables for that command, besides the image's own; needs Proxmox VE 9.1. A
-                      change needs a reboot.
+                    description: |-
+                      Environment variables for that command, in addition to the image's; needs Proxmox VE 9.1. A change needs a
+                      reboot. Proxmox shows the values to anyone who may audit the guest.
                     items:
                       properties:
                         name:
-                          description: Letters, digits and `_`.
+                          description: The variable's name, made of letters, digits and `_`.
                           type: string
                         value:
-                          description: One line of text.
+                          description: The variable's value, as one line of text.
                           type: string
                         valueFrom:
-                          description: Where the value is, in place of `value`.
+                          description: Takes the value from a Secret, in place of `value`.
                           properties:
                             secretKeyRef:
                               description: >-
@@ -192,7 +200,9 @@ spec:
                                   description: The Secret's name.
                                   type: string
                                 optional:
-                                  description: Sets nothing while the Secret or the key is missing, instead of waiting.
+                                  description: >-
+                                    If true, a missing Secret or key leaves the value unset. Otherwise the object
+                                    waits for it.
                                   type: boolean
                               required:
                               - key
@@ -222,12 +232,16 @@ spec:
                     - storage
                     type: object
                   memory:
-                    description: Memory, in MiB or such as `4Gi`. Left alone if omitted.
+                    description: |-
+                      Memory, as a number of MiB or a size such as `4Gi`. A change needs no reboot. If omitted, the guest keeps what
+                      it has.
                     minimum: 16.0
                     pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                     x-kubernetes-int-or-string: true
                   mountPoints:
-                    description: Further disks. One that leaves the list is detached, not erased.
+                    description: |-
+                      Further disks. A disk that is removed from the list is detached, not erased, and is attached again if its path
+                      comes back.
                     items:
                       properties:
                         path:
@@ -236,7 +250,9 @@ spec:
                             new disk.
                           type: string
                         size:
-                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
+                          description: |-
+                            The size, as a number of GiB or a size such as `20G`. `G` and `Gi` both mean GiB. A disk can grow but not
+                            shrink.
                           minimum: 1.0
                           pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                           x-kubernetes-int-or-string: true
@@ -250,9 +266,9 @@ spec:
                       type: object
                     type: array
                   name:
-                    description: >-
-                      The hostname of a stopped container or container template on the same node, to
-                      be cloned.
+                    description: |-
+                      The hostname of a container template on the same node, of which the guest is a full clone. To clone an ordinary
+                      stopped container, list it in the annotation `proxmox.alperen.cloud/may-use`.
                     type: string
                   nesting:
                     description: >-
@@ -260,8 +276,8 @@ spec:
                       change needs a reboot.
                     type: boolean
                   network:
-                    description: >-
-                      Network devices, from net0 on. Only a device that was once listed is ever
+                    description: |-
+                      Network devices, from `net0` on. They keep their MAC addresses. Only a device that was once listed is ever
                       removed.
                     items:
                       properties:
@@ -275,7 +291,7 @@ spec:
                           description: "`dhcp`, `manual` or an IPv4 address with its prefix length, such as `192.0.2.7/24`. A new device uses DHCP."
                           type: string
                         model:
-                          description: Has no meaning for a container.
+                          description: Has no effect on a container.
                           type: string
                         mtu:
                           description: The largest packet in bytes.
@@ -293,8 +309,8 @@ spec:
                     type: array
                   sshKeys:
                     description: >-
-                      Public keys for root. They count only when the guest is created, and not for a
-                      clone.
+                      Public SSH keys for root. They are used only when the guest is created, and not
+                      for a clone.
                     items:
                       type: string
                     type: array
@@ -391,12 +407,12 @@ spec:
                 format: int64
                 type: integer
               record:
-                description: >-
-                  A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace`
-                  drops.
+                description: |-
+                  The operator's record of the guest. It is a copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl
+                  replace` drops.
                 type: string
               status:
-                description: The guest.
+                description: The guest, as Proxmox last reported it.
                 properties:
                   IPAddress:
                     description: The IPv4 address of its first network device that has one, or `nil`.

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: CustomCertificate
     plural: customcertificates
     shortNames:
@@ -38,7 +40,9 @@ spec:
             description: Keeps a certificate from cert-manager installed on a Proxmox node.
             properties:
               certManagerSpec:
-                description: The Certificate to ask cert-manager for. It is made in the operator's namespace.
+                description: |-
+                  The Certificate to request from cert-manager. It is created in the operator's namespace, or in this object's if
+                  it has one.
                 properties:
                   commonName:
                     description: The subject's common name.
@@ -49,13 +53,13 @@ spec:
                       type: string
                     type: array
                   issuerRef:
-                    description: The issuer.
+                    description: The cert-manager issuer that signs the certificate.
                     properties:
                       group:
                         description: The issuer's API group.
                         type: string
                       kind:
-                        description: Such as `ClusterIssuer`.
+                        description: The issuer's kind, such as `ClusterIssuer`.
                         type: string
                       name:
                         description: The issuer's name.
@@ -79,27 +83,27 @@ spec:
                     type: string
                 type: object
               nodeName:
-                description: The node to install the certificate on.
+                description: The node to install the certificate on. It cannot change.
                 type: string
               proxmoxCertSpec:
-                description: How to install it.
+                description: How to install the certificate on the node.
                 properties:
                   certificate:
-                    description: kubemox's copy of the certificate that it installed. It is never set.
+                    description: Has no effect. kubemox stored the installed certificate here.
                     type: string
                   force:
                     description: Replaces a custom certificate that someone else installed.
                     type: boolean
                   nodeName:
-                    description: Has no effect; `spec.nodeName` counts.
+                    description: Has no effect. Use `spec.nodeName`.
                     type: string
                   privateKey:
-                    description: kubemox's copy of the private key. It is never read or set; remove it.
+                    description: Has no effect. kubemox stored the private key here, so remove it.
                     type: string
                   restartProxy:
-                    description: >-
-                      Restarts the node's proxy after an upload. Until it restarts, it serves the old
-                      certificate.
+                    description: |-
+                      Restarts the node's web proxy after an upload, so that it serves the new certificate at once. The connection
+                      must then trust the issuer.
                     type: boolean
                 type: object
             required:

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: GuestBackupPolicy
     plural: guestbackuppolicies
     singular: guestbackuppolicy
@@ -46,9 +48,9 @@ spec:
               old backups that it made.
             properties:
               connectionRef:
-                description: >-
-                  Only guests of this connection are selected. Without it, those that use the
-                  operator's PROXMOX_* variables are.
+                description: |-
+                  Only guests of this ProxmoxConnection are selected. Without it, only guests that use the operator's `PROXMOX_*`
+                  variables are selected.
                 properties:
                   name:
                     default: ""
@@ -56,12 +58,14 @@ spec:
                     type: string
                 type: object
               keep:
-                description: "How many of this policy's backups to keep of each guest. Protected ones stay besides. Default: all."
+                description: "How many of this policy's backups to keep of each guest. Protected backups are kept in addition. Default: all."
                 format: int64
                 minimum: 1.0
                 type: integer
               labelSelector:
-                description: The guests. `{}` selects all that allow this namespace.
+                description: |-
+                  Selects the Containers and VirtualMachines to back up, among those that allow this namespace. `{}` selects all
+                  of them.
                 properties:
                   matchExpressions:
                     items:
@@ -85,12 +89,12 @@ spec:
                     type: object
                 type: object
               schedule:
-                description: >-
-                  Five cron fields, `@daily` and its like, or `@every 6h`. Times are UTC, unless
-                  it starts with `CRON_TZ=<zone> `.
+                description: |-
+                  When to back up: five cron fields, a shorthand such as `@daily`, or an interval such as `@every 6h`. Times are
+                  UTC unless it starts with `CRON_TZ=<zone> `.
                 type: string
               storage:
-                description: A storage that holds backups, on each guest's node.
+                description: The storage to write the backups to. It must be available on each guest's node.
                 type: string
             required:
             - labelSelector
@@ -139,9 +143,9 @@ spec:
                 format: date-time
                 type: string
               lastStep:
-                description: >-
-                  What was last started. The next step is the one after it, so that one failing
-                  guest holds up no other.
+                description: |-
+                  The backup or removal that was started last. The policy continues after it, so that one failing guest does not
+                  block the others.
                 type: string
               nextScheduleTime:
                 description: When backups are due next.

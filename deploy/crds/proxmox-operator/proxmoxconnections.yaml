@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: ProxmoxConnection
     plural: proxmoxconnections
     shortNames:
@@ -23,6 +25,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -35,17 +40,19 @@ spec:
             description: The address of a Proxmox VE cluster, and a login or an API token for it.
             properties:
               caBundle:
-                description: "The authorities to trust in place of the system's, as PEM: normally the text of `/etc/pve/pve-root-ca.pem`."
+                description: |-
+                  The certificate authorities to trust in place of the system's, as PEM. Normally this is the text of
+                  `/etc/pve/pve-root-ca.pem`.
                 type: string
               endpoint:
-                description: >-
-                  A host, `host:port` or URL. The defaults are HTTPS and port 8006; a URL ending
-                  in `/api2/json` is used as it is.
+                description: |-
+                  Required. A host, `host:port` or URL. The defaults are HTTPS and port 8006. A URL that ends in `/api2/json` is
+                  used as it is.
                 type: string
               fallbackEndpoints:
-                description: >-
-                  Other nodes of the same cluster, to call while `endpoint` does not answer. They
-                  need a token.
+                description: |-
+                  Other nodes of the same cluster. When the node in use stops answering, calls move to the next one. This works
+                  only with an API token.
                 items:
                   type: string
                 maxItems: 16
@@ -58,7 +65,7 @@ spec:
                 description: The user's password. Prefer `passwordFrom`.
                 type: string
               passwordFrom:
-                description: Where the user's password is.
+                description: The Secret that holds the user's password.
                 properties:
                   key:
                     description: The key within the Secret.
@@ -79,7 +86,7 @@ spec:
                 description: The token's secret. Prefer `secretFrom`.
                 type: string
               secretFrom:
-                description: Where the token's secret is.
+                description: The Secret that holds the token's secret.
                 properties:
                   key:
                     description: The key within the Secret.
@@ -97,10 +104,12 @@ spec:
                 - name
                 type: object
               tokenID:
-                description: An API token, such as `kubernetes@pve!operator`.
+                description: The id of an API token, such as `kubernetes@pve!operator`.
                 type: string
               username:
-                description: The user to log in as, such as `kubernetes@pve`.
+                description: >-
+                  The user to log in as, such as `kubernetes@pve`. The login must not need a
+                  second factor.
                 type: string
             required:
             - endpoint

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: StorageDownloadURL
     plural: storagedownloadurls
     shortNames:
@@ -41,7 +43,7 @@ spec:
                 description: The download's checksum, in hex.
                 type: string
               checksumAlgorithm:
-                description: "`md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`."
+                description: "The checksum's algorithm: `md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`."
                 type: string
               compression:
                 description: "Unpacks the download: `gz`, `lzo`, `zst` or `bz2`."
@@ -55,21 +57,21 @@ spec:
                     type: string
                 type: object
               content:
-                description: "`iso`, `vztmpl` or `import`."
+                description: "Required. The file's content type: `iso`, `vztmpl` or `import`."
                 pattern: ^(iso|vztmpl|import)$
                 type: string
               filename:
-                description: The file's name, with an extension that suits the content type.
+                description: Required. The file's name, with an extension that suits the content type.
                 type: string
               node:
-                description: The node that downloads.
+                description: Required. The node that downloads the file.
                 type: string
               storage:
                 default: local
                 description: A storage that holds files of this content type.
                 type: string
               url:
-                description: Where to download from. It counts only while the file is missing.
+                description: Required. Where to download from. It is used only while the file is missing.
                 type: string
               verifyCertificate:
                 description: "Checks the server's certificate. Default: true."
@@ -125,9 +127,9 @@ spec:
                 format: int64
                 type: integer
               record:
-                description: >-
-                  A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace`
-                  drops.
+                description: |-
+                  The operator's record of the file. It is a copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl
+                  replace` drops.
                 type: string
               status:
                 description: "`Completed` while the file is there."

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: VirtualMachine
     plural: virtualmachines
     shortNames:
@@ -62,9 +64,9 @@ spec:
               additionalConfig:
                 additionalProperties:
                   type: string
-                description: >-
-                  Further Proxmox options by name. They win over the other fields. One that
-                  leaves the map is undone.
+                description: |-
+                  Further Proxmox options by name. They override the other fields. An option that is removed from the map goes
+                  back to its earlier value.
                 type: object
               connectionRef:
                 description: The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
@@ -85,15 +87,17 @@ spec:
                   either way.
                 type: boolean
               name:
-                description: The guest's name in Proxmox.
+                description: Required. The guest's name in Proxmox. An edit renames the guest.
                 type: string
               nodeName:
                 description: >-
-                  The node to create the guest on. A guest that is migrated later is followed,
+                  Required. The node to create the guest on. A guest that is migrated later is
                   not moved back.
                 type: string
               pool:
-                description: "The resource pool to create the guest in. Default: the one that the connection is limited to, if any."
+                description: |-
+                  The resource pool to create the guest in. It is used only at creation. Default: the pool that the connection is
+                  limited to, if any.
                 type: string
               powerState:
                 description: Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
@@ -103,15 +107,15 @@ spec:
                 type: string
               rebootPolicy:
                 description: |-
-                  What happens to a change that needs a reboot. Automatic (the default) reboots, and leaves the change pending if
-                  the guest does not shut down in time. Force then cuts its power. Manual leaves it pending.
+                  What happens to a change that needs a reboot. `Automatic` (the default) reboots the guest, and leaves the change
+                  pending if the guest does not shut down in time. `Force` cuts its power in that case. `Manual` never reboots.
                 enum:
                 - Automatic
                 - Manual
                 - Force
                 type: string
               shutdownTimeoutSeconds:
-                description: "How long the guest may take to shut down. Default: `down` of its Proxmox option `startup`, or else 60."
+                description: "How long the guest may take to shut down. Default: the `down` value of its Proxmox option `startup`, or else 60."
                 format: int64
                 maximum: 86400.0
                 minimum: 1.0
@@ -120,7 +124,7 @@ spec:
                 description: Whether Proxmox starts the guest when its node boots.
                 type: boolean
               tags:
-                description: Proxmox tags. Those that others put on the guest stay.
+                description: Proxmox tags to put on the guest. Tags that others have put on it stay.
                 items:
                   type: string
                 type: array
@@ -128,33 +132,39 @@ spec:
                 description: The guest to clone, and the clone's hardware.
                 properties:
                   agent:
-                    description: Whether Proxmox talks to a QEMU guest agent, which status needs for the address.
+                    description: |-
+                      Whether Proxmox talks to a QEMU guest agent. Status shows the address and the operating system only with an
+                      agent.
                     type: boolean
                   cloneMode:
-                    description: >-
-                      A Full clone (the default) copies the disks. A Linked one is made at once, and
-                      depends on its template for good.
+                    description: |-
+                      A `Full` clone (the default) copies the disks. A `Linked` clone is ready at once, and needs its template for as
+                      long as it exists.
                     enum:
                     - Full
                     - Linked
                     type: string
                   cloudInitConfig:
-                    description: Cloud-init settings. A guest without a cloud-init drive is given one.
+                    description: >-
+                      Cloud-init settings. The guest sees a change at its next start. A guest without
+                      a cloud-init drive is given one.
                     properties:
                       custom:
-                        description: "Files that replace the generated ones: names in `local:snippets/`, or volume ids."
+                        description: |-
+                          Snippets that replace the files that Proxmox generates. Each is a name in `local:snippets/` or a volume id, and
+                          must already be on the node.
                         properties:
                           metaData:
-                            description: The instance's metadata.
+                            description: The snippet with the instance's metadata.
                             type: string
                           networkData:
-                            description: The network configuration.
+                            description: The snippet with the network configuration.
                             type: string
                           userData:
-                            description: The user data.
+                            description: The snippet with the user data.
                             type: string
                           vendorData:
-                            description: The vendor data.
+                            description: The snippet with the vendor data.
                             type: string
                         type: object
                       dnsDomain:
@@ -166,7 +176,7 @@ spec:
                           type: string
                         type: array
                       ipConfig:
-                        description: The addresses of net0.
+                        description: The addresses of the first network device.
                         properties:
                           cidr:
                             description: The prefix length of `ip`, unless `ip` has one.
@@ -188,7 +198,9 @@ spec:
                         description: That user's password. Prefer `sshKeys` or `passwordFrom`.
                         type: string
                       passwordFrom:
-                        description: Where that user's password is, in the operator's namespace.
+                        description: |-
+                          The Secret that holds that user's password. It is in the operator's namespace, or in this object's if it has
+                          one.
                         properties:
                           key:
                             description: The key within the Secret.
@@ -198,13 +210,15 @@ spec:
                             description: The Secret's name.
                             type: string
                           optional:
-                            description: Sets nothing while the Secret or the key is missing, instead of waiting.
+                            description: >-
+                              If true, a missing Secret or key leaves the value unset. Otherwise the object
+                              waits for it.
                             type: boolean
                         required:
                         - key
                         type: object
                       sshKeys:
-                        description: That user's public keys.
+                        description: That user's public SSH keys.
                         items:
                           type: string
                         type: array
@@ -220,7 +234,9 @@ spec:
                     - message: set either password or passwordFrom
                       rule: "!(has(self.password) && has(self.passwordFrom))"
                   cores:
-                    description: CPU cores in each socket. Left alone if omitted.
+                    description: >-
+                      The number of CPU cores in each socket. A change needs a reboot. If omitted,
+                      the guest keeps what it has.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -229,12 +245,12 @@ spec:
                     type: string
                   disk:
                     description: >-
-                      Disks. One that leaves the list is detached, not erased. An empty list leaves
-                      all alone.
+                      The disks. A disk that is removed from the list is detached, not erased. An
+                      empty list changes no disk.
                     items:
                       properties:
                         backup:
-                          description: Whether backups include it, as they do by default.
+                          description: Whether backups include the disk. By default they do.
                           type: boolean
                         device:
                           description: The slot, such as `scsi0`.
@@ -243,22 +259,26 @@ spec:
                           description: Passes the guest's TRIM commands on, so that thin storage gets its space back.
                           type: boolean
                         format:
-                          description: "`raw`, `qcow2` or `vmdk`. An existing disk is never converted."
+                          description: >-
+                            The disk's format, which is used when the disk is created or cloned. An
+                            existing disk is never converted.
                           enum:
                           - raw
                           - qcow2
                           - vmdk
                           type: string
                         iothread:
-                          description: Gives it an I/O thread of its own. Only for `scsi` and `virtio` slots.
+                          description: Gives the disk an I/O thread of its own. Only for `scsi` and `virtio` slots.
                           type: boolean
                         size:
-                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
+                          description: |-
+                            The size, as a number of GiB or a size such as `20G`. `G` and `Gi` both mean GiB. A disk can grow but not
+                            shrink.
                           minimum: 1.0
                           pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                           x-kubernetes-int-or-string: true
                         ssd:
-                          description: Presents it as a solid-state disk. Not for `virtio` slots.
+                          description: Presents the disk as a solid-state disk. Not for `virtio` slots.
                           type: boolean
                         storage:
                           description: The storage to create the disk on. An existing disk is never moved.
@@ -273,22 +293,28 @@ spec:
                     description: The machine type, such as `q35`.
                     type: string
                   memory:
-                    description: Memory, in MiB or such as `4Gi`. Left alone if omitted.
+                    description: |-
+                      Memory, as a number of MiB or a size such as `4Gi`. A change needs a reboot. If omitted, the guest keeps what it
+                      has.
                     minimum: 16.0
                     pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                     x-kubernetes-int-or-string: true
                   name:
-                    description: The name of a template on any node, or of a VM on the same node.
+                    description: |-
+                      The name of a template on any node. To clone an ordinary VM on the same node, list it in the annotation
+                      `proxmox.alperen.cloud/may-use`.
                     type: string
                   network:
-                    description: Network devices, from net0 on. One that leaves the list is removed.
+                    description: |-
+                      Network devices, from `net0` on. They keep their MAC address and firewall flag. A device that is removed from
+                      the list is removed from the guest.
                     items:
                       properties:
                         bridge:
                           description: The bridge that the device is on.
                           type: string
                         model:
-                          description: Such as `virtio`.
+                          description: The emulated network card, such as `virtio`.
                           type: string
                         mtu:
                           description: The largest packet in bytes.
@@ -308,19 +334,21 @@ spec:
                       type: object
                     type: array
                   pciDevices:
-                    description: Devices of the host, from hostpci0 on. One that leaves the list is removed.
+                    description: >-
+                      PCI devices of the host, from `hostpci0` on. A device that is removed from the
+                      list is removed from the guest.
                     items:
                       properties:
                         deviceID:
-                          description: The address or the mapping.
+                          description: The PCI address, or the name of the resource mapping.
                           type: string
                         pcie:
                           default: false
-                          description: Presents it as PCI Express, which needs the machine type q35.
+                          description: Presents the device as PCI Express, which needs the machine type `q35`.
                           type: boolean
                         primaryGPU:
                           default: false
-                          description: Makes it the guest's display.
+                          description: Makes the device the guest's display.
                           type: boolean
                         type:
                           description: "`raw` takes a PCI address and needs the login root@pam; `mapped` takes the name of a resource mapping."
@@ -333,7 +361,9 @@ spec:
                       type: object
                     type: array
                   socket:
-                    description: CPU sockets. Left alone if omitted.
+                    description: >-
+                      The number of CPU sockets. A change needs a reboot. If omitted, the guest keeps
+                      what it has.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -341,19 +371,21 @@ spec:
                     description: Gives the guest a TPM 2.0 if it has none.
                     properties:
                       storage:
-                        description: The storage to create the disk for its state on.
+                        description: The storage to create the disk for the TPM's state on.
                         type: string
                     required:
                     - storage
                     type: object
                   uefi:
-                    description: Boots with UEFI, and gives the guest a disk for its variables if it has none.
+                    description: >-
+                      Boots with UEFI, and gives the guest a disk for the UEFI variables if it has
+                      none.
                     properties:
                       secureBoot:
                         description: Enrols the usual keys when that disk is created, which turns Secure Boot on.
                         type: boolean
                       storage:
-                        description: The storage to create the disk for its variables on.
+                        description: The storage to create the disk for the UEFI variables on.
                         type: string
                     required:
                     - storage
@@ -363,25 +395,31 @@ spec:
                 description: The hardware of a guest that is built from scratch.
                 properties:
                   agent:
-                    description: Whether Proxmox talks to a QEMU guest agent, which status needs for the address.
+                    description: |-
+                      Whether Proxmox talks to a QEMU guest agent. Status shows the address and the operating system only with an
+                      agent.
                     type: boolean
                   cloudInitConfig:
-                    description: Cloud-init settings. A guest without a cloud-init drive is given one.
+                    description: >-
+                      Cloud-init settings. The guest sees a change at its next start. A guest without
+                      a cloud-init drive is given one.
                     properties:
                       custom:
-                        description: "Files that replace the generated ones: names in `local:snippets/`, or volume ids."
+                        description: |-
+                          Snippets that replace the files that Proxmox generates. Each is a name in `local:snippets/` or a volume id, and
+                          must already be on the node.
                         properties:
                           metaData:
-                            description: The instance's metadata.
+                            description: The snippet with the instance's metadata.
                             type: string
                           networkData:
-                            description: The network configuration.
+                            description: The snippet with the network configuration.
                             type: string
                           userData:
-                            description: The user data.
+                            description: The snippet with the user data.
                             type: string
                           vendorData:
-                            description: The vendor data.
+                            description: The snippet with the vendor data.
                             type: string
                         type: object
                       dnsDomain:
@@ -393,7 +431,7 @@ spec:
                           type: string
                         type: array
                       ipConfig:
-                        description: The addresses of net0.
+                        description: The addresses of the first network device.
                         properties:
                           cidr:
                             description: The prefix length of `ip`, unless `ip` has one.
@@ -415,7 +453,9 @@ spec:
                         description: That user's password. Prefer `sshKeys` or `passwordFrom`.
                         type: string
                       passwordFrom:
-                        description: Where that user's password is, in the operator's namespace.
+                        description: |-
+                          The Secret that holds that user's password. It is in the operator's namespace, or in this object's if it has
+                          one.
                         properties:
                           key:
                             description: The key within the Secret.
@@ -425,13 +465,15 @@ spec:
                             description: The Secret's name.
                             type: string
                           optional:
-                            description: Sets nothing while the Secret or the key is missing, instead of waiting.
+                            description: >-
+                              If true, a missing Secret or key leaves the value unset. Otherwise the object
+                              waits for it.
                             type: boolean
                         required:
                         - key
                         type: object
                       sshKeys:
-                        description: That user's public keys.
+                        description: That user's public SSH keys.
                         items:
                           type: string
                         type: array
@@ -447,7 +489,9 @@ spec:
                     - message: set either password or passwordFrom
                       rule: "!(has(self.password) && has(self.passwordFrom))"
                   cores:
-                    description: CPU cores in each socket. Left alone if omitted.
+                    description: >-
+                      The number of CPU cores in each socket. A change needs a reboot. If omitted,
+                      the guest keeps what it has.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -456,12 +500,12 @@ spec:
                     type: string
                   disk:
                     description: >-
-                      Disks. One that leaves the list is detached, not erased. An empty list leaves
-                      all alone.
+                      The disks. A disk that is removed from the list is detached, not erased. An
+                      empty list changes no disk.
                     items:
                       properties:
                         backup:
-                          description: Whether backups include it, as they do by default.
+                          description: Whether backups include the disk. By default they do.
                           type: boolean
                         device:
                           description: The slot, such as `scsi0`.
@@ -470,22 +514,26 @@ spec:
                           description: Passes the guest's TRIM commands on, so that thin storage gets its space back.
                           type: boolean
                         format:
-                          description: "`raw`, `qcow2` or `vmdk`. An existing disk is never converted."
+                          description: >-
+                            The disk's format, which is used when the disk is created or cloned. An
+                            existing disk is never converted.
                           enum:
                           - raw
                           - qcow2
                           - vmdk
                           type: string
                         iothread:
-                          description: Gives it an I/O thread of its own. Only for `scsi` and `virtio` slots.
+                          description: Gives the disk an I/O thread of its own. Only for `scsi` and `virtio` slots.
                           type: boolean
                         size:
-                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
+                          description: |-
+                            The size, as a number of GiB or a size such as `20G`. `G` and `Gi` both mean GiB. A disk can grow but not
+                            shrink.
                           minimum: 1.0
                           pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                           x-kubernetes-int-or-string: true
                         ssd:
-                          description: Presents it as a solid-state disk. Not for `virtio` slots.
+                          description: Presents the disk as a solid-state disk. Not for `virtio` slots.
                           type: boolean
                         storage:
                           description: The storage to create the disk on. An existing disk is never moved.
@@ -500,19 +548,23 @@ spec:
                     description: The machine type, such as `q35`.
                     type: string
                   memory:
-                    description: Memory, in MiB or such as `4Gi`. Left alone if omitted.
+                    description: |-
+                      Memory, as a number of MiB or a size such as `4Gi`. A change needs a reboot. If omitted, the guest keeps what it
+                      has.
                     minimum: 16.0
                     pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                     x-kubernetes-int-or-string: true
                   network:
-                    description: Network devices, from net0 on. One that leaves the list is removed.
+                    description: |-
+                      Network devices, from `net0` on. They keep their MAC address and firewall flag. A device that is removed from
+                      the list is removed from the guest.
                     items:
                       properties:
                         bridge:
                           description: The bridge that the device is on.
                           type: string
                         model:
-                          description: Such as `virtio`.
+                          description: The emulated network card, such as `virtio`.
                           type: string
                         mtu:
                           description: The largest packet in bytes.
@@ -542,19 +594,21 @@ spec:
                         type: string
                     type: object
                   pciDevices:
-                    description: Devices of the host, from hostpci0 on. One that leaves the list is removed.
+                    description: >-
+                      PCI devices of the host, from `hostpci0` on. A device that is removed from the
+                      list is removed from the guest.
                     items:
                       properties:
                         deviceID:
-                          description: The address or the mapping.
+                          description: The PCI address, or the name of the resource mapping.
                           type: string
                         pcie:
                           default: false
-                          description: Presents it as PCI Express, which needs the machine type q35.
+                          description: Presents the device as PCI Express, which needs the machine type `q35`.
                           type: boolean
                         primaryGPU:
                           default: false
-                          description: Makes it the guest's display.
+                          description: Makes the device the guest's display.
                           type: boolean
                         type:
                           description: "`raw` takes a PCI address and needs the login root@pam; `mapped` takes the name of a resource mapping."
@@ -568,7 +622,7 @@ spec:
                     type: array
                   socket:
                     default: 1
-                    description: CPU sockets.
+                    description: The number of CPU sockets. A change needs a reboot.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -576,19 +630,21 @@ spec:
                     description: Gives the guest a TPM 2.0 if it has none.
                     properties:
                       storage:
-                        description: The storage to create the disk for its state on.
+                        description: The storage to create the disk for the TPM's state on.
                         type: string
                     required:
                     - storage
                     type: object
                   uefi:
-                    description: Boots with UEFI, and gives the guest a disk for its variables if it has none.
+                    description: >-
+                      Boots with UEFI, and gives the guest a disk for the UEFI variables if it has
+                      none.
                     properties:
                       secureBoot:
                         description: Enrols the usual keys when that disk is created, which turns Secure Boot on.
                         type: boolean
                       storage:
-                        description: The storage to create the disk for its variables on.
+                        description: The storage to create the disk for the UEFI variables on.
                         type: string
                     required:
                     - storage
@@ -676,12 +732,12 @@ spec:
                 format: int64
                 type: integer
               record:
-                description: >-
-                  A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace`
-                  drops.
+                description: |-
+                  The operator's record of the guest. It is a copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl
+                  replace` drops.
                 type: string
               status:
-                description: The guest.
+                description: The guest, as Proxmox last reported it.
                 properties:
                   IPAddress:
                     description: The IPv4 address of its first network device that has one, or `nil`.

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: VirtualMachineSet
     plural: virtualmachinesets
     shortNames:
@@ -50,7 +52,7 @@ spec:
               additionalConfig:
                 additionalProperties:
                   type: string
-                description: Further Proxmox options by name.
+                description: Further Proxmox options by name, for each member.
                 type: object
               addressRange:
                 description: >-
@@ -110,8 +112,8 @@ spec:
                 type: string
               nodes:
                 description: |-
-                  The nodes to spread the guests over. A new member goes to the one with the fewest, and then with the most free
-                  memory. Members that exist are not moved.
+                  The nodes to spread the guests over. A new member goes to the node with the fewest members, and among those to
+                  the one with the most free memory. Existing members are not moved.
                 items:
                   type: string
                 type: array
@@ -119,19 +121,19 @@ spec:
                 description: Devices of the host for the guests, in place of the template's.
                 properties:
                   devices:
-                    description: The devices.
+                    description: The devices to hand out.
                     items:
                       properties:
                         deviceID:
-                          description: The address or the mapping.
+                          description: The PCI address, or the name of the resource mapping.
                           type: string
                         pcie:
                           default: false
-                          description: Presents it as PCI Express, which needs the machine type q35.
+                          description: Presents the device as PCI Express, which needs the machine type `q35`.
                           type: boolean
                         primaryGPU:
                           default: false
-                          description: Makes it the guest's display.
+                          description: Makes the device the guest's display.
                           type: boolean
                         type:
                           description: "`raw` takes a PCI address and needs the login root@pam; `mapped` takes the name of a resource mapping."
@@ -154,7 +156,9 @@ spec:
                 - mode
                 type: object
               pool:
-                description: "The resource pool to create the guest in. Default: the one that the connection is limited to, if any."
+                description: |-
+                  The resource pool to create the guest in. It is used only at creation. Default: the pool that the connection is
+                  limited to, if any.
                 type: string
               powerState:
                 description: Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
@@ -164,20 +168,22 @@ spec:
                 type: string
               rebootPolicy:
                 description: |-
-                  What happens to a change that needs a reboot. Automatic (the default) reboots, and leaves the change pending if
-                  the guest does not shut down in time. Force then cuts its power. Manual leaves it pending.
+                  What happens to a change that needs a reboot. `Automatic` (the default) reboots the guest, and leaves the change
+                  pending if the guest does not shut down in time. `Force` cuts its power in that case. `Manual` never reboots.
                 enum:
                 - Automatic
                 - Manual
                 - Force
                 type: string
               replicas:
-                description: How many. Lowering it deletes the highest-numbered ones.
+                description: >-
+                  The number of members, up to 1,000. Lowering it destroys the highest-numbered
+                  guests, unless they are protected.
                 format: int64
                 minimum: 0.0
                 type: integer
               shutdownTimeoutSeconds:
-                description: "How long the guest may take to shut down. Default: `down` of its Proxmox option `startup`, or else 60."
+                description: "How long the guest may take to shut down. Default: the `down` value of its Proxmox option `startup`, or else 60."
                 format: int64
                 maximum: 86400.0
                 minimum: 1.0
@@ -186,7 +192,7 @@ spec:
                 description: Whether Proxmox starts the guest when its node boots.
                 type: boolean
               tags:
-                description: Proxmox tags. Those that others put on the guest stay.
+                description: Proxmox tags to put on the guest. Tags that others have put on it stay.
                 items:
                   type: string
                 type: array
@@ -194,33 +200,39 @@ spec:
                 description: The guest to clone, and each clone's hardware.
                 properties:
                   agent:
-                    description: Whether Proxmox talks to a QEMU guest agent, which status needs for the address.
+                    description: |-
+                      Whether Proxmox talks to a QEMU guest agent. Status shows the address and the operating system only with an
+                      agent.
                     type: boolean
                   cloneMode:
-                    description: >-
-                      A Full clone (the default) copies the disks. A Linked one is made at once, and
-                      depends on its template for good.
+                    description: |-
+                      A `Full` clone (the default) copies the disks. A `Linked` clone is ready at once, and needs its template for as
+                      long as it exists.
                     enum:
                     - Full
                     - Linked
                     type: string
                   cloudInitConfig:
-                    description: Cloud-init settings. A guest without a cloud-init drive is given one.
+                    description: >-
+                      Cloud-init settings. The guest sees a change at its next start. A guest without
+                      a cloud-init drive is given one.
                     properties:
                       custom:
-                        description: "Files that replace the generated ones: names in `local:snippets/`, or volume ids."
+                        description: |-
+                          Snippets that replace the files that Proxmox generates. Each is a name in `local:snippets/` or a volume id, and
+                          must already be on the node.
                         properties:
                           metaData:
-                            description: The instance's metadata.
+                            description: The snippet with the instance's metadata.
                             type: string
                           networkData:
-                            description: The network configuration.
+                            description: The snippet with the network configuration.
                             type: string
                           userData:
-                            description: The user data.
+                            description: The snippet with the user data.
                             type: string
                           vendorData:
-                            description: The vendor data.
+                            description: The snippet with the vendor data.
                             type: string
                         type: object
                       dnsDomain:
@@ -232,7 +244,7 @@ spec:
                           type: string
                         type: array
                       ipConfig:
-                        description: The addresses of net0.
+                        description: The addresses of the first network device.
                         properties:
                           cidr:
                             description: The prefix length of `ip`, unless `ip` has one.
@@ -254,7 +266,9 @@ spec:
                         description: That user's password. Prefer `sshKeys` or `passwordFrom`.
                         type: string
                       passwordFrom:
-                        description: Where that user's password is, in the operator's namespace.
+                        description: |-
+                          The Secret that holds that user's password. It is in the operator's namespace, or in this object's if it has
+                          one.
                         properties:
                           key:
                             description: The key within the Secret.
@@ -264,13 +278,15 @@ spec:
                             description: The Secret's name.
                             type: string
                           optional:
-                            description: Sets nothing while the Secret or the key is missing, instead of waiting.
+                            description: >-
+                              If true, a missing Secret or key leaves the value unset. Otherwise the object
+                              waits for it.
                             type: boolean
                         required:
                         - key
                         type: object
                       sshKeys:
-                        description: That user's public keys.
+                        description: That user's public SSH keys.
                         items:
                           type: string
                         type: array
@@ -286,7 +302,9 @@ spec:
                     - message: set either password or passwordFrom
                       rule: "!(has(self.password) && has(self.passwordFrom))"
                   cores:
-                    description: CPU cores in each socket. Left alone if omitted.
+                    description: >-
+                      The number of CPU cores in each socket. A change needs a reboot. If omitted,
+                      the guest keeps what it has.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -295,12 +313,12 @@ spec:
                     type: string
                   disk:
                     description: >-
-                      Disks. One that leaves the list is detached, not erased. An empty list leaves
-                      all alone.
+                      The disks. A disk that is removed from the list is detached, not erased. An
+                      empty list changes no disk.
                     items:
                       properties:
                         backup:
-                          description: Whether backups include it, as they do by default.
+                          description: Whether backups include the disk. By default they do.
                           type: boolean
                         device:
                           description: The slot, such as `scsi0`.
@@ -309,22 +327,26 @@ spec:
                           description: Passes the guest's TRIM commands on, so that thin storage gets its space back.
                           type: boolean
                         format:
-                          description: "`raw`, `qcow2` or `vmdk`. An existing disk is never converted."
+                          description: >-
+                            The disk's format, which is used when the disk is created or cloned. An
+                            existing disk is never converted.
                           enum:
                           - raw
                           - qcow2
                           - vmdk
                           type: string
                         iothread:
-                          description: Gives it an I/O thread of its own. Only for `scsi` and `virtio` slots.
+                          description: Gives the disk an I/O thread of its own. Only for `scsi` and `virtio` slots.
                           type: boolean
                         size:
-                          description: The size, in GiB or such as `20G`. A disk can grow but not shrink.
+                          description: |-
+                            The size, as a number of GiB or a size such as `20G`. `G` and `Gi` both mean GiB. A disk can grow but not
+                            shrink.
                           minimum: 1.0
                           pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                           x-kubernetes-int-or-string: true
                         ssd:
-                          description: Presents it as a solid-state disk. Not for `virtio` slots.
+                          description: Presents the disk as a solid-state disk. Not for `virtio` slots.
                           type: boolean
                         storage:
                           description: The storage to create the disk on. An existing disk is never moved.
@@ -339,22 +361,28 @@ spec:
                     description: The machine type, such as `q35`.
                     type: string
                   memory:
-                    description: Memory, in MiB or such as `4Gi`. Left alone if omitted.
+                    description: |-
+                      Memory, as a number of MiB or a size such as `4Gi`. A change needs a reboot. If omitted, the guest keeps what it
+                      has.
                     minimum: 16.0
                     pattern: ^[0-9]{1,9}(\.[0-9]{1,3})?[MGT]i?B?$
                     x-kubernetes-int-or-string: true
                   name:
-                    description: The name of a template on any node, or of a VM on the same node.
+                    description: |-
+                      The name of a template on any node. To clone an ordinary VM on the same node, list it in the annotation
+                      `proxmox.alperen.cloud/may-use`.
                     type: string
                   network:
-                    description: Network devices, from net0 on. One that leaves the list is removed.
+                    description: |-
+                      Network devices, from `net0` on. They keep their MAC address and firewall flag. A device that is removed from
+                      the list is removed from the guest.
                     items:
                       properties:
                         bridge:
                           description: The bridge that the device is on.
                           type: string
                         model:
-                          description: Such as `virtio`.
+                          description: The emulated network card, such as `virtio`.
                           type: string
                         mtu:
                           description: The largest packet in bytes.
@@ -374,19 +402,21 @@ spec:
                       type: object
                     type: array
                   pciDevices:
-                    description: Devices of the host, from hostpci0 on. One that leaves the list is removed.
+                    description: >-
+                      PCI devices of the host, from `hostpci0` on. A device that is removed from the
+                      list is removed from the guest.
                     items:
                       properties:
                         deviceID:
-                          description: The address or the mapping.
+                          description: The PCI address, or the name of the resource mapping.
                           type: string
                         pcie:
                           default: false
-                          description: Presents it as PCI Express, which needs the machine type q35.
+                          description: Presents the device as PCI Express, which needs the machine type `q35`.
                           type: boolean
                         primaryGPU:
                           default: false
-                          description: Makes it the guest's display.
+                          description: Makes the device the guest's display.
                           type: boolean
                         type:
                           description: "`raw` takes a PCI address and needs the login root@pam; `mapped` takes the name of a resource mapping."
@@ -399,7 +429,9 @@ spec:
                       type: object
                     type: array
                   socket:
-                    description: CPU sockets. Left alone if omitted.
+                    description: >-
+                      The number of CPU sockets. A change needs a reboot. If omitted, the guest keeps
+                      what it has.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -407,19 +439,21 @@ spec:
                     description: Gives the guest a TPM 2.0 if it has none.
                     properties:
                       storage:
-                        description: The storage to create the disk for its state on.
+                        description: The storage to create the disk for the TPM's state on.
                         type: string
                     required:
                     - storage
                     type: object
                   uefi:
-                    description: Boots with UEFI, and gives the guest a disk for its variables if it has none.
+                    description: >-
+                      Boots with UEFI, and gives the guest a disk for the UEFI variables if it has
+                      none.
                     properties:
                       secureBoot:
                         description: Enrols the usual keys when that disk is created, which turns Secure Boot on.
                         type: boolean
                       storage:
-                        description: The storage to create the disk for its variables on.
+                        description: The storage to create the disk for the UEFI variables on.
                         type: string
                     required:
                     - storage
@@ -492,7 +526,7 @@ spec:
                 format: int64
                 type: integer
               readyReplicas:
-                description: How many of the wanted ones are ready.
+                description: How many of the wanted members are ready.
                 format: int64
                 type: integer
               replicas:
@@ -503,7 +537,7 @@ spec:
                 description: The label selector of the VirtualMachines.
                 type: string
               updatedReplicas:
-                description: How many of the wanted ones have the present spec.
+                description: How many of the wanted members have the current spec.
                 format: int64
                 type: integer
             type: object

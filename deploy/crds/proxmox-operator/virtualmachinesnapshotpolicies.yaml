@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: VirtualMachineSnapshotPolicy
     plural: virtualmachinesnapshotpolicies
     singular: virtualmachinesnapshotpolicy
@@ -65,9 +67,9 @@ spec:
                   type: string
                 type: array
               labelSelector:
-                description: >-
-                  The guests. `{}` selects all that allow this namespace; without it, none is
-                  selected.
+                description: |-
+                  Selects the guests, among those that allow this namespace. `{}` selects all of them. Without a selector, no
+                  guest is selected.
                 properties:
                   matchExpressions:
                     items:
@@ -94,15 +96,16 @@ spec:
                 description: "Where to look for guests, if their kind has namespaces. Default: this object's namespace."
                 properties:
                   namespaces:
-                    description: Names of namespaces.
+                    description: The names of the namespaces.
                     items:
                       type: string
                     type: array
                 type: object
               snapshotSchedule:
                 description: |-
-                  Five cron fields, `@daily` and its like, or `@every 1h`. Times are UTC, unless it starts with `CRON_TZ=<zone> `.
-                  They must be a minute apart, unless the operator has another `--min-snapshot-interval`.
+                  When to take snapshots: five cron fields, a shorthand such as `@daily`, or an interval such as `@every 1h`.
+                  Times are UTC unless it starts with `CRON_TZ=<zone> `. They must be at least a minute apart, or as far as the
+                  operator's `--min-snapshot-interval` says.
                 type: string
             type: object
             x-kubernetes-validations:
@@ -146,11 +149,11 @@ spec:
                   type: object
                 type: array
               lastScheduleTime:
-                description: When snapshots were last due, and asked for.
+                description: The last scheduled time for which snapshots were requested.
                 format: date-time
                 type: string
               nextScheduleTime:
-                description: When they are due next.
+                description: When snapshots are due next.
                 format: date-time
                 type: string
               observedGeneration:

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: VirtualMachineSnapshot
     plural: virtualmachinesnapshots
     singular: virtualmachinesnapshot
@@ -43,7 +45,9 @@ spec:
               object leaves the snapshot in Proxmox.
             properties:
               connectionRef:
-                description: Must be the guest's connection, which is the one that is used.
+                description: >-
+                  If set, it must name the guest's own connection, which is always the one that
+                  is used.
                 properties:
                   name:
                     default: ""
@@ -54,15 +58,15 @@ spec:
                 description: The name of a Container object.
                 type: string
               guestNamespace:
-                description: "The namespace of that object, where its kind has namespaces. Default: this object's."
+                description: "The namespace of the VirtualMachine or Container, if that kind is namespaced. Default: this object's."
                 type: string
               snapshotName:
-                description: "2 to 40 letters, digits, `_` and `-`, starting with a letter. Default: made from this object's creation time."
+                description: |-
+                  The snapshot's name in Proxmox: 2 to 40 letters, digits, `_` and `-`, starting with a letter. An existing
+                  snapshot of this name counts as success. Default: `snapshot_<creation time>`.
                 type: string
               timestamp:
-                description: >-
-                  When kubemox took the snapshot. It is neither read nor set; see the Ready
-                  condition.
+                description: Has no effect. kubemox stored the time of the snapshot here.
                 format: date-time
                 type: string
               virtualMachineName:

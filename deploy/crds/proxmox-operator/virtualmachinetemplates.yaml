@@ -6,6 +6,8 @@ metadata:
 spec:
   group: proxmox.alperen.cloud
   names:
+    categories:
+    - proxmox
     kind: VirtualMachineTemplate
     plural: virtualmachinetemplates
     shortNames:
@@ -43,27 +45,29 @@ spec:
               additionalConfig:
                 additionalProperties:
                   type: string
-                description: >-
-                  Further Proxmox options by name. They win over the other fields. One that
-                  leaves the map stays set.
+                description: |-
+                  Further Proxmox options by name. They override the other fields. An option that is removed from the map stays
+                  set.
                 type: object
               cloudInitConfig:
                 description: Cloud-init settings, which clones inherit.
                 properties:
                   custom:
-                    description: "Files that replace the generated ones: names in `local:snippets/`, or volume ids."
+                    description: |-
+                      Snippets that replace the files that Proxmox generates. Each is a name in `local:snippets/` or a volume id, and
+                      must already be on the node.
                     properties:
                       metaData:
-                        description: The instance's metadata.
+                        description: The snippet with the instance's metadata.
                         type: string
                       networkData:
-                        description: The network configuration.
+                        description: The snippet with the network configuration.
                         type: string
                       userData:
-                        description: The user data.
+                        description: The snippet with the user data.
                         type: string
                       vendorData:
-                        description: The vendor data.
+                        description: The snippet with the vendor data.
                         type: string
                     type: object
                   dnsDomain:
@@ -75,7 +79,7 @@ spec:
                       type: string
                     type: array
                   ipConfig:
-                    description: The addresses of net0.
+                    description: The addresses of the first network device.
                     properties:
                       cidr:
                         description: The prefix length of `ip`, unless `ip` has one.
@@ -97,7 +101,9 @@ spec:
                     description: That user's password. Prefer `sshKeys` or `passwordFrom`.
                     type: string
                   passwordFrom:
-                    description: Where that user's password is, in the operator's namespace.
+                    description: |-
+                      The Secret that holds that user's password. It is in the operator's namespace, or in this object's if it has
+                      one.
                     properties:
                       key:
                         description: The key within the Secret.
@@ -107,13 +113,15 @@ spec:
                         description: The Secret's name.
                         type: string
                       optional:
-                        description: Sets nothing while the Secret or the key is missing, instead of waiting.
+                        description: >-
+                          If true, a missing Secret or key leaves the value unset. Otherwise the object
+                          waits for it.
                         type: boolean
                     required:
                     - key
                     type: object
                   sshKeys:
-                    description: That user's public keys.
+                    description: That user's public SSH keys.
                     items:
                       type: string
                     type: array
@@ -142,34 +150,34 @@ spec:
                 type: boolean
               imageConfig:
                 description: >-
-                  The cloud image. Content `import` works with an API token; `iso` needs the
-                  login root@pam.
+                  Required. The cloud image. Content `import` works with an API token; `iso`
+                  needs the login `root@pam`.
                 properties:
                   checksum:
                     description: The download's checksum, in hex.
                     type: string
                   checksumAlgorithm:
-                    description: "`md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`."
+                    description: "The checksum's algorithm: `md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`."
                     type: string
                   compression:
                     description: "Unpacks the download: `gz`, `lzo`, `zst` or `bz2`."
                     type: string
                   content:
-                    description: "`iso`, `vztmpl` or `import`."
+                    description: "Required. The file's content type: `iso`, `vztmpl` or `import`."
                     pattern: ^(iso|vztmpl|import)$
                     type: string
                   filename:
-                    description: The file's name, with an extension that suits the content type.
+                    description: Required. The file's name, with an extension that suits the content type.
                     type: string
                   node:
-                    description: The node that downloads.
+                    description: Required. The node that downloads the file.
                     type: string
                   storage:
                     default: local
                     description: A storage that holds files of this content type.
                     type: string
                   url:
-                    description: Where to download from. It counts only while the file is missing.
+                    description: Required. Where to download from. It is used only while the file is missing.
                     type: string
                   verifyCertificate:
                     description: "Checks the server's certificate. Default: true."
@@ -181,10 +189,10 @@ spec:
                 - url
                 type: object
               name:
-                description: The template's name in Proxmox.
+                description: Required. The template's name in Proxmox.
                 type: string
               node:
-                description: The node to create the template on.
+                description: Required. The node to create the template on.
                 type: string
               virtualMachineConfig:
                 description: The template's hardware.
@@ -213,7 +221,7 @@ spec:
                         type: string
                       model:
                         default: virtio
-                        description: Such as `virtio`.
+                        description: The emulated network card, such as `virtio`.
                         type: string
                     type: object
                   sockets:
@@ -279,7 +287,7 @@ spec:
                   type: object
                 type: array
               guest:
-                description: The template.
+                description: The template, as Proxmox last reported it.
                 properties:
                   IPAddress:
                     description: The IPv4 address of its first network device that has one, or `nil`.
@@ -310,9 +318,9 @@ spec:
                 format: int64
                 type: integer
               record:
-                description: >-
-                  A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace`
-                  drops.
+                description: |-
+                  The operator's record of the template. It is a copy of the annotation `proxmox.alperen.cloud/state`, which
+                  `kubectl replace` drops.
                 type: string
               status:
                 description: Never set; the Ready condition tells whether the template can be cloned.

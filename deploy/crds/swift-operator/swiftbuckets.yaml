@@ -6,6 +6,8 @@ metadata:
 spec:
   group: swift.openstack.org
   names:
+    categories:
+    - openstack-swift
     kind: SwiftBucket
     plural: swiftbuckets
     singular: swiftbucket
@@ -20,6 +22,9 @@ spec:
       type: string
     - jsonPath: .status.conditions[0].status
       name: Status
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
       type: string
     - jsonPath: .status.conditions[0].message
       name: Message
@@ -37,18 +42,20 @@ spec:
             properties:
               deletionPolicy:
                 default: Retain
-                description: Whether deleting this object deletes the bucket with all its data.
+                description: >-
+                  With `Delete`, deleting this object deletes the bucket and all its data. With
+                  `Retain`, they stay.
                 enum:
                 - Retain
                 - Delete
                 type: string
               grants:
-                description: Further SwiftUsers of this namespace that may use it.
+                description: Further SwiftUsers of this namespace that may use the bucket.
                 items:
                   properties:
                     access:
                       default: ReadOnly
-                      description: What it may do with the bucket's objects.
+                      description: What the user may do with the bucket's objects.
                       enum:
                       - ReadOnly
                       - ReadWrite
@@ -65,22 +72,22 @@ spec:
                 description: The SwiftUser of this namespace that reads and writes the bucket.
                 type: string
               quota:
-                description: The most that the bucket may hold, such as 10Gi.
+                description: |-
+                  The most that the bucket may hold, such as `10Gi`. Versions and the parts of multipart uploads count. Default:
+                  no limit.
                 type: string
               storeNamespace:
                 default: ""
-                description: >-
-                  The namespace of the store, which must list this one in `tenants`. Empty means
-                  this namespace.
+                description: "The namespace of the store, which must list this namespace in `tenants`. Default: this namespace."
                 maxLength: 63
                 type: string
                 x-kubernetes-validations:
                 - message: cannot change, since the data would stay behind
                   rule: self == oldSelf
               versioning:
-                description: >-
-                  Whether overwritten and deleted objects are kept as versions. Without it, that
-                  is left to S3's clients.
+                description: |-
+                  Whether overwritten and deleted objects are kept as versions. With `false`, existing versions stay. If omitted,
+                  S3 clients decide.
                 type: boolean
             type: object
           status:

@@ -6,6 +6,8 @@ metadata:
 spec:
   group: swift.openstack.org
   names:
+    categories:
+    - openstack-swift
     kind: SwiftProxy
     plural: swiftproxies
     singular: swiftproxy
@@ -17,6 +19,9 @@ spec:
       type: string
     - jsonPath: .status.conditions[0].status
       name: Status
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
       type: string
     - jsonPath: .status.conditions[0].message
       name: Message
@@ -427,7 +432,7 @@ spec:
                 type: object
               apiTimeout:
                 default: 60
-                description: The seconds for which a connection may be silent.
+                description: How many seconds a connection may stay idle.
                 format: int64
                 minimum: 1.0
                 type: integer
@@ -445,9 +450,9 @@ spec:
                       `keystone`, or the one in use.
                     type: string
                   method:
-                    description: >-
-                      Without it, a method that is in use stays, and a new proxy uses Keystone only
-                      if there is a sign of one.
+                    description: |-
+                      How users log in. If omitted, the method in use stays. A new proxy uses TempAuth, unless it finds a Keystone
+                      URL, an application credential, the KeystoneAPI `keystone` or a password in `secret`.
                     enum:
                     - TempAuth
                     - Keystone
@@ -459,15 +464,17 @@ spec:
                     type: string
                 type: object
               bucketDomains:
-                description: >-
-                  For S3, domains under which a host name is a bucket's, as in
+                description: |-
+                  Domains under which S3 clients can name a bucket as a host. With `s3.example.com`, the bucket `photos` is at
                   `photos.s3.example.com`.
                 items:
                   type: string
                 type: array
               ceilometerEnabled:
                 default: false
-                description: Not supported. While it is set, the Go operator's pods are left as they are.
+                description: >-
+                  Not supported, and reported in status. While it is true, pods that the Go
+                  operator made are left as they are.
                 type: boolean
               containerImageProxy:
                 description: The image of the proxy server. Empty means the operator's default.
@@ -475,7 +482,9 @@ spec:
               defaultConfigOverwrite:
                 additionalProperties:
                   type: string
-                description: Config files to replace, by name. `01-proxy-server.conf` is meant for this.
+                description: |-
+                  Config files to replace, by name. Put your own options into `01-proxy-server.conf`. You can also replace
+                  `00-proxy-server.conf`, `keymaster.conf` and `haproxy.cfg`.
                 type: object
               encryptionEnabled:
                 default: false
@@ -484,9 +493,9 @@ spec:
                   that is in use.
                 type: boolean
               encryptionRotationSecrets:
-                description: >-
-                  Secrets like `encryptionSecret`, with later keys. New objects get the last, and
-                  no key is ever forgotten.
+                description: |-
+                  Further Secrets of the same form as `encryptionSecret`. New objects are encrypted with the last one, and the
+                  earlier keys go on decrypting.
                 items:
                   type: string
                 maxItems: 100
@@ -507,11 +516,13 @@ spec:
               memcachedInstance:
                 default: memcached
                 description: >-
-                  A Memcached resource or, if there is none of this name, a Service with
+                  The name of a `Memcached` resource or, if there is none, of a Service with
                   memcached on port 11211.
                 type: string
               networkAttachments:
-                description: Not applied. While it is set, existing pods keep their networks.
+                description: >-
+                  Not supported, and reported in status. While it is set, existing pods keep
+                  their networks.
                 items:
                   type: string
                 type: array
@@ -521,28 +532,28 @@ spec:
                 description: The labels of the Nodes that may run the pods.
                 type: object
               notificationsBus:
-                description: Only for `ceilometerEnabled`.
+                description: Has no effect. The Go operator used it with `ceilometerEnabled`.
                 properties:
                   cluster:
                     description: The name of a RabbitMQ cluster.
                     type: string
                   user:
-                    description: A user in it.
+                    description: A user of that cluster.
                     type: string
                   vhost:
-                    description: A virtual host in it.
+                    description: A virtual host of that cluster.
                     type: string
                 type: object
               override:
-                description: Changes to what the operator makes.
+                description: Changes to the proxies' Services.
                 properties:
                   service:
                     additionalProperties:
                       properties:
                         endpointURL:
                           description: >-
-                            The address that clients use, such as an Ingress's. Status and the Secrets of
-                            SwiftUsers give it.
+                            The address that clients use, such as that of an Ingress. It appears in status
+                            and in the Secrets of SwiftUsers.
                           type: string
                         metadata:
                           description: Added to the Service's metadata.
@@ -550,33 +561,43 @@ spec:
                             annotations:
                               additionalProperties:
                                 type: string
+                              description: Annotations for the Service.
                               type: object
                             labels:
                               additionalProperties:
                                 type: string
+                              description: Labels for the Service.
                               type: object
                           type: object
                         spec:
-                          description: Added to the Service's spec, where each field is described.
+                          description: Added to the Service's spec.
                           properties:
                             externalName:
+                              description: As in a Kubernetes Service.
                               type: string
                             externalTrafficPolicy:
+                              description: As in a Kubernetes Service.
                               type: string
                             internalTrafficPolicy:
+                              description: As in a Kubernetes Service.
                               type: string
                             ipFamilyPolicy:
+                              description: As in a Kubernetes Service.
                               type: string
                             loadBalancerClass:
+                              description: As in a Kubernetes Service.
                               type: string
                             loadBalancerSourceRanges:
+                              description: As in a Kubernetes Service.
                               items:
                                 type: string
                               type: array
                               x-kubernetes-list-type: atomic
                             sessionAffinity:
+                              description: As in a Kubernetes Service.
                               type: string
                             sessionAffinityConfig:
+                              description: As in a Kubernetes Service.
                               properties:
                                 clientIP:
                                   properties:
@@ -586,6 +607,7 @@ spec:
                                   type: object
                               type: object
                             type:
+                              description: The type of the Service, such as `LoadBalancer`.
                               type: string
                           type: object
                       type: object
@@ -595,7 +617,7 @@ spec:
               passwordSelectors:
                 default:
                   service: SwiftPassword
-                description: With Keystone, the key of that password.
+                description: With Keystone, where in that Secret the password is.
                 properties:
                   service:
                     default: SwiftPassword
@@ -606,7 +628,7 @@ spec:
                 description: The pods' PriorityClass.
                 type: string
               rabbitMqClusterName:
-                description: Only for `ceilometerEnabled`.
+                description: Has no effect. The Go operator used it with `ceilometerEnabled`.
                 type: string
               replicas:
                 default: 1
@@ -615,7 +637,9 @@ spec:
                 minimum: 0.0
                 type: integer
               resources:
-                description: The resources of each container.
+                description: |-
+                  The requests and limits of the proxy server's container, and of HAProxy's. Default: requests of `50m` and
+                  `128Mi`.
                 properties:
                   claims:
                     items:
@@ -657,9 +681,7 @@ spec:
                 description: With Keystone, the service user, in the project `service` of the default domain.
                 type: string
               swiftConfSecret:
-                description: >-
-                  The Secret whose key `swift.conf` holds the hash values. Empty means the one in
-                  use, or else `swift-conf`.
+                description: "The Secret whose key `swift.conf` holds the hash values. Default: the one in use, or else `swift-conf`."
                 type: string
               tenants:
                 description: >-
@@ -668,12 +690,10 @@ spec:
                 items:
                   properties:
                     namespace:
-                      description: A namespace, or `*` for each that is not listed.
+                      description: A namespace, or `*` for every namespace that is not listed.
                       type: string
                     quota:
-                      description: >-
-                        The most that all its buckets together may hold, such as 100Gi. Empty means no
-                        limit.
+                      description: "The most that the namespace's buckets may hold together, such as `100Gi`. Default: no limit."
                       type: string
                   required:
                   - namespace
@@ -681,20 +701,20 @@ spec:
                 maxItems: 1000
                 type: array
               tls:
-                description: The certificates that the proxies present, and what they trust.
+                description: The certificates that the proxies present, and the authorities that they trust.
                 properties:
                   api:
                     description: The certificate of each endpoint.
                     properties:
                       internal:
-                        description: For the Service `swift-internal`.
+                        description: The certificate of the Service `swift-internal`.
                         properties:
                           secretName:
                             description: A Secret with the keys `tls.crt` and `tls.key`.
                             type: string
                         type: object
                       public:
-                        description: For the Service `swift-public`.
+                        description: The certificate of the Service `swift-public`.
                         properties:
                           secretName:
                             description: A Secret with the keys `tls.crt` and `tls.key`.
@@ -723,15 +743,15 @@ spec:
                   type: object
                 type: array
               topologyRef:
-                description: >-
-                  Not applied. While it is set, existing pods keep their affinity and spread
+                description: |-
+                  Not supported, and reported in status. While it is set, existing pods keep their affinity and spread
                   constraints.
                 properties:
                   name:
                     description: The name of a Topology.
                     type: string
                   namespace:
-                    description: Its namespace.
+                    description: The Topology's namespace.
                     type: string
                 type: object
             type: object
@@ -797,7 +817,7 @@ spec:
                     description: The name of a Topology.
                     type: string
                   namespace:
-                    description: Its namespace.
+                    description: The Topology's namespace.
                     type: string
                 type: object
               networkAttachments:

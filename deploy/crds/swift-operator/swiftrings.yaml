@@ -6,6 +6,8 @@ metadata:
 spec:
   group: swift.openstack.org
   names:
+    categories:
+    - openstack-swift
     kind: SwiftRing
     plural: swiftrings
     singular: swiftring
@@ -23,6 +25,9 @@ spec:
       type: string
     - jsonPath: .status.conditions[0].status
       name: Status
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
       type: string
     - jsonPath: .status.conditions[0].message
       name: Message
@@ -43,30 +48,34 @@ spec:
               of a namespace's SwiftStorages.
             properties:
               containerImage:
-                description: Not needed, since the operator builds the rings itself and runs no pod for it.
+                description: >-
+                  Has no effect, because the operator builds the rings itself and runs no pod for
+                  it.
                 type: string
               enabled:
                 default: true
                 description: >-
-                  Whether to write rings. In a Swift, that object's own `swiftRing.enabled`
-                  decides.
+                  Whether the operator writes the rings. In a Swift, `false` removes the
+                  SwiftRing and keeps the rings.
                 type: boolean
               minPartHours:
                 default: 24
-                description: The hours for which a partition rests after one of its replicas has moved.
+                description: >-
+                  How many hours must pass before a partition that has moved may move again, from
+                  0 to 255.
                 format: int64
                 minimum: 0.0
                 type: integer
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: Not needed, since no pod runs.
+                description: Has no effect, because no pod runs.
                 type: object
               partPower:
                 default: 10
-                description: >-
-                  A ring has 2 to this power partitions; aim for 100 per disk at the largest
-                  size. It counts only at creation.
+                description: |-
+                  A ring has 2 to this power partitions. Aim for 100 partitions per disk at the store's largest size. It is used
+                  only at creation. Up to 16 fits into a ConfigMap.
                 format: int64
                 minimum: 1.0
                 type: integer
@@ -83,13 +92,14 @@ spec:
                   rule: size(self) > 0
               ringReplicas:
                 description: |-
-                  The number of copies of everything. It needs at least as many disks. Without it, a new store keeps as many as it
-                  has pods, up to three, and rings that exist keep their number. Fewer than the rings have also need an annotation.
+                  How many copies of the data to keep, up to 16. It needs at least as many disks. If omitted, a new store keeps
+                  one copy for each pod, up to three, and existing rings keep their number. To lower it, also set the annotation
+                  `swift.openstack.org/reduce-replicas-to`.
                 format: int64
                 minimum: 1.0
                 type: integer
               tls:
-                description: Not needed, since no pod runs.
+                description: Has no effect, because no pod runs.
                 properties:
                   caBundleSecretName:
                     description: A Secret whose key `tls-ca-bundle.pem` replaces the pods' CA bundle.

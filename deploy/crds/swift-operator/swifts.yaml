@@ -6,6 +6,8 @@ metadata:
 spec:
   group: swift.openstack.org
   names:
+    categories:
+    - openstack-swift
     kind: Swift
     plural: swifts
     singular: swift
@@ -23,6 +25,9 @@ spec:
       type: string
     - jsonPath: .status.conditions[0].status
       name: Status
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
       type: string
     - jsonPath: .status.conditions[0].message
       name: Message
@@ -437,12 +442,12 @@ spec:
                 type: array
               memcachedInstance:
                 default: memcached
-                description: >-
-                  A Memcached resource or a Service. If there is neither, the operator runs
-                  memcached under this name.
+                description: |-
+                  The name of a `Memcached` resource or of a Service. If there is neither, the operator runs one memcached pod
+                  under this name, which only the store's pods may reach.
                 type: string
               networkAttachments:
-                description: Not applied.
+                description: Not supported, and reported in status.
                 items:
                   type: string
                 type: array
@@ -474,8 +479,8 @@ spec:
                 description: The StorageClass of the claims, unless `swiftStorage` names one.
                 type: string
               swiftConfSecret:
-                description: >-
-                  The Secret whose key `swift.conf` holds the hash values. Empty means the one in
+                description: |-
+                  The Secret whose key `swift.conf` holds the hash values. They are generated for a new store. Default: the one in
                   use, or else `swift-conf`.
                 type: string
               swiftProxy:
@@ -884,7 +889,7 @@ spec:
                     type: object
                   apiTimeout:
                     default: 60
-                    description: The seconds for which a connection may be silent.
+                    description: How many seconds a connection may stay idle.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -902,9 +907,9 @@ spec:
                           `keystone`, or the one in use.
                         type: string
                       method:
-                        description: >-
-                          Without it, a method that is in use stays, and a new proxy uses Keystone only
-                          if there is a sign of one.
+                        description: |-
+                          How users log in. If omitted, the method in use stays. A new proxy uses TempAuth, unless it finds a Keystone
+                          URL, an application credential, the KeystoneAPI `keystone` or a password in `secret`.
                         enum:
                         - TempAuth
                         - Keystone
@@ -916,15 +921,17 @@ spec:
                         type: string
                     type: object
                   bucketDomains:
-                    description: >-
-                      For S3, domains under which a host name is a bucket's, as in
+                    description: |-
+                      Domains under which S3 clients can name a bucket as a host. With `s3.example.com`, the bucket `photos` is at
                       `photos.s3.example.com`.
                     items:
                       type: string
                     type: array
                   ceilometerEnabled:
                     default: false
-                    description: Not supported. While it is set, the Go operator's pods are left as they are.
+                    description: >-
+                      Not supported, and reported in status. While it is true, pods that the Go
+                      operator made are left as they are.
                     type: boolean
                   containerImageProxy:
                     description: The image of the proxy server. Empty means the operator's default.
@@ -932,7 +939,9 @@ spec:
                   defaultConfigOverwrite:
                     additionalProperties:
                       type: string
-                    description: Config files to replace, by name. `01-proxy-server.conf` is meant for this.
+                    description: |-
+                      Config files to replace, by name. Put your own options into `01-proxy-server.conf`. You can also replace
+                      `00-proxy-server.conf`, `keymaster.conf` and `haproxy.cfg`.
                     type: object
                   encryptionEnabled:
                     default: false
@@ -941,9 +950,9 @@ spec:
                       that is in use.
                     type: boolean
                   encryptionRotationSecrets:
-                    description: >-
-                      Secrets like `encryptionSecret`, with later keys. New objects get the last, and
-                      no key is ever forgotten.
+                    description: |-
+                      Further Secrets of the same form as `encryptionSecret`. New objects are encrypted with the last one, and the
+                      earlier keys go on decrypting.
                     items:
                       type: string
                     maxItems: 100
@@ -964,11 +973,13 @@ spec:
                   memcachedInstance:
                     default: memcached
                     description: >-
-                      A Memcached resource or, if there is none of this name, a Service with
+                      The name of a `Memcached` resource or, if there is none, of a Service with
                       memcached on port 11211.
                     type: string
                   networkAttachments:
-                    description: Not applied. While it is set, existing pods keep their networks.
+                    description: >-
+                      Not supported, and reported in status. While it is set, existing pods keep
+                      their networks.
                     items:
                       type: string
                     type: array
@@ -978,28 +989,28 @@ spec:
                     description: The labels of the Nodes that may run the pods.
                     type: object
                   notificationsBus:
-                    description: Only for `ceilometerEnabled`.
+                    description: Has no effect. The Go operator used it with `ceilometerEnabled`.
                     properties:
                       cluster:
                         description: The name of a RabbitMQ cluster.
                         type: string
                       user:
-                        description: A user in it.
+                        description: A user of that cluster.
                         type: string
                       vhost:
-                        description: A virtual host in it.
+                        description: A virtual host of that cluster.
                         type: string
                     type: object
                   override:
-                    description: Changes to what the operator makes.
+                    description: Changes to the proxies' Services.
                     properties:
                       service:
                         additionalProperties:
                           properties:
                             endpointURL:
                               description: >-
-                                The address that clients use, such as an Ingress's. Status and the Secrets of
-                                SwiftUsers give it.
+                                The address that clients use, such as that of an Ingress. It appears in status
+                                and in the Secrets of SwiftUsers.
                               type: string
                             metadata:
                               description: Added to the Service's metadata.
@@ -1007,33 +1018,43 @@ spec:
                                 annotations:
                                   additionalProperties:
                                     type: string
+                                  description: Annotations for the Service.
                                   type: object
                                 labels:
                                   additionalProperties:
                                     type: string
+                                  description: Labels for the Service.
                                   type: object
                               type: object
                             spec:
-                              description: Added to the Service's spec, where each field is described.
+                              description: Added to the Service's spec.
                               properties:
                                 externalName:
+                                  description: As in a Kubernetes Service.
                                   type: string
                                 externalTrafficPolicy:
+                                  description: As in a Kubernetes Service.
                                   type: string
                                 internalTrafficPolicy:
+                                  description: As in a Kubernetes Service.
                                   type: string
                                 ipFamilyPolicy:
+                                  description: As in a Kubernetes Service.
                                   type: string
                                 loadBalancerClass:
+                                  description: As in a Kubernetes Service.
                                   type: string
                                 loadBalancerSourceRanges:
+                                  description: As in a Kubernetes Service.
                                   items:
                                     type: string
                                   type: array
                                   x-kubernetes-list-type: atomic
                                 sessionAffinity:
+                                  description: As in a Kubernetes Service.
                                   type: string
                                 sessionAffinityConfig:
+                                  description: As in a Kubernetes Service.
                                   properties:
                                     clientIP:
                                       properties:
@@ -1043,6 +1064,7 @@ spec:
                                       type: object
                                   type: object
                                 type:
+                                  description: The type of the Service, such as `LoadBalancer`.
                                   type: string
                               type: object
                           type: object
@@ -1052,7 +1074,7 @@ spec:
                   passwordSelectors:
                     default:
                       service: SwiftPassword
-                    description: With Keystone, the key of that password.
+                    description: With Keystone, where in that Secret the password is.
                     properties:
                       service:
                         default: SwiftPassword
@@ -1063,7 +1085,7 @@ spec:
                     description: The pods' PriorityClass.
                     type: string
                   rabbitMqClusterName:
-                    description: Only for `ceilometerEnabled`.
+                    description: Has no effect. The Go operator used it with `ceilometerEnabled`.
                     type: string
                   replicas:
                     default: 1
@@ -1072,7 +1094,9 @@ spec:
                     minimum: 0.0
                     type: integer
                   resources:
-                    description: The resources of each container.
+                    description: |-
+                      The requests and limits of the proxy server's container, and of HAProxy's. Default: requests of `50m` and
+                      `128Mi`.
                     properties:
                       claims:
                         items:
@@ -1114,9 +1138,7 @@ spec:
                     description: With Keystone, the service user, in the project `service` of the default domain.
                     type: string
                   swiftConfSecret:
-                    description: >-
-                      The Secret whose key `swift.conf` holds the hash values. Empty means the one in
-                      use, or else `swift-conf`.
+                    description: "The Secret whose key `swift.conf` holds the hash values. Default: the one in use, or else `swift-conf`."
                     type: string
                   tenants:
                     description: >-
@@ -1125,12 +1147,10 @@ spec:
                     items:
                       properties:
                         namespace:
-                          description: A namespace, or `*` for each that is not listed.
+                          description: A namespace, or `*` for every namespace that is not listed.
                           type: string
                         quota:
-                          description: >-
-                            The most that all its buckets together may hold, such as 100Gi. Empty means no
-                            limit.
+                          description: "The most that the namespace's buckets may hold together, such as `100Gi`. Default: no limit."
                           type: string
                       required:
                       - namespace
@@ -1138,20 +1158,20 @@ spec:
                     maxItems: 1000
                     type: array
                   tls:
-                    description: The certificates that the proxies present, and what they trust.
+                    description: The certificates that the proxies present, and the authorities that they trust.
                     properties:
                       api:
                         description: The certificate of each endpoint.
                         properties:
                           internal:
-                            description: For the Service `swift-internal`.
+                            description: The certificate of the Service `swift-internal`.
                             properties:
                               secretName:
                                 description: A Secret with the keys `tls.crt` and `tls.key`.
                                 type: string
                             type: object
                           public:
-                            description: For the Service `swift-public`.
+                            description: The certificate of the Service `swift-public`.
                             properties:
                               secretName:
                                 description: A Secret with the keys `tls.crt` and `tls.key`.
@@ -1180,15 +1200,15 @@ spec:
                       type: object
                     type: array
                   topologyRef:
-                    description: >-
-                      Not applied. While it is set, existing pods keep their affinity and spread
+                    description: |-
+                      Not supported, and reported in status. While it is set, existing pods keep their affinity and spread
                       constraints.
                     properties:
                       name:
                         description: The name of a Topology.
                         type: string
                       namespace:
-                        description: Its namespace.
+                        description: The Topology's namespace.
                         type: string
                     type: object
                 type: object
@@ -1202,30 +1222,34 @@ spec:
                 description: The spec of the SwiftRing `<name>-ring`.
                 properties:
                   containerImage:
-                    description: Not needed, since the operator builds the rings itself and runs no pod for it.
+                    description: >-
+                      Has no effect, because the operator builds the rings itself and runs no pod for
+                      it.
                     type: string
                   enabled:
                     default: true
                     description: >-
-                      Whether to write rings. In a Swift, that object's own `swiftRing.enabled`
-                      decides.
+                      Whether the operator writes the rings. In a Swift, `false` removes the
+                      SwiftRing and keeps the rings.
                     type: boolean
                   minPartHours:
                     default: 24
-                    description: The hours for which a partition rests after one of its replicas has moved.
+                    description: >-
+                      How many hours must pass before a partition that has moved may move again, from
+                      0 to 255.
                     format: int64
                     minimum: 0.0
                     type: integer
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: Not needed, since no pod runs.
+                    description: Has no effect, because no pod runs.
                     type: object
                   partPower:
                     default: 10
-                    description: >-
-                      A ring has 2 to this power partitions; aim for 100 per disk at the largest
-                      size. It counts only at creation.
+                    description: |-
+                      A ring has 2 to this power partitions. Aim for 100 partitions per disk at the store's largest size. It is used
+                      only at creation. Up to 16 fits into a ConfigMap.
                     format: int64
                     minimum: 1.0
                     type: integer
@@ -1242,13 +1266,14 @@ spec:
                       rule: size(self) > 0
                   ringReplicas:
                     description: |-
-                      The number of copies of everything. It needs at least as many disks. Without it, a new store keeps as many as it
-                      has pods, up to three, and rings that exist keep their number. Fewer than the rings have also need an annotation.
+                      How many copies of the data to keep, up to 16. It needs at least as many disks. If omitted, a new store keeps
+                      one copy for each pod, up to three, and existing rings keep their number. To lower it, also set the annotation
+                      `swift.openstack.org/reduce-replicas-to`.
                     format: int64
                     minimum: 1.0
                     type: integer
                   tls:
-                    description: Not needed, since no pod runs.
+                    description: Has no effect, because no pod runs.
                     properties:
                       caBundleSecretName:
                         description: A Secret whose key `tls-ca-bundle.pem` replaces the pods' CA bundle.
@@ -1662,7 +1687,9 @@ spec:
                     description: The image of the container services. Empty means the operator's default.
                     type: string
                   containerImageMemcached:
-                    description: Runs memcached from this image in every pod, in place of `memcachedInstance`.
+                    description: |-
+                      Runs memcached from this image in every pod, in place of `memcachedInstance`. After the field is cleared, that
+                      container stays until `memcachedInstance` exists.
                     type: string
                   containerImageObject:
                     description: The image of the object services and rsync. Empty means the operator's default.
@@ -1675,7 +1702,7 @@ spec:
                     description: Runs the container sharder.
                     type: boolean
                   daemonResources:
-                    description: The resources of each of the other containers.
+                    description: "The requests and limits of each of the other containers. Default: requests of `5m` and up to `48Mi`."
                     properties:
                       claims:
                         items:
@@ -1700,9 +1727,9 @@ spec:
                   defaultConfigOverwrite:
                     additionalProperties:
                       type: string
-                    description: >-
-                      Config files to replace, by name. The `01-` files, such as
-                      `01-object-server.conf`, are meant for this.
+                    description: |-
+                      Config files to replace, by name. Put your own options into `01-<service>.conf`, such as
+                      `01-object-server.conf`. You can also replace `00-<service>.conf`, `internal-client.conf` and `rsyncd.conf`.
                     type: object
                   imagePullSecrets:
                     description: The Secrets for pulling the pods' images.
@@ -1714,12 +1741,14 @@ spec:
                     type: array
                   memcachedInstance:
                     default: memcached
-                    description: >-
-                      A Memcached resource or, if there is none of this name, a Service with
-                      memcached on port 11211.
+                    description: |-
+                      The name of a `Memcached` resource, whose TLS settings are used, or else of a Service with memcached on port
+                      11211.
                     type: string
                   networkAttachments:
-                    description: Not applied. While it is set, existing pods keep their networks.
+                    description: >-
+                      Not supported, and reported in status. While it is set, existing pods keep
+                      their networks.
                     items:
                       type: string
                     type: array
@@ -1734,15 +1763,16 @@ spec:
                   replicas:
                     default: 1
                     description: |-
-                      The number of pods. With a lower number, the last pods go once their disks are drained. 0 stops
-                      the store and keeps its data, unless the rings have other disks to drain to.
+                      The number of pods, up to 1,000. When it is lowered, the last pods are removed once their disks are drained. 0
+                      stops the store and keeps its data, unless the rings have other disks to drain to.
                     format: int32
                     minimum: 0.0
                     type: integer
                   resources:
                     description: |-
-                      The resources of each of the three servers. With this or `daemonResources`, each of Swift's programs has a
-                      container of its own. Otherwise they share one, which needs about half the memory.
+                      The requests and limits of each of the three servers. Setting this or `daemonResources` gives each of Swift's
+                      programs its own container, which about doubles the pod's memory. Default: requests of `100m` and `256Mi` for
+                      the shared container, or of `20m` and `96Mi` for each server.
                     properties:
                       claims:
                         items:
@@ -1767,7 +1797,9 @@ spec:
                   ringConfigMaps:
                     default:
                     - swift-ring-files
-                    description: The ConfigMaps that hold the rings. All their keys appear in /etc/swift.
+                    description: >-
+                      The ConfigMaps that hold the rings. All their keys appear in `/etc/swift`. New
+                      rings restart no pod.
                     items:
                       type: string
                     type: array
@@ -1777,26 +1809,22 @@ spec:
                       rule: size(self) > 0
                   storageClass:
                     default: ""
-                    description: >-
-                      The StorageClass of the claims. Empty means the cluster's default. It counts
-                      only at creation.
+                    description: |-
+                      The StorageClass of the claims. It is used only at creation. Its volumes must support extended attributes, as
+                      XFS and ext4 do. Default: the cluster's default class.
                     type: string
                   storageRequest:
                     default: 10Gi
-                    description: >-
-                      The least size of each pod's volume, such as 10Gi. A larger size expands the
-                      claims.
+                    description: The size of each pod's volume. Raising it expands the claims. They never shrink.
                     type: string
                     x-kubernetes-validations:
                     - message: must be a size above zero, such as 10Gi
                       rule: isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))
                   swiftConfSecret:
-                    description: >-
-                      The Secret whose key `swift.conf` holds the hash values. Empty means the one in
-                      use, or else `swift-conf`.
+                    description: "The Secret whose key `swift.conf` holds the hash values. Default: the one in use, or else `swift-conf`."
                     type: string
                   tls:
-                    description: What the pods trust.
+                    description: The certificate authorities that the pods trust.
                     properties:
                       caBundleSecretName:
                         description: A Secret whose key `tls-ca-bundle.pem` replaces the pods' CA bundle.
@@ -1820,15 +1848,15 @@ spec:
                       type: object
                     type: array
                   topologyRef:
-                    description: >-
-                      Not applied. While it is set, existing pods keep their affinity and spread
+                    description: |-
+                      Not supported, and reported in status. While it is set, existing pods keep their affinity and spread
                       constraints.
                     properties:
                       name:
                         description: The name of a Topology.
                         type: string
                       namespace:
-                        description: Its namespace.
+                        description: The Topology's namespace.
                         type: string
                     type: object
                 type: object
@@ -1850,13 +1878,15 @@ spec:
                   type: object
                 type: array
               topologyRef:
-                description: Passed to each part that has none of its own.
+                description: >-
+                  Not supported, and reported in status. It is passed to each part that has none
+                  of its own.
                 properties:
                   name:
                     description: The name of a Topology.
                     type: string
                   namespace:
-                    description: Its namespace.
+                    description: The Topology's namespace.
                     type: string
                 type: object
             type: object

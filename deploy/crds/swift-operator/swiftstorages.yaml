@@ -6,6 +6,8 @@ metadata:
 spec:
   group: swift.openstack.org
   names:
+    categories:
+    - openstack-swift
     kind: SwiftStorage
     plural: swiftstorages
     singular: swiftstorage
@@ -26,6 +28,9 @@ spec:
       type: string
     - jsonPath: .status.conditions[0].status
       name: Status
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
       type: string
     - jsonPath: .status.conditions[0].message
       name: Message
@@ -441,7 +446,9 @@ spec:
                 description: The image of the container services. Empty means the operator's default.
                 type: string
               containerImageMemcached:
-                description: Runs memcached from this image in every pod, in place of `memcachedInstance`.
+                description: |-
+                  Runs memcached from this image in every pod, in place of `memcachedInstance`. After the field is cleared, that
+                  container stays until `memcachedInstance` exists.
                 type: string
               containerImageObject:
                 description: The image of the object services and rsync. Empty means the operator's default.
@@ -454,7 +461,7 @@ spec:
                 description: Runs the container sharder.
                 type: boolean
               daemonResources:
-                description: The resources of each of the other containers.
+                description: "The requests and limits of each of the other containers. Default: requests of `5m` and up to `48Mi`."
                 properties:
                   claims:
                     items:
@@ -479,9 +486,9 @@ spec:
               defaultConfigOverwrite:
                 additionalProperties:
                   type: string
-                description: >-
-                  Config files to replace, by name. The `01-` files, such as
-                  `01-object-server.conf`, are meant for this.
+                description: |-
+                  Config files to replace, by name. Put your own options into `01-<service>.conf`, such as
+                  `01-object-server.conf`. You can also replace `00-<service>.conf`, `internal-client.conf` and `rsyncd.conf`.
                 type: object
               imagePullSecrets:
                 description: The Secrets for pulling the pods' images.
@@ -493,12 +500,14 @@ spec:
                 type: array
               memcachedInstance:
                 default: memcached
-                description: >-
-                  A Memcached resource or, if there is none of this name, a Service with
-                  memcached on port 11211.
+                description: |-
+                  The name of a `Memcached` resource, whose TLS settings are used, or else of a Service with memcached on port
+                  11211.
                 type: string
               networkAttachments:
-                description: Not applied. While it is set, existing pods keep their networks.
+                description: >-
+                  Not supported, and reported in status. While it is set, existing pods keep
+                  their networks.
                 items:
                   type: string
                 type: array
@@ -513,15 +522,16 @@ spec:
               replicas:
                 default: 1
                 description: |-
-                  The number of pods. With a lower number, the last pods go once their disks are drained. 0 stops
-                  the store and keeps its data, unless the rings have other disks to drain to.
+                  The number of pods, up to 1,000. When it is lowered, the last pods are removed once their disks are drained. 0
+                  stops the store and keeps its data, unless the rings have other disks to drain to.
                 format: int32
                 minimum: 0.0
                 type: integer
               resources:
                 description: |-
-                  The resources of each of the three servers. With this or `daemonResources`, each of Swift's programs has a
-                  container of its own. Otherwise they share one, which needs about half the memory.
+                  The requests and limits of each of the three servers. Setting this or `daemonResources` gives each of Swift's
+                  programs its own container, which about doubles the pod's memory. Default: requests of `100m` and `256Mi` for
+                  the shared container, or of `20m` and `96Mi` for each server.
                 properties:
                   claims:
                     items:
@@ -546,7 +556,9 @@ spec:
               ringConfigMaps:
                 default:
                 - swift-ring-files
-                description: The ConfigMaps that hold the rings. All their keys appear in /etc/swift.
+                description: >-
+                  The ConfigMaps that hold the rings. All their keys appear in `/etc/swift`. New
+                  rings restart no pod.
                 items:
                   type: string
                 type: array
@@ -556,26 +568,22 @@ spec:
                   rule: size(self) > 0
               storageClass:
                 default: ""
-                description: >-
-                  The StorageClass of the claims. Empty means the cluster's default. It counts
-                  only at creation.
+                description: |-
+                  The StorageClass of the claims. It is used only at creation. Its volumes must support extended attributes, as
+                  XFS and ext4 do. Default: the cluster's default class.
                 type: string
               storageRequest:
                 default: 10Gi
-                description: >-
-                  The least size of each pod's volume, such as 10Gi. A larger size expands the
-                  claims.
+                description: The size of each pod's volume. Raising it expands the claims. They never shrink.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a size above zero, such as 10Gi
                   rule: isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))
               swiftConfSecret:
-                description: >-
-                  The Secret whose key `swift.conf` holds the hash values. Empty means the one in
-                  use, or else `swift-conf`.
+                description: "The Secret whose key `swift.conf` holds the hash values. Default: the one in use, or else `swift-conf`."
                 type: string
               tls:
-                description: What the pods trust.
+                description: The certificate authorities that the pods trust.
                 properties:
                   caBundleSecretName:
                     description: A Secret whose key `tls-ca-bundle.pem` replaces the pods' CA bundle.
@@ -599,15 +607,15 @@ spec:
                   type: object
                 type: array
               topologyRef:
-                description: >-
-                  Not applied. While it is set, existing pods keep their affinity and spread
+                description: |-
+                  Not supported, and reported in status. While it is set, existing pods keep their affinity and spread
                   constraints.
                 properties:
                   name:
                     description: The name of a Topology.
                     type: string
                   namespace:
-                    description: Its namespace.
+                    description: The Topology's namespace.
                     type: string
                 type: object
             type: object
@@ -617,7 +625,9 @@ spec:
             description: What the operator last observed.
             properties:
               capacity:
-                description: The size of the disks that report, before replication.
+                description: >-
+                  The total size of the disks that report. Divide it by the number of replicas
+                  for the usable size.
                 type: string
               conditions:
                 description: >-
@@ -668,7 +678,7 @@ spec:
                     description: The name of a Topology.
                     type: string
                   namespace:
-                    description: Its namespace.
+                    description: The Topology's namespace.
                     type: string
                 type: object
               networkAttachments:
@@ -687,7 +697,7 @@ spec:
                 format: int32
                 type: integer
               used:
-                description: How full the fullest of them is, such as 42%.
+                description: How full the fullest disk is, such as 42%.
                 type: string
             type: object
         title: SwiftStorage

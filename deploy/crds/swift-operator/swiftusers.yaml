@@ -6,6 +6,8 @@ metadata:
 spec:
   group: swift.openstack.org
   names:
+    categories:
+    - openstack-swift
     kind: SwiftUser
     plural: swiftusers
     singular: swiftuser
@@ -20,6 +22,9 @@ spec:
       type: string
     - jsonPath: .status.conditions[0].status
       name: Status
+      type: string
+    - jsonPath: .status.conditions[0].reason
+      name: Reason
       type: string
     - jsonPath: .status.conditions[0].message
       name: Message
@@ -41,9 +46,9 @@ spec:
             properties:
               overlapMinutes:
                 default: 1440
-                description: >-
-                  The minutes for which a key still works after the Secret has got a new one.
-                  Lowering it acts at once.
+                description: |-
+                  How many minutes the old key still works once the Secret has a new one. Lowering it takes effect at once, so set
+                  it to 0 after a leak.
                 format: int64
                 maximum: 525600.0
                 minimum: 0.0
@@ -51,8 +56,8 @@ spec:
               role:
                 default: Member
                 description: >-
-                  What the user may do in the whole account. A Member has only what SwiftBuckets
-                  grant.
+                  What the user may do in the namespace's account. A `Member` may use only the
+                  SwiftBuckets that name it.
                 enum:
                 - Owner
                 - ReadWrite
@@ -61,15 +66,13 @@ spec:
                 type: string
               rotation:
                 default: 0
-                description: Raise it to get a new key.
+                description: Raise this number to get a new key. Lowering it changes nothing.
                 format: int64
                 minimum: 0.0
                 type: integer
               storeNamespace:
                 default: ""
-                description: >-
-                  The namespace of the store, which must list this one in `tenants`. Empty means
-                  this namespace.
+                description: "The namespace of the store, which must list this namespace in `tenants`. Default: this namespace."
                 maxLength: 63
                 type: string
                 x-kubernetes-validations:

@@ -23,7 +23,7 @@ pub struct ClusterSpec {
     pub sync_with_acs: bool,
     /// Where the cluster's API is reached. On an isolated network, a missing host is filled in.
     pub control_plane_endpoint: Endpoint,
-    /// The places in which machines can be made.
+    /// The zones and networks in which machines can be made.
     #[schemars(length(max = 100))]
     pub failure_domains: Vec<FailureDomainSpec>,
     /// The load balancer that serves the endpoint on an isolated network.
@@ -33,12 +33,14 @@ pub struct ClusterSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LoadBalancer {
-    /// False leaves the endpoint to you, as on a shared network. The default is true.
+    /// If false, the provider makes no load balancer and you serve the endpoint yourself, as on a shared network.
+    /// Default: true.
     pub enabled: Option<bool>,
     /// Further TCP ports that lead to the same ports of the control-plane machines.
     #[schemars(length(max = 50), inner(range(min = 1, max = 65535)))]
     pub additional_ports: Vec<i32>,
-    /// The IPv4 ranges that may connect, beside the cluster's own machines. Without any, all may.
+    /// The IPv4 ranges that may connect, in addition to the cluster's own machines. Include the management cluster. If
+    /// the list is empty, anyone may connect.
     #[serde(rename = "allowedCIDRs")]
     #[schemars(length(max = 50))]
     pub allowed_cidrs: Vec<String>,
@@ -47,9 +49,9 @@ pub struct LoadBalancer {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
-    /// Whether zones, networks and endpoint have been set up. It never turns back.
+    /// Whether zones, networks and endpoint have been set up. Once true, it stays true.
     pub ready: bool,
-    /// The same, as Cluster API 1.11 and later read it.
+    /// The same as `ready`, in the form that Cluster API 1.11 and later read.
     pub initialization: Initialization,
     /// The failure domains: a list for Cluster API 1.11 and later, and a map for earlier versions.
     #[schemars(schema_with = "any_shape")]
@@ -74,9 +76,9 @@ pub struct ClusterTemplateSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
 struct ClusterTemplate {
-    /// Its labels and annotations.
+    /// The labels and annotations of each CloudStackCluster.
     metadata: TemplateMetadata,
-    /// Its spec.
+    /// The spec of each CloudStackCluster.
     spec: ClusterSpec,
 }
 

@@ -13,14 +13,14 @@ use crate::cloudstack::Reference;
 pub struct Endpoint {
     /// An IP address or a host name.
     pub host: String,
-    /// The default is 6443.
+    /// The TCP port. Default: 6443.
     pub port: i32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
 pub struct Initialization {
-    /// Whether it has been set up. It never turns back.
+    /// Whether the object has been set up. Once true, it stays true.
     pub provisioned: bool,
 }
 
@@ -28,9 +28,9 @@ pub struct Initialization {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
 pub struct Identifier {
-    /// Its UUID.
+    /// Its UUID in CloudStack. If `name` is given too, they must agree.
     pub id: String,
-    /// Its name.
+    /// Its name in CloudStack.
     pub name: String,
 }
 
@@ -46,7 +46,7 @@ pub struct TemplateMetadata {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
 pub struct ReadyStatus {
-    /// Whether it has been set up. It never turns back; the condition Ready tells how it is now.
+    /// Whether the object has been set up. Once true, it stays true; the condition `Ready` gives the current state.
     pub ready: bool,
     #[serde(flatten, skip_serializing)]
     #[schemars(skip)]

@@ -27,10 +27,16 @@ pub fn all() -> Result<Vec<CustomResourceDefinition>> {
         (with_columns(crd::<CloudStackIsolatedNetwork>()?)?, Since::V1Beta1),
         (with_columns(crd::<CloudStackAffinityGroup>()?)?, Since::V1Beta1),
         (with_columns(crd::<CloudStackMachine>()?)?, Since::V1Beta1),
-        (without_status_default(crd::<CloudStackMachineTemplate>()?)?, Since::V1Beta1),
-        (without_status_default(crd::<CloudStackClusterTemplate>()?)?, Since::ItsOnlyVersion),
-        (without_status_default(crd::<CloudStackMachineStateChecker>()?)?, Since::V1Beta1),
-        (without_status_default(crd::<CloudStackZone>()?)?, Since::ItsOnlyVersion),
+        (without_status_default(with_columns(crd::<CloudStackMachineTemplate>()?)?), Since::V1Beta1),
+        (
+            without_status_default(serde_json::to_value(crd::<CloudStackClusterTemplate>()?)?),
+            Since::ItsOnlyVersion,
+        ),
+        (
+            without_status_default(serde_json::to_value(crd::<CloudStackMachineStateChecker>()?)?),
+            Since::V1Beta1,
+        ),
+        (without_status_default(serde_json::to_value(crd::<CloudStackZone>()?)?), Since::ItsOnlyVersion),
     ];
     kinds.into_iter().map(|(crd, since)| Ok(serde_json::from_value(for_cluster_api(crd, since))?)).collect()
 }
@@ -51,10 +57,9 @@ fn with_columns(crd: CustomResourceDefinition) -> Result<Value> {
 }
 
 /// Most objects of these kinds are never reported on, and tools must not wait for that.
-fn without_status_default(crd: CustomResourceDefinition) -> Result<Value> {
-    let mut crd = serde_json::to_value(crd)?;
+fn without_status_default(mut crd: Value) -> Value {
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["default"] = Value::Null;
-    Ok(crd)
+    crd
 }
 
 fn for_cluster_api(mut crd: Value, since: Since) -> Value {

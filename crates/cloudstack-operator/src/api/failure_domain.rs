@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::common::ReadyStatus;
 
-/// A zone and a network in which a cluster's machines can be made, and whose they are.
+/// A zone and a network in which a cluster's machines can be made, and the CloudStack account that owns them.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1beta3", kind = "CloudStackFailureDomain")]
 #[kube(namespaced, status = "ReadyStatus")]
@@ -14,17 +14,19 @@ use super::common::ReadyStatus;
 #[kube(printcolumn(name = "Zone", type_ = "string", json_path = ".spec.zone.name"))]
 #[serde(default, rename_all = "camelCase")]
 pub struct FailureDomainSpec {
-    /// The name by which Machines choose it.
+    /// The name by which Machines choose this failure domain.
     pub name: String,
     /// The Secret with CloudStack's address and keys.
     pub acs_endpoint: SecretReference,
-    /// An account to act for, in place of the Secret's own.
+    /// An account to act for, in place of the Secret's own. The keys of its first enabled user that has API keys are
+    /// used.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub account: String,
-    /// The path of that account's domain, such as `sales/emea`.
+    /// The path of that account's domain, such as `sales/emea`. It has no effect without `account`. Default: the domain
+    /// of the Secret's user.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub domain: String,
-    /// The name of a project that owns all that is made.
+    /// The name of a project that owns everything that is made in this failure domain.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub project: String,
     /// The zone and its network.
@@ -37,7 +39,8 @@ pub struct FailureDomainSpec {
 pub struct SecretReference {
     /// The Secret's name.
     pub name: String,
-    /// The default is this object's. A Secret elsewhere must allow its use.
+    /// The Secret's namespace. Default: this object's. A Secret in another namespace must list this one in its
+    /// annotation `reconcile-core/allow`.
     pub namespace: String,
 }
 

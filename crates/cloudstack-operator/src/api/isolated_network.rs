@@ -41,7 +41,7 @@ pub struct IsolatedNetworkSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct IsolatedNetworkStatus {
-    /// Whether it has been set up. It never turns back; the condition Ready tells how it is now.
+    /// Whether the network has been set up. Once true, it stays true; the condition `Ready` gives the current state.
     pub ready: bool,
     /// The UUID of the endpoint's public address.
     #[serde(rename = "publicIPID")]

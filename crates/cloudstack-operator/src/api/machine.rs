@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{NodeAddress, ObjectReference};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, ResourceExt};
+use reconcile_core::embedded_schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -29,24 +30,27 @@ pub struct MachineSpec {
     pub ssh_key: String,
     /// Settings of the VM, such as `cpuNumber` and `memory` for a custom offering.
     pub details: BTreeMap<String, String>,
-    /// The networks of its NICs, if it needs several or a fixed address. The first must be the failure domain's.
+    /// The VM's network interfaces, if it needs several or a fixed address. The first must be on the failure domain's
+    /// network.
     #[schemars(length(max = 32))]
     pub networks: Vec<Nic>,
-    /// `pro` keeps it on the host of its siblings, and `anti` off their hosts. The default is `no`.
+    /// `pro` keeps the machines of one control plane or MachineSet on the same host, and `anti` on different
+    /// hosts. Default: `no`.
     pub affinity: String,
     /// The UUIDs of affinity groups of your own, in place of `affinity`.
     #[serde(rename = "affinityGroupIDs")]
     pub affinity_group_ids: Vec<String>,
-    /// The CloudStackAffinityGroup that `affinity` led to.
+    /// The CloudStackAffinityGroup that was made for `affinity`. The provider sets it.
+    #[schemars(schema_with = "embedded_schema::<ObjectReference>")]
     pub cloudstack_affinity_ref: Option<ObjectReference>,
     /// Sends the bootstrap data without gzip, as Ignition needs.
     pub uncompressed_user_data: bool,
-    /// Its failure domain. The default is the Machine's, or else one of the cluster's.
+    /// The failure domain to make the VM in. Default: the Machine's, or else one of the cluster's.
     pub failure_domain_name: String,
-    /// The VM's UUID, once there is one.
+    /// The VM's UUID. The provider sets it.
     #[serde(rename = "instanceID")]
     pub instance_id: String,
-    /// The ID by which Cluster API finds the Node, once the VM has run.
+    /// The ID by which Cluster API finds the Node. The provider sets it once the VM has run.
     #[serde(rename = "providerID")]
     pub provider_id: String,
     /// Has no effect.
@@ -60,17 +64,17 @@ pub struct MachineSpec {
 pub struct DiskOffering {
     #[serde(flatten)]
     pub offering: Identifier,
-    /// The size, which a custom offering needs and any other forbids.
+    /// The disk's size in GB. A custom offering requires it, and any other offering forbids it.
     #[serde(rename = "customSizeInGB")]
     #[schemars(range(min = 0))]
     pub custom_size_in_gb: i64,
-    /// A note for your cloud-init, which mounts the disk.
+    /// Where to mount the disk. The provider only stores this; your cloud-init must mount the disk.
     mount_path: String,
-    /// A note for your cloud-init.
+    /// The disk's device in the VM. The provider only stores this, for your cloud-init.
     device: String,
-    /// A note for your cloud-init.
+    /// The disk's filesystem. The provider only stores this, for your cloud-init.
     filesystem: String,
-    /// A note for your cloud-init.
+    /// The filesystem's label. The provider only stores this, for your cloud-init.
     label: String,
 }
 
@@ -86,15 +90,15 @@ pub struct Nic {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineStatus {
-    /// Whether the VM has run. It never turns back; the condition Ready tells how it is now.
+    /// Whether the VM has run. Once true, it stays true; the condition `Ready` gives the current state.
     pub ready: bool,
-    /// The same, as Cluster API 1.11 and later read it.
+    /// The same as `ready`, in the form that Cluster API 1.11 and later read.
     pub initialization: Initialization,
     /// The address of each NIC.
     pub addresses: Vec<NodeAddress>,
     /// The failure domain that the VM is in.
     pub failure_domain: String,
-    /// The VM's state, in CloudStack's word.
+    /// The VM's state as CloudStack reports it, such as `Running`.
     pub instance_state: String,
     /// When that state was first seen.
     pub instance_state_last_updated: Option<Time>,
@@ -115,10 +119,10 @@ pub struct MachineTemplateSpec {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct MachineTemplate {
-    /// Its labels and annotations.
+    /// The labels and annotations of each CloudStackMachine.
     #[serde(default)]
     metadata: TemplateMetadata,
-    /// Its spec.
+    /// The spec of each CloudStackMachine.
     pub spec: MachineSpec,
 }
 

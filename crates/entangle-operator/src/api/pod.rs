@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSettings {
-    /// An image that has /usr/bin/edgevpn and, as the official one does, BusyBox.
+    /// The edgevpn image. Like the official one, it must have `/usr/bin/edgevpn` and BusyBox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// Always, IfNotPresent or Never.
+    /// When the kubelet pulls the image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["Always", "IfNotPresent", "Never"]))]
     pub image_pull_policy: Option<String>,
@@ -33,14 +33,14 @@ pub struct PodSettings {
     /// The labels that a node must have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<BTreeMap<String, String>>,
-    /// The taints that a node may have.
+    /// The taints that the pod tolerates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<Vec<Toleration>>")]
     pub tolerations: Option<Vec<Toleration>>,
-    /// Labels of the pod, beside the default ones.
+    /// Labels of the pod, in addition to the default ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub labels: Option<BTreeMap<String, String>>,
-    /// Annotations of the pod, beside the default ones.
+    /// Annotations of the pod, in addition to the default ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub annotations: Option<BTreeMap<String, String>>,
 }

@@ -16,6 +16,7 @@ use super::PodSettings;
     group = "entangle.kairos.io",
     version = "v1alpha1",
     kind = "VPN",
+    category = "entangle",
     root = "Vpn",
     namespaced,
     status = "VpnStatus",
@@ -38,20 +39,22 @@ use super::PodSettings;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct VpnSpec {
-    /// The Secret, in this namespace, whose key `network_token` holds the network's token.
+    /// Required. The Secret, in this namespace, whose key `network_token` holds the network's token.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub secret_ref: String,
-    /// Environment variables for edgevpn, such as IFACE. With ADDRESS or DHCP, the operator assigns no addresses.
+    /// Environment variables for edgevpn, such as `IFACE` and `EDGEVPNBOOTSTRAPPEERS`. With `ADDRESS` or `DHCP`, the
+    /// operator assigns no addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "embedded_schema::<Vec<EnvVar>>")]
     pub env: Vec<EnvVar>,
-    /// Settings of the edgevpn pods, over the operator's defaults. Changing one restarts them.
+    /// Settings of the edgevpn pods, which override the operator's defaults. Changing one restarts the pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodSettings>,
-    /// The VPN's IPv4 network, by default 10.1.0.0/24.
+    /// The VPN's IPv4 network, which must be the same in every cluster. Default: `10.1.0.0/24`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,
-    /// The part of `subnet` from which this cluster's nodes get their addresses, by default all of it.
+    /// The part of `subnet` from which this cluster's nodes get their addresses. When several clusters join one VPN,
+    /// give each its own part. Default: all of `subnet`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address_pool: Option<String>,
 }

@@ -25,6 +25,7 @@ const TIME_OF_DAY: &str = "^([01][0-9]|2[0-3]):[0-5][0-9]$";
     version = "v1alpha1",
     kind = "InClusterUpgradeAutomation",
     category = "cluster-upgrader",
+    category = "imagebuilder",
     namespaced,
     status = "InClusterUpgradeAutomationStatus",
     printcolumn(name = "Cluster Name", type_ = "string", json_path = ".spec.clusterName"),
@@ -38,11 +39,11 @@ const TIME_OF_DAY: &str = "^([01][0-9]|2[0-3]):[0-5][0-9]$";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct InClusterUpgradeAutomationSpec {
-    /// A Cluster in this namespace that has a `spec.topology`.
+    /// Required. A Cluster API Cluster in this namespace, v1beta1 or v1beta2, that has a `spec.topology`.
     #[serde(default)]
     #[schemars(!default, length(min = 1))]
     pub cluster_name: String,
-    /// The `name` of a Plan in this namespace.
+    /// Required. The `name` of a Plan in this namespace.
     #[serde(default)]
     #[schemars(!default, schema_with = "embedded_schema::<ObjectReference>")]
     #[x_kube(validation = rules::has_name())]
@@ -65,7 +66,7 @@ pub struct InClusterUpgradeAutomationSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = i32::MAX))]
     pub progress_deadline_seconds: Option<i32>,
-    /// Starts no upgrade. One that has started carries on.
+    /// If true, no upgrade starts. One that has started carries on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
     /// When an upgrade may start. At any time by default. The rollout may outlast the window.
@@ -104,13 +105,14 @@ pub struct InClusterUpgradeAutomationStatus {
     /// The last version of the Plan that the Cluster's topology was seen to have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latest_set_version: Option<String>,
-    /// The last version and image that the Cluster's topology had, and that were not known to be a wrong pair.
+    /// The last version and image id that the Cluster's topology had, leaving out any image that was known to be of
+    /// another version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_image: Option<MachineImageDetails>,
     /// The Cluster's rollout. It is absent while there is none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutProgress>,
-    /// Whether what kubernetes-upgrader left undone waits for the annotation
+    /// True while work that kubernetes-upgrader left undone waits for the annotation
     /// `kubernetesupgraded.dimitrikoshkin.com/resume`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_since_takeover: Option<bool>,
@@ -126,7 +128,7 @@ pub struct RolloutProgress {
     pub target: String,
     /// How many machines Cluster API counts as not up to date.
     pub outdated_machines: i64,
-    /// When either of those last changed.
+    /// When `target` or `outdatedMachines` last changed.
     pub last_progress_time: Time,
 }
 

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
     version = "v1alpha1",
     kind = "DebianRepositorySource",
     category = "cluster-upgrader",
+    category = "imagebuilder",
     namespaced,
     status = "DebianRepositorySourceStatus",
     printcolumn(name = "Architecture", type_ = "string", json_path = ".spec.architecture"),
@@ -25,7 +26,8 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DebianRepositorySourceSpec {
-    /// The address of the `Packages` file itself, plain or packed with gzip or xz. It is checked once a minute.
+    /// Required. The address of the `Packages` file itself: plain, or packed with gzip or xz, and at most 256 MiB
+    /// unpacked. It is checked once a minute.
     #[serde(default)]
     #[schemars(!default, length(min = 1))]
     #[x_kube(validation = Rule::new("self.matches('^(?i)https?://[^/]')")
@@ -34,7 +36,8 @@ pub struct DebianRepositorySourceSpec {
     /// The architecture as Debian spells it, such as `amd64`. Without it, packages of any architecture count.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub architecture: String,
-    /// A Secret in this namespace with the keys `username` and `password`, or with a bearer `token`.
+    /// A Secret in this namespace with the keys `username` and `password`, or with a bearer `token`. They are sent only
+    /// to the scheme, host and port of `url`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretName>,
 }
@@ -49,7 +52,8 @@ pub struct SecretName {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DebianRepositorySourceStatus {
-    /// The versions in the last index that could be read, lowest first.
+    /// The versions of kubeadm in the last index that could be read, lowest first and at most 2,000. `1.35.0~rc.1-1.1`
+    /// is listed as `v1.35.0-rc.1`. One that is not a full semantic version is left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<String>,
     /// The highest package version of each of them, such as `1.34.3-1.1` for `v1.34.3`.

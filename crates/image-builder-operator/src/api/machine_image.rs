@@ -21,6 +21,7 @@ const VERSION: &str = "^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)){2}\
     version = "v1alpha1",
     kind = "MachineImage",
     category = "cluster-upgrader",
+    category = "imagebuilder",
     namespaced,
     status = "MachineImageStatus",
     printcolumn(name = "ID", type_ = "string", json_path = ".spec.id"),
@@ -45,7 +46,8 @@ const VERSION: &str = "^v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)){2}\
         or change or remove id too"))]
 #[serde(rename_all = "camelCase")]
 pub struct MachineImageSpec {
-    /// The Kubernetes version in the image, such as `v1.34.3`. It is required.
+    /// Required. The Kubernetes version in the image, such as `v1.34.3`. Every container of the build gets it as
+    /// `KUBERNETES_VERSION`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 128))]
     #[x_kube(validation = Rule::new(format!("self.matches('{VERSION}')"))
@@ -55,8 +57,9 @@ pub struct MachineImageSpec {
     /// `KUBERNETES_PACKAGE_VERSION`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub package_version: String,
-    /// The image's id. The operator sets it when the build succeeds. Set it yourself to register an image that was
-    /// built elsewhere. While it is set, only a rebuild runs a Job.
+    /// The image's id, which the operator sets when the build succeeds. Set it yourself only to register an image that
+    /// was built elsewhere, and otherwise leave it out of manifests that a GitOps tool enforces. While it is set, only
+    /// a rebuild runs a Job.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub id: String,
     /// When to build the image again, as five cron fields in UTC, such as `0 3 * * 6`. A time within an hour of the
@@ -64,7 +67,7 @@ pub struct MachineImageSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 256))]
     pub rebuild_schedule: String,
-    /// The Job that builds the image. An edit replaces a build that has failed or is stuck, and no other.
+    /// Required. The Job that builds the image. An edit replaces the build only if that has failed or is stuck.
     #[serde(default)]
     #[schemars(!default)]
     pub job_template: JobTemplate,
@@ -92,7 +95,7 @@ pub struct MachineImageStatus {
     /// The last value of the rebuild annotation that has been dealt with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub served_request: Option<String>,
-    /// Whether what kubernetes-upgrader left undone waits for the annotation
+    /// True while work that kubernetes-upgrader left undone waits for the annotation
     /// `kubernetesupgraded.dimitrikoshkin.com/resume`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_since_takeover: Option<bool>,
@@ -129,13 +132,13 @@ pub struct Build {
     /// How many Jobs of the same build were deleted before this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleted_jobs: Option<i32>,
-    /// Whether its Job has a time to live, so that its removal is no request to try again.
+    /// Whether its Job has a time to live. If so, the Job's removal does not start another attempt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<bool>,
     /// Why one of its pods was last evicted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interruption: Option<String>,
-    /// Why it gave no id.
+    /// Why the build gave no id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
 }

@@ -15,6 +15,7 @@ use super::rules;
     version = "v1alpha1",
     kind = "MachineImageSyncer",
     category = "cluster-upgrader",
+    category = "imagebuilder",
     namespaced,
     status = "MachineImageSyncerStatus",
     printcolumn(name = "Latest Version", type_ = "string", json_path = ".status.latestVersion"),
@@ -27,28 +28,29 @@ use super::rules;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct MachineImageSyncerSpec {
-    /// The versions to consider, as Masterminds/semver reads it, such as `v1.34.x`. Only the highest is built.
+    /// Required. The versions to consider, as a Masterminds/semver range such as `v1.34.x`. Only the highest is built.
     #[serde(default)]
     #[schemars(!default, length(min = 1, max = 1024))]
     #[x_kube(validation = rules::is_range())]
     pub version_range: String,
-    /// The `apiVersion`, `kind` and `name` of an object in this namespace whose `status.versions` lists versions.
+    /// Required. The `apiVersion`, `kind` and `name` of an object in this namespace whose `status.versions` lists
+    /// versions. Any custom kind will do, if the operator may get, list and watch it.
     #[serde(default)]
     #[schemars(!default, schema_with = "embedded_schema::<ObjectReference>")]
     #[x_kube(validation = rules::has_name())]
     #[x_kube(validation = Rule::new("has(self.apiVersion) && has(self.kind)")
         .message("apiVersion and kind are required"))]
     pub source_ref: ObjectReference,
-    /// The `name` of a MachineImageTemplate in this namespace.
+    /// Required. The `name` of a MachineImageTemplate in this namespace.
     #[serde(default)]
     #[schemars(!default, schema_with = "embedded_schema::<ObjectReference>")]
     #[x_kube(validation = rules::has_name())]
     pub machine_image_template_ref: ObjectReference,
-    /// Stops creating and deleting images. Builds that have started carry on.
+    /// If true, no image is created, edited or deleted. Builds that have started carry on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
-    /// The longest time between looks at the source, in nanoseconds. Less than a minute counts as a minute. The
-    /// source is also watched, so a new version does not wait for this.
+    /// The longest time between two reads of the source, in nanoseconds. It is kept between a minute and the operator's
+    /// resync period. The source is also watched, so a new version does not wait for this.
     #[serde(default = "one_hour")]
     pub interval: i64,
     /// How many built images to keep. Lower versions are deleted, unless a Plan points at them. All are kept
@@ -71,7 +73,7 @@ pub struct MachineImageSyncerStatus {
     /// A digest of the spec that the latest image was last given. The image is edited only when this changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_spec_digest: Option<String>,
-    /// Whether what kubernetes-upgrader left undone waits for the annotation
+    /// True while work that kubernetes-upgrader left undone waits for the annotation
     /// `kubernetesupgraded.dimitrikoshkin.com/resume`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_since_takeover: Option<bool>,

@@ -16,6 +16,7 @@ use super::job_template::{JobTemplate, Metadata};
     version = "v1alpha1",
     kind = "MachineImageTemplate",
     category = "cluster-upgrader",
+    category = "imagebuilder",
     namespaced
 )]
 pub struct MachineImageTemplateSpec {

@@ -16,6 +16,7 @@ use super::rules;
     version = "v1alpha1",
     kind = "Plan",
     category = "cluster-upgrader",
+    category = "imagebuilder",
     namespaced,
     status = "PlanStatus",
     printcolumn(name = "Version Range", type_ = "string", json_path = ".spec.versionRange"),
@@ -34,7 +35,7 @@ use super::rules;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct PlanSpec {
-    /// The versions to consider, as Masterminds/semver reads it, such as `v1.34.x`.
+    /// Required. The versions to consider, as a Masterminds/semver range such as `v1.34.x`.
     #[serde(default)]
     #[schemars(!default, length(min = 1, max = 1024))]
     #[x_kube(validation = rules::is_range())]

@@ -14,6 +14,7 @@ use super::ConnectionRef;
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "GuestBackupPolicy",
+    category = "proxmox",
     plural = "guestbackuppolicies",
     namespaced,
     status = "GuestBackupPolicyStatus",
@@ -35,16 +36,19 @@ use super::ConnectionRef;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct GuestBackupPolicySpec {
-    /// Five cron fields, `@daily` and its like, or `@every 6h`. Times are UTC, unless it starts with `CRON_TZ=<zone> `.
+    /// When to back up: five cron fields, a shorthand such as `@daily`, or an interval such as `@every 6h`. Times are
+    /// UTC unless it starts with `CRON_TZ=<zone> `.
     pub schedule: String,
-    /// The guests. `{}` selects all that allow this namespace.
+    /// Selects the Containers and VirtualMachines to back up, among those that allow this namespace. `{}` selects all
+    /// of them.
     #[schemars(schema_with = "embedded_schema::<LabelSelector>")]
     pub label_selector: LabelSelector,
-    /// Only guests of this connection are selected. Without it, those that use the operator's PROXMOX_* variables are.
+    /// Only guests of this ProxmoxConnection are selected. Without it, only guests that use the operator's `PROXMOX_*`
+    /// variables are selected.
     pub connection_ref: Option<ConnectionRef>,
-    /// A storage that holds backups, on each guest's node.
+    /// The storage to write the backups to. It must be available on each guest's node.
     pub storage: String,
-    /// How many of this policy's backups to keep of each guest. Protected ones stay besides. Default: all.
+    /// How many of this policy's backups to keep of each guest. Protected backups are kept in addition. Default: all.
     #[schemars(range(min = 1))]
     pub keep: Option<i64>,
 }
@@ -58,6 +62,7 @@ pub struct GuestBackupPolicyStatus {
     /// When backups are due next.
     #[schemars(extend("format" = "date-time"))]
     pub next_schedule_time: Option<String>,
-    /// What was last started. The next step is the one after it, so that one failing guest holds up no other.
+    /// The backup or removal that was started last. The policy continues after it, so that one failing guest does not
+    /// block the others.
     pub last_step: Option<String>,
 }

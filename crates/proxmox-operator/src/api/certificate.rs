@@ -13,6 +13,7 @@ use super::ConnectionRef;
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "CustomCertificate",
+    category = "proxmox",
     shortname = "cc",
     status = "CustomCertificateStatus",
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
@@ -35,15 +36,16 @@ use super::ConnectionRef;
     .message("nodeName cannot be changed; create another object for another node"))]
 #[serde(rename_all = "camelCase")]
 pub struct CustomCertificateSpec {
-    /// The node to install the certificate on.
+    /// The node to install the certificate on. It cannot change.
     pub node_name: Option<String>,
     /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
     pub connection_ref: Option<ConnectionRef>,
-    /// The Certificate to ask cert-manager for. It is made in the operator's namespace.
+    /// The Certificate to request from cert-manager. It is created in the operator's namespace, or in this object's if
+    /// it has one.
     #[serde(default)]
     #[schemars(!default)]
     pub cert_manager_spec: CertificateSpec,
-    /// How to install it.
+    /// How to install the certificate on the node.
     #[serde(default)]
     #[schemars(!default)]
     pub proxmox_cert_spec: Installation,
@@ -69,7 +71,7 @@ pub struct CertificateSpec {
     pub common_name: Option<String>,
     /// The names that the certificate is valid for.
     pub dns_names: Option<Vec<String>>,
-    /// The issuer.
+    /// The cert-manager issuer that signs the certificate.
     pub issuer_ref: Option<IssuerRef>,
     /// The Secret that cert-manager writes.
     pub secret_name: Option<String>,
@@ -81,7 +83,7 @@ pub struct CertificateSpec {
 pub struct IssuerRef {
     /// The issuer's API group.
     pub group: Option<String>,
-    /// Such as `ClusterIssuer`.
+    /// The issuer's kind, such as `ClusterIssuer`.
     pub kind: Option<String>,
     /// The issuer's name.
     pub name: Option<String>,
@@ -99,12 +101,13 @@ pub struct CertificateStatus {
 pub struct Installation {
     /// Replaces a custom certificate that someone else installed.
     pub force: Option<bool>,
-    /// Restarts the node's proxy after an upload. Until it restarts, it serves the old certificate.
+    /// Restarts the node's web proxy after an upload, so that it serves the new certificate at once. The connection
+    /// must then trust the issuer.
     pub restart_proxy: Option<bool>,
-    /// Has no effect; `spec.nodeName` counts.
+    /// Has no effect. Use `spec.nodeName`.
     pub node_name: Option<String>,
-    /// kubemox's copy of the certificate that it installed. It is never set.
+    /// Has no effect. kubemox stored the installed certificate here.
     pub certificate: Option<String>,
-    /// kubemox's copy of the private key. It is never read or set; remove it.
+    /// Has no effect. kubemox stored the private key here, so remove it.
     pub private_key: Option<String>,
 }

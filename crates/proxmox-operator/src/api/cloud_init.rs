@@ -15,9 +15,10 @@ pub struct CloudInit {
     pub user: Option<String>,
     /// That user's password. Prefer `sshKeys` or `passwordFrom`.
     pub password: Option<String>,
-    /// Where that user's password is, in the operator's namespace.
+    /// The Secret that holds that user's password. It is in the operator's namespace, or in this object's if it has
+    /// one.
     pub password_from: Option<PasswordFrom>,
-    /// That user's public keys.
+    /// That user's public SSH keys.
     pub ssh_keys: Option<Vec<String>>,
     /// The DNS search domain.
     pub dns_domain: Option<String>,
@@ -26,9 +27,10 @@ pub struct CloudInit {
     /// Upgrades the packages at the first boot.
     #[serde(default = "yes")]
     pub upgrade_packages: bool,
-    /// The addresses of net0.
+    /// The addresses of the first network device.
     pub ip_config: Option<IpConfig>,
-    /// Files that replace the generated ones: names in `local:snippets/`, or volume ids.
+    /// Snippets that replace the files that Proxmox generates. Each is a name in `local:snippets/` or a volume id, and
+    /// must already be on the node.
     pub custom: Option<Snippets>,
 }
 
@@ -55,7 +57,7 @@ pub struct PasswordFrom {
     pub name: String,
     /// The key within the Secret.
     pub key: String,
-    /// Sets nothing while the Secret or the key is missing, instead of waiting.
+    /// If true, a missing Secret or key leaves the value unset. Otherwise the object waits for it.
     pub optional: Option<bool>,
 }
 
@@ -77,12 +79,12 @@ pub struct IpConfig {
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Snippets {
-    /// The user data.
+    /// The snippet with the user data.
     pub user_data: Option<String>,
-    /// The instance's metadata.
+    /// The snippet with the instance's metadata.
     pub meta_data: Option<String>,
-    /// The network configuration.
+    /// The snippet with the network configuration.
     pub network_data: Option<String>,
-    /// The vendor data.
+    /// The snippet with the vendor data.
     pub vendor_data: Option<String>,
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "ProxmoxConnection",
+    category = "proxmox",
     shortname = "pxc",
     status = "ProxmoxConnectionStatus",
     printcolumn(name = "Endpoint", type_ = "string", json_path = ".spec.endpoint"),
@@ -18,6 +19,11 @@ use serde::{Deserialize, Serialize};
         name = "Ready",
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -28,27 +34,30 @@ use serde::{Deserialize, Serialize};
 ).message("set either username with one of password and passwordFrom, or tokenID with one of secret and secretFrom"))]
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxConnectionSpec {
-    /// A host, `host:port` or URL. The defaults are HTTPS and port 8006; a URL ending in `/api2/json` is used as it is.
+    /// Required. A host, `host:port` or URL. The defaults are HTTPS and port 8006. A URL that ends in `/api2/json` is
+    /// used as it is.
     #[serde(default)]
     #[schemars(!default)]
     pub endpoint: String,
-    /// Other nodes of the same cluster, to call while `endpoint` does not answer. They need a token.
+    /// Other nodes of the same cluster. When the node in use stops answering, calls move to the next one. This works
+    /// only with an API token.
     #[schemars(length(max = 16))]
     pub fallback_endpoints: Option<Vec<String>>,
-    /// The user to log in as, such as `kubernetes@pve`.
+    /// The user to log in as, such as `kubernetes@pve`. The login must not need a second factor.
     pub username: Option<String>,
     /// The user's password. Prefer `passwordFrom`.
     pub password: Option<String>,
-    /// Where the user's password is.
+    /// The Secret that holds the user's password.
     pub password_from: Option<SecretKey>,
-    /// An API token, such as `kubernetes@pve!operator`.
+    /// The id of an API token, such as `kubernetes@pve!operator`.
     #[serde(rename = "tokenID")]
     pub token_id: Option<String>,
     /// The token's secret. Prefer `secretFrom`.
     pub secret: Option<String>,
-    /// Where the token's secret is.
+    /// The Secret that holds the token's secret.
     pub secret_from: Option<SecretKey>,
-    /// The authorities to trust in place of the system's, as PEM: normally the text of `/etc/pve/pve-root-ca.pem`.
+    /// The certificate authorities to trust in place of the system's, as PEM. Normally this is the text of
+    /// `/etc/pve/pve-root-ca.pem`.
     pub ca_bundle: Option<String>,
     /// Accepts any certificate. Prefer `caBundle`.
     #[serde(default)]

@@ -13,6 +13,7 @@ use super::{ConnectionRef, GuestOptions, GuestStatus, PasswordFrom, yes};
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "Container",
+    category = "proxmox",
     shortname = "lxc",
     status = "ContainerStatus",
     printcolumn(name = "Node", type_ = "string", json_path = ".status.status.node"),
@@ -47,11 +48,11 @@ use super::{ConnectionRef, GuestOptions, GuestStatus, PasswordFrom, yes};
 ).message("template.disk is required with template.image or template.archive; its first entry is the root disk"))]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerSpec {
-    /// The guest's hostname.
+    /// Required. The guest's hostname. An edit renames the guest.
     #[serde(default)]
     #[schemars(!default)]
     pub name: String,
-    /// The node to create the guest on. A guest that is migrated later is followed, not moved back.
+    /// Required. The node to create the guest on. A guest that is migrated later is not moved back.
     #[serde(default)]
     #[schemars(!default)]
     pub node_name: String,
@@ -75,47 +76,53 @@ pub struct ContainerSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Template {
-    /// The hostname of a stopped container or container template on the same node, to be cloned.
+    /// The hostname of a container template on the same node, of which the guest is a full clone. To clone an ordinary
+    /// stopped container, list it in the annotation `proxmox.alperen.cloud/may-use`.
     pub name: Option<String>,
     /// An OCI image to create the guest from; needs Proxmox VE 9.1. A change gives the guest a new root disk.
     pub image: Option<Image>,
-    /// A system archive on the node to create the guest from, such as `local:vztmpl/debian-13-standard.tar.zst`.
+    /// A system archive on the node, such as `local:vztmpl/debian-13-standard.tar.zst`, from which an unprivileged
+    /// guest is created.
     pub archive: Option<String>,
-    /// CPU cores. Left alone if omitted.
+    /// The number of CPU cores. A change needs no reboot. If omitted, the guest keeps what it has.
     #[schemars(range(min = 1))]
     pub cores: Option<i64>,
-    /// Memory, in MiB or such as `4Gi`. Left alone if omitted.
+    /// Memory, as a number of MiB or a size such as `4Gi`. A change needs no reboot. If omitted, the guest keeps what
+    /// it has.
     #[serde(default, deserialize_with = "size::optional_mib")]
     #[schemars(with = "Option<Size<16>>", !default)]
     pub memory: Option<i64>,
     /// The first entry is the root disk. Further disks go in `mountPoints`.
     pub disk: Option<Vec<Disk>>,
-    /// Further disks. One that leaves the list is detached, not erased.
+    /// Further disks. A disk that is removed from the list is detached, not erased, and is attached again if its path
+    /// comes back.
     pub mount_points: Option<Vec<MountPoint>>,
-    /// Network devices, from net0 on. Only a device that was once listed is ever removed.
+    /// Network devices, from `net0` on. They keep their MAC addresses. Only a device that was once listed is ever
+    /// removed.
     pub network: Option<Vec<Network>>,
-    /// The addresses of the DNS servers.
+    /// The addresses of the DNS servers. A change can need a reboot.
     pub dns_servers: Option<Vec<String>>,
-    /// The DNS search domain.
+    /// The DNS search domain. A change can need a reboot.
     pub dns_domain: Option<String>,
-    /// Public keys for root. They count only when the guest is created, and not for a clone.
+    /// Public SSH keys for root. They are used only when the guest is created, and not for a clone.
     pub ssh_keys: Option<Vec<String>>,
     /// Lets the guest run containers of its own, which recent systemd also needs. A change needs a reboot.
     pub nesting: Option<bool>,
     /// The command to run in place of the image's; needs Proxmox VE 9.1. A change needs a reboot.
     pub entrypoint: Option<String>,
-    /// Variables for that command, besides the image's own; needs Proxmox VE 9.1. A change needs a reboot.
+    /// Environment variables for that command, in addition to the image's; needs Proxmox VE 9.1. A change needs a
+    /// reboot. Proxmox shows the values to anyone who may audit the guest.
     pub env: Option<Vec<Variable>>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Variable {
-    /// Letters, digits and `_`.
+    /// The variable's name, made of letters, digits and `_`.
     pub name: String,
-    /// One line of text.
+    /// The variable's value, as one line of text.
     pub value: Option<String>,
-    /// Where the value is, in place of `value`.
+    /// Takes the value from a Secret, in place of `value`.
     pub value_from: Option<VariableSource>,
 }
 
@@ -132,7 +139,8 @@ pub struct MountPoint {
     pub path: String,
     /// The storage to create the disk on.
     pub storage: String,
-    /// The size, in GiB or such as `20G`. A disk can grow but not shrink.
+    /// The size, as a number of GiB or a size such as `20G`. `G` and `Gi` both mean GiB. A disk can grow but not
+    /// shrink.
     #[serde(deserialize_with = "size::gib")]
     #[schemars(with = "Size<1>")]
     pub size: i64,
@@ -152,11 +160,12 @@ pub struct Image {
 pub struct Disk {
     /// The storage to create the disk on. An existing disk is never moved.
     pub storage: Option<String>,
-    /// The size, in GiB or such as `20G`. A disk can grow but not shrink.
+    /// The size, as a number of GiB or a size such as `20G`. `G` and `Gi` both mean GiB. A disk can grow but not
+    /// shrink.
     #[serde(default, deserialize_with = "size::optional_gib")]
     #[schemars(with = "Option<Size<1>>", !default)]
     pub size: Option<i64>,
-    /// Has no meaning for a container.
+    /// Has no effect on a container.
     pub r#type: Option<String>,
 }
 
@@ -174,19 +183,20 @@ pub struct Network {
     /// The largest packet in bytes.
     #[schemars(range(min = 576, max = 65_520))]
     pub mtu: Option<i64>,
-    /// Has no meaning for a container.
+    /// Has no effect on a container.
     pub model: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerStatus {
-    /// The guest.
+    /// The guest, as Proxmox last reported it.
     pub status: Option<GuestStatus>,
     /// When `status` was last written. While nothing changes, that happens at most every ten minutes.
     #[schemars(extend("format" = "date-time"))]
     pub last_observed: Option<String>,
-    /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
+    /// The operator's record of the guest. It is a copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl
+    /// replace` drops.
     pub record: Option<String>,
     /// The image that the guest was created from.
     pub applied_image_reference: Option<String>,

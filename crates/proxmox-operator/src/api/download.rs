@@ -13,6 +13,7 @@ use super::ConnectionRef;
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "StorageDownloadURL",
+    category = "proxmox",
     plural = "storagedownloadurls",
     shortname = "sdu",
     status = "StorageDownloadURLStatus",
@@ -43,29 +44,29 @@ pub struct StorageDownloadURLSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Download {
-    /// Where to download from. It counts only while the file is missing.
+    /// Required. Where to download from. It is used only while the file is missing.
     #[serde(default)]
     #[schemars(!default)]
     pub url: String,
-    /// The node that downloads.
+    /// Required. The node that downloads the file.
     #[serde(default)]
     #[schemars(!default)]
     pub node: String,
     /// A storage that holds files of this content type.
     #[serde(default = "local")]
     pub storage: String,
-    /// `iso`, `vztmpl` or `import`.
+    /// Required. The file's content type: `iso`, `vztmpl` or `import`.
     #[serde(default)]
     #[schemars(!default)]
     #[schemars(pattern(r"^(iso|vztmpl|import)$"))]
     pub content: String,
-    /// The file's name, with an extension that suits the content type.
+    /// Required. The file's name, with an extension that suits the content type.
     #[serde(default)]
     #[schemars(!default)]
     pub filename: String,
     /// The download's checksum, in hex.
     pub checksum: Option<String>,
-    /// `md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`.
+    /// The checksum's algorithm: `md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`.
     pub checksum_algorithm: Option<String>,
     /// Unpacks the download: `gz`, `lzo`, `zst` or `bz2`.
     pub compression: Option<String>,
@@ -77,7 +78,8 @@ pub struct Download {
 pub struct StorageDownloadURLStatus {
     /// `Completed` while the file is there.
     pub status: Option<String>,
-    /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
+    /// The operator's record of the file. It is a copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl
+    /// replace` drops.
     pub record: Option<String>,
     #[serde(flatten, skip_serializing)]
     #[schemars(skip)]

@@ -11,15 +11,16 @@ pub struct GuestOptions {
     pub vmid_range: Option<VmidRange>,
     /// Keeps the guest Running or Stopped, whatever `enableAutoStart` says.
     pub power_state: Option<PowerState>,
-    /// What happens to a change that needs a reboot. Automatic (the default) reboots, and leaves the change pending if
-    /// the guest does not shut down in time. Force then cuts its power. Manual leaves it pending.
+    /// What happens to a change that needs a reboot. `Automatic` (the default) reboots the guest, and leaves the change
+    /// pending if the guest does not shut down in time. `Force` cuts its power in that case. `Manual` never reboots.
     pub reboot_policy: Option<RebootPolicy>,
-    /// How long the guest may take to shut down. Default: `down` of its Proxmox option `startup`, or else 60.
+    /// How long the guest may take to shut down. Default: the `down` value of its Proxmox option `startup`, or else 60.
     #[schemars(range(min = 1, max = 86_400))]
     pub shutdown_timeout_seconds: Option<i64>,
-    /// Proxmox tags. Those that others put on the guest stay.
+    /// Proxmox tags to put on the guest. Tags that others have put on it stay.
     pub tags: Option<Vec<String>>,
-    /// The resource pool to create the guest in. Default: the one that the connection is limited to, if any.
+    /// The resource pool to create the guest in. It is used only at creation. Default: the pool that the connection is
+    /// limited to, if any.
     pub pool: Option<String>,
     /// Whether Proxmox starts the guest when its node boots.
     pub start_on_boot: Option<bool>,

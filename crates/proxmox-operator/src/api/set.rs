@@ -16,6 +16,7 @@ use super::{ConnectionRef, GuestOptions, PciDevice, yes};
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "VirtualMachineSet",
+    category = "proxmox",
     shortname = "vmset",
     status = "VirtualMachineSetStatus",
     scale(
@@ -43,7 +44,7 @@ use super::{ConnectionRef, GuestOptions, PciDevice, yes};
     .message("connectionRef cannot be removed once it is set"))]
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineSetSpec {
-    /// How many. Lowering it deletes the highest-numbered ones.
+    /// The number of members, up to 1,000. Lowering it destroys the highest-numbered guests, unless they are protected.
     #[schemars(range(min = 0))]
     pub replicas: i64,
     /// How many members may be out of service while an edit is rolled out: a number, or a share such as `25%`.
@@ -54,8 +55,8 @@ pub struct VirtualMachineSetSpec {
     pub min_ready_seconds: Option<i64>,
     /// The node to create the guests on. Set this or `nodes`.
     pub node_name: Option<String>,
-    /// The nodes to spread the guests over. A new member goes to the one with the fewest, and then with the most free
-    /// memory. Members that exist are not moved.
+    /// The nodes to spread the guests over. A new member goes to the node with the fewest members, and among those to
+    /// the one with the most free memory. Existing members are not moved.
     pub nodes: Option<Vec<String>>,
     /// Gives member N the Nth address, through cloud-init. The gateway is that of `template.cloudInitConfig.ipConfig`.
     pub address_range: Option<AddressRange>,
@@ -71,7 +72,7 @@ pub struct VirtualMachineSetSpec {
     pub template: Option<Cloned>,
     /// Devices of the host for the guests, in place of the template's.
     pub pci_devices: Option<PciPool>,
-    /// Further Proxmox options by name.
+    /// Further Proxmox options by name, for each member.
     pub additional_config: Option<BTreeMap<String, String>>,
     #[serde(flatten)]
     pub options: GuestOptions,
@@ -93,7 +94,7 @@ pub struct AddressRange {
 pub struct PciPool {
     /// `shared` gives each guest the whole list. `dedicated` gives guest N entry N, or none past the end.
     pub mode: PciMode,
-    /// The devices.
+    /// The devices to hand out.
     pub devices: Vec<PciDevice>,
 }
 
@@ -109,9 +110,9 @@ pub enum PciMode {
 pub struct VirtualMachineSetStatus {
     /// How many VirtualMachines the set has, those being deleted included.
     pub replicas: Option<i64>,
-    /// How many of the wanted ones are ready.
+    /// How many of the wanted members are ready.
     pub ready_replicas: Option<i64>,
-    /// How many of the wanted ones have the present spec.
+    /// How many of the wanted members have the current spec.
     pub updated_replicas: Option<i64>,
     /// The label selector of the VirtualMachines.
     pub selector: Option<String>,

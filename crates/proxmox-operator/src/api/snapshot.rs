@@ -12,6 +12,7 @@ use super::ConnectionRef;
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "VirtualMachineSnapshot",
+    category = "proxmox",
     namespaced,
     status = "VirtualMachineSnapshotStatus",
     printcolumn(name = "VM", type_ = "string", json_path = ".spec.virtualMachineName"),
@@ -37,13 +38,14 @@ pub struct VirtualMachineSnapshotSpec {
     pub virtual_machine_name: Option<String>,
     /// The name of a Container object.
     pub container_name: Option<String>,
-    /// The namespace of that object, where its kind has namespaces. Default: this object's.
+    /// The namespace of the VirtualMachine or Container, if that kind is namespaced. Default: this object's.
     pub guest_namespace: Option<String>,
-    /// 2 to 40 letters, digits, `_` and `-`, starting with a letter. Default: made from this object's creation time.
+    /// The snapshot's name in Proxmox: 2 to 40 letters, digits, `_` and `-`, starting with a letter. An existing
+    /// snapshot of this name counts as success. Default: `snapshot_<creation time>`.
     pub snapshot_name: Option<String>,
-    /// Must be the guest's connection, which is the one that is used.
+    /// If set, it must name the guest's own connection, which is always the one that is used.
     pub connection_ref: Option<ConnectionRef>,
-    /// When kubemox took the snapshot. It is neither read nor set; see the Ready condition.
+    /// Has no effect. kubemox stored the time of the snapshot here.
     #[schemars(extend("format" = "date-time"))]
     pub timestamp: Option<String>,
 }

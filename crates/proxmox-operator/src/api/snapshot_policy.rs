@@ -14,6 +14,7 @@ use super::{ConnectionRef, GuestObjectKind};
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "VirtualMachineSnapshotPolicy",
+    category = "proxmox",
     plural = "virtualmachinesnapshotpolicies",
     namespaced,
     status = "VirtualMachineSnapshotPolicyStatus",
@@ -36,10 +37,12 @@ use super::{ConnectionRef, GuestObjectKind};
     .message("connectionRef cannot be removed once it is set"))]
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineSnapshotPolicySpec {
-    /// Five cron fields, `@daily` and its like, or `@every 1h`. Times are UTC, unless it starts with `CRON_TZ=<zone> `.
-    /// They must be a minute apart, unless the operator has another `--min-snapshot-interval`.
+    /// When to take snapshots: five cron fields, a shorthand such as `@daily`, or an interval such as `@every 1h`.
+    /// Times are UTC unless it starts with `CRON_TZ=<zone> `. They must be at least a minute apart, or as far as the
+    /// operator's `--min-snapshot-interval` says.
     pub snapshot_schedule: Option<String>,
-    /// The guests. `{}` selects all that allow this namespace; without it, none is selected.
+    /// Selects the guests, among those that allow this namespace. `{}` selects all of them. Without a selector, no
+    /// guest is selected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<LabelSelector>")]
     pub label_selector: Option<LabelSelector>,
@@ -56,17 +59,17 @@ pub struct VirtualMachineSnapshotPolicySpec {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct NamespaceSelector {
-    /// Names of namespaces.
+    /// The names of the namespaces.
     pub namespaces: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineSnapshotPolicyStatus {
-    /// When snapshots were last due, and asked for.
+    /// The last scheduled time for which snapshots were requested.
     #[schemars(extend("format" = "date-time"))]
     pub last_schedule_time: Option<String>,
-    /// When they are due next.
+    /// When snapshots are due next.
     #[schemars(extend("format" = "date-time"))]
     pub next_schedule_time: Option<String>,
 }

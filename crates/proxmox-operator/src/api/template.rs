@@ -15,6 +15,7 @@ use super::{CloudInit, ConnectionRef, Download, GuestStatus};
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "VirtualMachineTemplate",
+    category = "proxmox",
     shortname = "vmt",
     status = "VirtualMachineTemplateStatus",
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.node"),
@@ -36,11 +37,11 @@ use super::{CloudInit, ConnectionRef, Download, GuestStatus};
     .message("connectionRef cannot be removed once it is set"))]
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineTemplateSpec {
-    /// The template's name in Proxmox.
+    /// Required. The template's name in Proxmox.
     #[serde(default)]
     #[schemars(!default)]
     pub name: String,
-    /// The node to create the template on.
+    /// Required. The node to create the template on.
     #[serde(default)]
     #[schemars(!default)]
     pub node: String,
@@ -49,7 +50,7 @@ pub struct VirtualMachineTemplateSpec {
     /// Leaves the template as it is when this object is deleted.
     #[serde(default)]
     pub deletion_protection: bool,
-    /// The cloud image. Content `import` works with an API token; `iso` needs the login root@pam.
+    /// Required. The cloud image. Content `import` works with an API token; `iso` needs the login `root@pam`.
     #[serde(default)]
     #[schemars(!default)]
     pub image_config: Download,
@@ -57,7 +58,8 @@ pub struct VirtualMachineTemplateSpec {
     pub virtual_machine_config: Option<TemplateHardware>,
     /// Cloud-init settings, which clones inherit.
     pub cloud_init_config: Option<CloudInit>,
-    /// Further Proxmox options by name. They win over the other fields. One that leaves the map stays set.
+    /// Further Proxmox options by name. They override the other fields. An option that is removed from the map stays
+    /// set.
     pub additional_config: Option<BTreeMap<String, String>>,
     /// The VMID to create the template with. Default: the lowest free one.
     #[schemars(range(min = 100, max = 999_999_999))]
@@ -97,7 +99,7 @@ impl Default for TemplateHardware {
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(default)]
 pub struct TemplateNic {
-    /// Such as `virtio`.
+    /// The emulated network card, such as `virtio`.
     pub model: String,
     /// The bridge that the device is on.
     pub bridge: String,
@@ -114,11 +116,12 @@ impl Default for TemplateNic {
 pub struct VirtualMachineTemplateStatus {
     /// Never set; the Ready condition tells whether the template can be cloned.
     pub status: Option<String>,
-    /// The template.
+    /// The template, as Proxmox last reported it.
     pub guest: Option<GuestStatus>,
     /// When `guest` was last written.
     #[schemars(extend("format" = "date-time"))]
     pub last_observed: Option<String>,
-    /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
+    /// The operator's record of the template. It is a copy of the annotation `proxmox.alperen.cloud/state`, which
+    /// `kubectl replace` drops.
     pub record: Option<String>,
 }

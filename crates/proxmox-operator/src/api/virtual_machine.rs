@@ -16,6 +16,7 @@ use super::{CloudInit, ConnectionRef, GuestOptions, GuestStatus, yes};
     group = "proxmox.alperen.cloud",
     version = "v1alpha1",
     kind = "VirtualMachine",
+    category = "proxmox",
     shortname = "vm",
     status = "VirtualMachineStatus",
     printcolumn(name = "Node", type_ = "string", json_path = ".status.status.node"),
@@ -42,11 +43,11 @@ use super::{CloudInit, ConnectionRef, GuestOptions, GuestStatus, yes};
 #[x_kube(validation = Rule::new("has(self.template) != has(self.vmSpec)").message("set exactly one of template and vmSpec"))]
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineSpec {
-    /// The guest's name in Proxmox.
+    /// Required. The guest's name in Proxmox. An edit renames the guest.
     #[serde(default)]
     #[schemars(!default)]
     pub name: String,
-    /// The node to create the guest on. A guest that is migrated later is followed, not moved back.
+    /// Required. The node to create the guest on. A guest that is migrated later is not moved back.
     #[serde(default)]
     #[schemars(!default)]
     pub node_name: String,
@@ -64,7 +65,8 @@ pub struct VirtualMachineSpec {
     pub template: Option<Cloned>,
     /// The hardware of a guest that is built from scratch.
     pub vm_spec: Option<Scratch>,
-    /// Further Proxmox options by name. They win over the other fields. One that leaves the map is undone.
+    /// Further Proxmox options by name. They override the other fields. An option that is removed from the map goes
+    /// back to its earlier value.
     pub additional_config: Option<BTreeMap<String, String>>,
     /// The VMID to create the guest with. Default: the lowest free one.
     #[schemars(range(min = 100, max = 999_999_999))]
@@ -75,12 +77,14 @@ pub struct VirtualMachineSpec {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct Cloned {
-    /// The name of a template on any node, or of a VM on the same node.
+    /// The name of a template on any node. To clone an ordinary VM on the same node, list it in the annotation
+    /// `proxmox.alperen.cloud/may-use`.
     pub name: Option<String>,
-    /// A Full clone (the default) copies the disks. A Linked one is made at once, and depends on its template for good.
+    /// A `Full` clone (the default) copies the disks. A `Linked` clone is ready at once, and needs its template for as
+    /// long as it exists.
     #[serde(rename = "cloneMode")]
     pub clone_mode: Option<CloneMode>,
-    /// CPU sockets. Left alone if omitted.
+    /// The number of CPU sockets. A change needs a reboot. If omitted, the guest keeps what it has.
     #[schemars(range(min = 1))]
     pub socket: Option<i64>,
     #[serde(flatten)]
@@ -96,7 +100,7 @@ pub enum CloneMode {
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Scratch {
-    /// CPU sockets.
+    /// The number of CPU sockets. A change needs a reboot.
     #[serde(default = "one")]
     #[schemars(range(min = 1))]
     pub socket: i64,
@@ -109,28 +113,31 @@ pub struct Scratch {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hardware {
-    /// CPU cores in each socket. Left alone if omitted.
+    /// The number of CPU cores in each socket. A change needs a reboot. If omitted, the guest keeps what it has.
     #[schemars(range(min = 1))]
     pub cores: Option<i64>,
-    /// Memory, in MiB or such as `4Gi`. Left alone if omitted.
+    /// Memory, as a number of MiB or a size such as `4Gi`. A change needs a reboot. If omitted, the guest keeps what it
+    /// has.
     #[serde(default, deserialize_with = "size::optional_mib")]
     #[schemars(with = "Option<Size<16>>", !default)]
     pub memory: Option<i64>,
-    /// Disks. One that leaves the list is detached, not erased. An empty list leaves all alone.
+    /// The disks. A disk that is removed from the list is detached, not erased. An empty list changes no disk.
     pub disk: Option<Vec<Disk>>,
-    /// Network devices, from net0 on. One that leaves the list is removed.
+    /// Network devices, from `net0` on. They keep their MAC address and firewall flag. A device that is removed from
+    /// the list is removed from the guest.
     pub network: Option<Vec<Nic>>,
-    /// Devices of the host, from hostpci0 on. One that leaves the list is removed.
+    /// PCI devices of the host, from `hostpci0` on. A device that is removed from the list is removed from the guest.
     pub pci_devices: Option<Vec<PciDevice>>,
-    /// Cloud-init settings. A guest without a cloud-init drive is given one.
+    /// Cloud-init settings. The guest sees a change at its next start. A guest without a cloud-init drive is given one.
     pub cloud_init_config: Option<CloudInit>,
     /// The emulated processor, such as `host` or `x86-64-v2-AES`.
     pub cpu_type: Option<String>,
     /// The machine type, such as `q35`.
     pub machine: Option<String>,
-    /// Whether Proxmox talks to a QEMU guest agent, which status needs for the address.
+    /// Whether Proxmox talks to a QEMU guest agent. Status shows the address and the operating system only with an
+    /// agent.
     pub agent: Option<bool>,
-    /// Boots with UEFI, and gives the guest a disk for its variables if it has none.
+    /// Boots with UEFI, and gives the guest a disk for the UEFI variables if it has none.
     pub uefi: Option<Uefi>,
     /// Gives the guest a TPM 2.0 if it has none.
     pub tpm: Option<Tpm>,
@@ -139,7 +146,7 @@ pub struct Hardware {
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Uefi {
-    /// The storage to create the disk for its variables on.
+    /// The storage to create the disk for the UEFI variables on.
     pub storage: String,
     /// Enrols the usual keys when that disk is created, which turns Secure Boot on.
     pub secure_boot: Option<bool>,
@@ -147,7 +154,7 @@ pub struct Uefi {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Tpm {
-    /// The storage to create the disk for its state on.
+    /// The storage to create the disk for the TPM's state on.
     pub storage: String,
 }
 
@@ -157,26 +164,27 @@ pub struct Disk {
     pub device: String,
     /// The storage to create the disk on. An existing disk is never moved.
     pub storage: String,
-    /// The size, in GiB or such as `20G`. A disk can grow but not shrink.
+    /// The size, as a number of GiB or a size such as `20G`. `G` and `Gi` both mean GiB. A disk can grow but not
+    /// shrink.
     #[serde(deserialize_with = "size::gib")]
     #[schemars(with = "Size<1>")]
     pub size: i64,
-    /// `raw`, `qcow2` or `vmdk`. An existing disk is never converted.
+    /// The disk's format, which is used when the disk is created or cloned. An existing disk is never converted.
     #[schemars(extend("enum" = ["raw", "qcow2", "vmdk"]))]
     pub format: Option<String>,
     /// Passes the guest's TRIM commands on, so that thin storage gets its space back.
     pub discard: Option<bool>,
-    /// Presents it as a solid-state disk. Not for `virtio` slots.
+    /// Presents the disk as a solid-state disk. Not for `virtio` slots.
     pub ssd: Option<bool>,
-    /// Gives it an I/O thread of its own. Only for `scsi` and `virtio` slots.
+    /// Gives the disk an I/O thread of its own. Only for `scsi` and `virtio` slots.
     pub iothread: Option<bool>,
-    /// Whether backups include it, as they do by default.
+    /// Whether backups include the disk. By default they do.
     pub backup: Option<bool>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Nic {
-    /// Such as `virtio`.
+    /// The emulated network card, such as `virtio`.
     pub model: String,
     /// The bridge that the device is on.
     pub bridge: String,
@@ -192,13 +200,13 @@ pub struct Nic {
 pub struct PciDevice {
     /// `raw` takes a PCI address and needs the login root@pam; `mapped` takes the name of a resource mapping.
     pub r#type: PciKind,
-    /// The address or the mapping.
+    /// The PCI address, or the name of the resource mapping.
     #[serde(rename = "deviceID")]
     pub device_id: Option<String>,
-    /// Presents it as PCI Express, which needs the machine type q35.
+    /// Presents the device as PCI Express, which needs the machine type `q35`.
     #[serde(default)]
     pub pcie: bool,
-    /// Makes it the guest's display.
+    /// Makes the device the guest's display.
     #[serde(default, rename = "primaryGPU")]
     pub primary_gpu: bool,
 }
@@ -221,12 +229,13 @@ pub struct OsImage {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineStatus {
-    /// The guest.
+    /// The guest, as Proxmox last reported it.
     pub status: Option<GuestStatus>,
     /// When `status` was last written. While nothing changes, that happens at most every ten minutes.
     #[schemars(extend("format" = "date-time"))]
     pub last_observed: Option<String>,
-    /// A copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl replace` drops.
+    /// The operator's record of the guest. It is a copy of the annotation `proxmox.alperen.cloud/state`, which `kubectl
+    /// replace` drops.
     pub record: Option<String>,
     #[serde(flatten, skip_serializing)]
     #[schemars(skip)]

@@ -10,17 +10,19 @@ use serde::{Deserialize, Serialize};
     group = "swift.openstack.org",
     version = "v1beta1",
     kind = "SwiftBucket",
+    category = "openstack-swift",
     namespaced,
     status = "SwiftBucketStatus",
     printcolumn(name = "Owner", type_ = "string", json_path = ".spec.owner"),
     printcolumn(name = "Quota", type_ = "string", json_path = ".spec.quota"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SwiftBucketSpec {
-    /// The namespace of the store, which must list this one in `tenants`. Empty means this namespace.
+    /// The namespace of the store, which must list this namespace in `tenants`. Default: this namespace.
     #[serde(default)]
     #[schemars(length(max = 63))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("cannot change, since the data would stay behind"))]
@@ -28,17 +30,19 @@ pub struct SwiftBucketSpec {
     /// The SwiftUser of this namespace that reads and writes the bucket.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub owner: String,
-    /// Further SwiftUsers of this namespace that may use it.
+    /// Further SwiftUsers of this namespace that may use the bucket.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub grants: Vec<Grant>,
-    /// Whether overwritten and deleted objects are kept as versions. Without it, that is left to S3's clients.
+    /// Whether overwritten and deleted objects are kept as versions. With `false`, existing versions stay. If omitted,
+    /// S3 clients decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub versioning: Option<bool>,
-    /// The most that the bucket may hold, such as 10Gi.
+    /// The most that the bucket may hold, such as `10Gi`. Versions and the parts of multipart uploads count. Default:
+    /// no limit.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub quota: String,
-    /// Whether deleting this object deletes the bucket with all its data.
+    /// With `Delete`, deleting this object deletes the bucket and all its data. With `Retain`, they stay.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
@@ -47,7 +51,7 @@ pub struct SwiftBucketSpec {
 pub struct Grant {
     /// The name of a SwiftUser.
     pub user: String,
-    /// What it may do with the bucket's objects.
+    /// What the user may do with the bucket's objects.
     #[serde(default)]
     pub access: GrantedAccess,
 }

@@ -11,7 +11,7 @@ pub struct TopologyRef {
     /// The name of a Topology.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
-    /// Its namespace.
+    /// The Topology's namespace.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub namespace: String,
 }

@@ -16,11 +16,13 @@ use super::common::{PodOptions, TopologyRef, defaults, memcached, one, ring_file
     group = "swift.openstack.org",
     version = "v1beta1",
     kind = "SwiftProxy",
+    category = "openstack-swift",
     plural = "swiftproxies",
     namespaced,
     status = "SwiftProxyStatus",
     printcolumn(name = "Endpoint", type_ = "string", json_path = ".status.endpoints.public"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -39,20 +41,20 @@ pub struct SwiftProxySpec {
     /// With Keystone, the Secret that holds the service user's password.
     #[serde(default = "osp_secret")]
     pub secret: String,
-    /// With Keystone, the key of that password.
+    /// With Keystone, where in that Secret the password is.
     #[serde(default = "defaults::<PasswordSelectors>")]
     pub password_selectors: PasswordSelectors,
     /// With Keystone, the service user, in the project `service` of the default domain.
     #[serde(default = "swift")]
     pub service_user: String,
-    /// The seconds for which a connection may be silent.
+    /// How many seconds a connection may stay idle.
     #[serde(default = "a_minute")]
     #[schemars(range(min = 1))]
     pub api_timeout: i64,
-    /// A Memcached resource or, if there is none of this name, a Service with memcached on port 11211.
+    /// The name of a `Memcached` resource or, if there is none, of a Service with memcached on port 11211.
     #[serde(default = "memcached")]
     pub memcached_instance: String,
-    /// The Secret whose key `swift.conf` holds the hash values. Empty means the one in use, or else `swift-conf`.
+    /// The Secret whose key `swift.conf` holds the hash values. Default: the one in use, or else `swift-conf`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub swift_conf_secret: String,
     /// The ConfigMaps that hold the rings. All their keys appear in /etc/swift.
@@ -60,7 +62,8 @@ pub struct SwiftProxySpec {
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     #[x_kube(validation = Rule::new("size(self) > 0").message("must name at least one ConfigMap"))]
     pub ring_config_maps: Vec<String>,
-    /// Config files to replace, by name. `01-proxy-server.conf` is meant for this.
+    /// Config files to replace, by name. Put your own options into `01-proxy-server.conf`. You can also replace
+    /// `00-proxy-server.conf`, `keymaster.conf` and `haproxy.cfg`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub default_config_overwrite: BTreeMap<String, String>,
     /// Encrypts new objects, with the key of `encryptionSecret` or the Barbican key that is in use.
@@ -69,7 +72,8 @@ pub struct SwiftProxySpec {
     /// A Secret whose key `rootSecret` holds at least 32 random bytes in base64. The value can never change.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub encryption_secret: String,
-    /// Secrets like `encryptionSecret`, with later keys. New objects get the last, and no key is ever forgotten.
+    /// Further Secrets of the same form as `encryptionSecret`. New objects are encrypted with the last one, and the
+    /// earlier keys go on decrypting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub encryption_rotation_secrets: Vec<String>,
@@ -77,16 +81,18 @@ pub struct SwiftProxySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub tenants: Vec<Tenant>,
-    /// For S3, domains under which a host name is a bucket's, as in `photos.s3.example.com`.
+    /// Domains under which S3 clients can name a bucket as a host. With `s3.example.com`, the bucket `photos` is at
+    /// `photos.s3.example.com`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bucket_domains: Vec<String>,
-    /// The certificates that the proxies present, and what they trust.
+    /// The certificates that the proxies present, and the authorities that they trust.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<ProxyTls>,
-    /// Changes to what the operator makes.
+    /// Changes to the proxies' Services.
     #[serde(default, rename = "override", skip_serializing_if = "Option::is_none")]
     pub overrides: Option<Overrides>,
-    /// The resources of each container.
+    /// The requests and limits of the proxy server's container, and of HAProxy's. Default: requests of `50m` and
+    /// `128Mi`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<ResourceRequirements>")]
     pub resources: Option<ResourceRequirements>,
@@ -95,28 +101,29 @@ pub struct SwiftProxySpec {
     pub node_selector: BTreeMap<String, String>,
     #[serde(flatten)]
     pub pod_options: PodOptions,
-    /// Not applied. While it is set, existing pods keep their affinity and spread constraints.
+    /// Not supported, and reported in status. While it is set, existing pods keep their affinity and spread
+    /// constraints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topology_ref: Option<TopologyRef>,
-    /// Not applied. While it is set, existing pods keep their networks.
+    /// Not supported, and reported in status. While it is set, existing pods keep their networks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network_attachments: Vec<String>,
-    /// Not supported. While it is set, the Go operator's pods are left as they are.
+    /// Not supported, and reported in status. While it is true, pods that the Go operator made are left as they are.
     #[serde(default)]
     pub ceilometer_enabled: bool,
-    /// Only for `ceilometerEnabled`.
+    /// Has no effect. The Go operator used it with `ceilometerEnabled`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub notifications_bus: Option<NotificationsBus>,
-    /// Only for `ceilometerEnabled`.
+    /// Has no effect. The Go operator used it with `ceilometerEnabled`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub rabbit_mq_cluster_name: String,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct Tenant {
-    /// A namespace, or `*` for each that is not listed.
+    /// A namespace, or `*` for every namespace that is not listed.
     pub namespace: String,
-    /// The most that all its buckets together may hold, such as 100Gi. Empty means no limit.
+    /// The most that the namespace's buckets may hold together, such as `100Gi`. Default: no limit.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub quota: String,
 }
@@ -124,7 +131,8 @@ pub struct Tenant {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Auth {
-    /// Without it, a method that is in use stays, and a new proxy uses Keystone only if there is a sign of one.
+    /// How users log in. If omitted, the method in use stays. A new proxy uses TempAuth, unless it finds a Keystone
+    /// URL, an application credential, the KeystoneAPI `keystone` or a password in `secret`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub method: Option<AuthMethod>,
     /// For TempAuth, a Secret that maps each `<account>.<user>` to its key. Empty means a generated one.
@@ -170,10 +178,10 @@ pub struct ProxyTls {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
 pub struct EndpointCertificates {
-    /// For the Service `swift-public`.
+    /// The certificate of the Service `swift-public`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub public: Option<Certificate>,
-    /// For the Service `swift-internal`.
+    /// The certificate of the Service `swift-internal`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub internal: Option<Certificate>,
 }
@@ -195,21 +203,23 @@ pub struct Overrides {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct ServiceOverride {
-    /// The address that clients use, such as an Ingress's. Status and the Secrets of SwiftUsers give it.
+    /// The address that clients use, such as that of an Ingress. It appears in status and in the Secrets of SwiftUsers.
     #[serde(default, rename = "endpointURL", skip_serializing_if = "String::is_empty")]
     pub endpoint_url: String,
     /// Added to the Service's metadata.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata: Option<ServiceMetadata>,
-    /// Added to the Service's spec, where each field is described.
+    /// Added to the Service's spec.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spec: Option<ServiceFields>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 pub struct ServiceMetadata {
+    /// Annotations for the Service.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+    /// Labels for the Service.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
 }
@@ -218,23 +228,32 @@ pub struct ServiceMetadata {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceFields {
+    /// The type of the Service, such as `LoadBalancer`.
     #[serde(default, rename = "type", skip_serializing_if = "String::is_empty")]
     kind: String,
+    /// As in a Kubernetes Service.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     external_name: String,
+    /// As in a Kubernetes Service.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     external_traffic_policy: String,
+    /// As in a Kubernetes Service.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     internal_traffic_policy: String,
+    /// As in a Kubernetes Service.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     ip_family_policy: String,
+    /// As in a Kubernetes Service.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     load_balancer_class: String,
+    /// As in a Kubernetes Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     load_balancer_source_ranges: Vec<String>,
+    /// As in a Kubernetes Service.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     session_affinity: String,
+    /// As in a Kubernetes Service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "embedded_schema::<SessionAffinityConfig>")]
     session_affinity_config: Option<SessionAffinityConfig>,
@@ -245,10 +264,10 @@ pub struct NotificationsBus {
     /// The name of a RabbitMQ cluster.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub cluster: String,
-    /// A user in it.
+    /// A user of that cluster.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub user: String,
-    /// A virtual host in it.
+    /// A virtual host of that cluster.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub vhost: String,
 }

@@ -14,31 +14,35 @@ use super::common::{Tls, ring_files};
     group = "swift.openstack.org",
     version = "v1beta1",
     kind = "SwiftRing",
+    category = "openstack-swift",
     namespaced,
     status = "SwiftRingStatus",
     printcolumn(name = "Devices", type_ = "integer", json_path = ".status.devices"),
     printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.replicas"),
     printcolumn(name = "Balance", type_ = "string", json_path = ".status.balance"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SwiftRingSpec {
-    /// The number of copies of everything. It needs at least as many disks. Without it, a new store keeps as many as it
-    /// has pods, up to three, and rings that exist keep their number. Fewer than the rings have also need an annotation.
+    /// How many copies of the data to keep, up to 16. It needs at least as many disks. If omitted, a new store keeps
+    /// one copy for each pod, up to three, and existing rings keep their number. To lower it, also set the annotation
+    /// `swift.openstack.org/reduce-replicas-to`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub ring_replicas: Option<i64>,
-    /// A ring has 2 to this power partitions; aim for 100 per disk at the largest size. It counts only at creation.
+    /// A ring has 2 to this power partitions. Aim for 100 partitions per disk at the store's largest size. It is used
+    /// only at creation. Up to 16 fits into a ConfigMap.
     #[serde(default = "ten")]
     #[schemars(range(min = 1))]
     pub part_power: i64,
-    /// The hours for which a partition rests after one of its replicas has moved.
+    /// How many hours must pass before a partition that has moved may move again, from 0 to 255.
     #[serde(default = "a_day")]
     #[schemars(range(min = 0))]
     pub min_part_hours: i64,
-    /// Whether to write rings. In a Swift, that object's own `swiftRing.enabled` decides.
+    /// Whether the operator writes the rings. In a Swift, `false` removes the SwiftRing and keeps the rings.
     #[serde(default = "yes")]
     pub enabled: bool,
     /// The rings are written to the first of these ConfigMaps.
@@ -46,13 +50,13 @@ pub struct SwiftRingSpec {
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     #[x_kube(validation = Rule::new("size(self) > 0").message("must name at least one ConfigMap"))]
     pub ring_config_maps: Vec<String>,
-    /// Not needed, since the operator builds the rings itself and runs no pod for it.
+    /// Has no effect, because the operator builds the rings itself and runs no pod for it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub container_image: String,
-    /// Not needed, since no pod runs.
+    /// Has no effect, because no pod runs.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
-    /// Not needed, since no pod runs.
+    /// Has no effect, because no pod runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
 }

@@ -15,6 +15,7 @@ use super::{SwiftProxySpec, SwiftRingSpec, SwiftStorageSpec};
     group = "swift.openstack.org",
     version = "v1beta1",
     kind = "Swift",
+    category = "openstack-swift",
     namespaced,
     status = "SwiftStatus",
     printcolumn(name = "Endpoint", type_ = "string", json_path = ".status.endpoints.public"),
@@ -25,6 +26,7 @@ use super::{SwiftProxySpec, SwiftRingSpec, SwiftStorageSpec};
         json_path = ".status.conditions[?(@.type==\"Redundant\")].status"
     ),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -42,10 +44,12 @@ pub struct SwiftSpec {
     /// The StorageClass of the claims, unless `swiftStorage` names one.
     #[serde(default)]
     pub storage_class: String,
-    /// A Memcached resource or a Service. If there is neither, the operator runs memcached under this name.
+    /// The name of a `Memcached` resource or of a Service. If there is neither, the operator runs one memcached pod
+    /// under this name, which only the store's pods may reach.
     #[serde(default = "memcached")]
     pub memcached_instance: String,
-    /// The Secret whose key `swift.conf` holds the hash values. Empty means the one in use, or else `swift-conf`.
+    /// The Secret whose key `swift.conf` holds the hash values. They are generated for a new store. Default: the one in
+    /// use, or else `swift-conf`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub swift_conf_secret: String,
     /// The ConfigMaps that hold the rings, for all parts. The operator writes to the first.
@@ -58,10 +62,10 @@ pub struct SwiftSpec {
     pub node_selector: BTreeMap<String, String>,
     #[serde(flatten)]
     pub pod_options: PodOptions,
-    /// Passed to each part that has none of its own.
+    /// Not supported, and reported in status. It is passed to each part that has none of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topology_ref: Option<TopologyRef>,
-    /// Not applied.
+    /// Not supported, and reported in status.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network_attachments: Vec<String>,
 }

@@ -10,29 +10,32 @@ use serde::{Deserialize, Serialize};
     group = "swift.openstack.org",
     version = "v1beta1",
     kind = "SwiftUser",
+    category = "openstack-swift",
     namespaced,
     status = "SwiftUserStatus",
     printcolumn(name = "Role", type_ = "string", json_path = ".spec.role"),
     printcolumn(name = "Secret", type_ = "string", json_path = ".status.secretName"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[0].message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SwiftUserSpec {
-    /// The namespace of the store, which must list this one in `tenants`. Empty means this namespace.
+    /// The namespace of the store, which must list this namespace in `tenants`. Default: this namespace.
     #[serde(default)]
     #[schemars(length(max = 63))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("cannot change; make another SwiftUser"))]
     pub store_namespace: String,
-    /// What the user may do in the whole account. A Member has only what SwiftBuckets grant.
+    /// What the user may do in the namespace's account. A `Member` may use only the SwiftBuckets that name it.
     #[serde(default)]
     pub role: Role,
-    /// Raise it to get a new key.
+    /// Raise this number to get a new key. Lowering it changes nothing.
     #[serde(default)]
     #[schemars(range(min = 0))]
     pub rotation: i64,
-    /// The minutes for which a key still works after the Secret has got a new one. Lowering it acts at once.
+    /// How many minutes the old key still works once the Secret has a new one. Lowering it takes effect at once, so set
+    /// it to 0 after a leak.
     #[serde(default = "a_day")]
     #[schemars(range(min = 0, max = 525_600))]
     pub overlap_minutes: i64,

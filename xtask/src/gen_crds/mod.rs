@@ -1,5 +1,8 @@
 //! `cargo xtask gen-crds`
 
+mod fields;
+mod reference;
+
 use std::{
     collections::BTreeMap,
     fs,
@@ -37,6 +40,10 @@ pub fn run(args: Args) -> Result<()> {
         wanted.extend(
             split(&yaml, &root.join(name)).with_context(|| format!("cannot use the CRDs of {name}"))?,
         );
+        let page = reference::page(name, &workspace::parse_yaml(&yaml)?)
+            .with_context(|| format!("cannot write the reference of {name}"))?;
+        let folder = workspace::root().join("docs").join(name.trim_end_matches("-operator"));
+        wanted.insert(folder.join("reference.md"), page);
     }
 
     let scope =
@@ -48,7 +55,7 @@ pub fn run(args: Args) -> Result<()> {
             (Some(_), true) => println!("{shown} is {}", if path.exists() { "stale" } else { "missing" }),
             (None, true) => println!("{shown} is stray"),
             (Some(content), false) => {
-                fs::create_dir_all(path.parent().context("a CRD file has no folder")?)?;
+                fs::create_dir_all(path.parent().context("a generated file has no folder")?)?;
                 fs::write(path, content)?;
                 println!("Wrote {shown}");
             }
@@ -58,7 +65,7 @@ pub fn run(args: Args) -> Result<()> {
             }
         }
     }
-    ensure!(!args.check || changes.is_empty(), "deploy/crds is out of date: run `cargo xtask gen-crds`");
+    ensure!(!args.check || changes.is_empty(), "generated files are out of date: run `cargo xtask gen-crds`");
     Ok(())
 }
 
