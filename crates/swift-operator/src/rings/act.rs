@@ -63,7 +63,7 @@ pub async fn release(pass: &mut Pass<SwiftRing>) -> Result<()> {
         if others.is_empty() {
             kept::release_all::<_, ConfigMap>(pass, finalizer).await?;
         } else if let Some(name) = &unshared
-            && let Some(map) = pass.get::<ConfigMap>(name).await?
+            && let Some(map) = kept::get::<_, ConfigMap>(pass, name).await?
         {
             kept::release(pass, &map, finalizer).await?;
         }

@@ -20,7 +20,7 @@ pub async fn provide(pass: &mut Pass<Swift>) -> Result<String> {
     let asked = given(&spec.swift_conf_secret).or(given(&spec.swift_storage.swift_conf_secret));
     let name = asked.or(live.as_ref().and_then(pod::swift_conf)).unwrap_or(SWIFT_CONF);
 
-    if let Some(secret) = pass.get::<Secret>(name).await? {
+    if let Some(secret) = kept::get::<_, Secret>(pass, name).await? {
         kept::protect(pass, &secret, FINALIZER).await?;
     } else if let Some(witness) = sign_of_data(pass, &storage, &spec.ring_config_maps).await? {
         let message = format!(

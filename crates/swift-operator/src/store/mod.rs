@@ -123,7 +123,7 @@ async fn older_stores(pass: &mut Pass<Swift>) -> Result<Vec<ObjectMeta>> {
 /// A SwiftRing of the Go operator's owns its rings, and may be deleted before it has had a pass.
 async fn free_rings(pass: &mut Pass<Swift>) -> Result<()> {
     for name in pass.object().spec.ring_config_maps.clone() {
-        if let Some(map) = pass.get::<ConfigMap>(&name).await? {
+        if let Some(map) = kept::get::<_, ConfigMap>(pass, &name).await? {
             kept::release(pass, &map, FINALIZER).await?;
         }
     }

@@ -117,6 +117,38 @@ async fn a_foreground_deletion_before_the_first_pass_leaves_the_hash_values_and_
     Ok(())
 }
 
+#[tokio::test]
+async fn a_rescue_that_was_cut_short_is_finished_by_the_clean_up_or_by_the_next_store() -> Result<()> {
+    let spare_of = |original: &Value| {
+        let name = original["metadata"]["name"].as_str().unwrap();
+        let mut spare = original.clone();
+        spare["metadata"] =
+            json!({"name": format!("{name}-rescued"), "annotations": {"swift.openstack.org/copy-of": name}});
+        spare
+    };
+    for is_deleted in [true, false] {
+        let ns = namespace().await?;
+        let hashes = core("Secret", "swift-conf", "stringData", json!({"swift.conf": "hashes"}));
+        let hashes = ns.apply_object(spare_of(&hashes)).await?;
+        let map = ns.apply_object(spare_of(&rings(&[], "pv"))).await?;
+        let mut swift = manifest(1);
+        swift["metadata"]["finalizers"] = json!(["openstack.org/swift"]);
+        swift["spec"]["swiftRing"]["enabled"] = json!(false);
+        ns.apply_object(swift).await?;
+        if is_deleted {
+            ns.delete(SWIFT.0, SWIFT.1).await?;
+        }
+
+        let _operator = operator().start(&ns).await?;
+        for (kind, name, spare) in [("Secret", "swift-conf", hashes), ("ConfigMap", RINGS, map)] {
+            ns.wait_gone(kind, &format!("{name}-rescued")).await?;
+            let after = ns.get(kind, name).await?;
+            assert_eq!([&after["data"], &after["binaryData"]], [&spare["data"], &spare["binaryData"]]);
+        }
+    }
+    Ok(())
+}
+
 /// Runs the line of the manual that holds `marker`, in `dir`.
 async fn follow_manual(ns: &Namespace, dir: &tempfile::TempDir, marker: &str) -> Result<()> {
     let page = std::fs::read_to_string(workspace::root().join("docs/swift/README.md"))?;

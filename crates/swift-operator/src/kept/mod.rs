@@ -1,27 +1,23 @@
 //! Objects that stored data depends on: rings, hash values and users. They have no owner, so that they outlive
 //! every custom resource just as the claims do.
 
-use std::fmt::Debug;
+mod objects;
+mod rescue;
 
 use anyhow::{Context, Result};
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
-use kube::core::PartialObjectMeta;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use reconcile_core::{Object, Pass, list_paged};
+use reconcile_core::{Object, Pass};
 use serde_json::{Value, json};
 
+use self::objects::{Namespaced, title};
+pub use self::objects::{api, list_metadata};
 use crate::api::TopologyRef;
 use crate::pod::{Labels, labels};
 
 const BACKUP_LABEL: &str = "backup.openstack.org/backup";
-
-/// A built-in kind in the reconciled object's namespace.
-pub trait Namespaced: Object<Scope = NamespaceResourceScope> + Clone + Debug {}
-
-impl<T: Object<Scope = NamespaceResourceScope> + Clone + Debug> Namespaced for T {}
 
 /// What OpenStack's backup tools select by. A lower `order` is restored earlier.
 pub fn backup_labels(order: &str) -> Labels {
@@ -54,16 +50,20 @@ pub fn secret(metadata: ObjectMeta, key: &str, value: String) -> Secret {
     Secret { metadata, data: Some(data.into()), ..Default::default() }
 }
 
+/// Reads an object. One that is gone is first made again from its spare copy, if a rescue left one.
+pub async fn get<K: Object, T: Namespaced>(pass: &mut Pass<K>, name: &str) -> Result<Option<T>> {
+    if let Some(live) = pass.get(name).await? {
+        return Ok(Some(live));
+    }
+    let had_spare = rescue::finish::<K, T>(pass, name).await?;
+    if had_spare { pass.get(name).await } else { Ok(None) }
+}
+
 /// Fails if the object has appeared meanwhile, so nothing is ever replaced.
 pub async fn create<K: Object, T: Namespaced>(pass: &mut Pass<K>, object: &T) -> Result<()> {
     // No garbage collector would take back what is made for an object that has just been deleted.
     pass.confirm().await?;
-    let api = api::<K, T>(pass);
-    let title = title(object);
-    let effect = async {
-        api.create(&PostParams::default(), object).await.with_context(|| format!("Writing {title}"))
-    };
-    pass.act(format!("create {title}"), effect).await.map(drop)
+    objects::post(pass, object).await
 }
 
 /// Sends a merge patch that lands only on this very version of the object, and returns the result.
@@ -104,16 +104,23 @@ pub async fn protect<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, fin
 /// Frees an object from the Go operator's owner reference, and from `finalizer`.
 pub async fn release<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, finalizer: &str) -> Result<()> {
     if is_collected(live) {
-        return release_and_replace(pass, live, finalizer).await;
+        rescue::make_spare(pass, live).await?;
     }
-    free(pass, live, without(live, finalizer), format!("release {}", title(live))).await.map(drop)
+    free(pass, live, without(live, finalizer), format!("release {}", title(live))).await?;
+    if is_collected(live) {
+        rescue::finish::<K, T>(pass, &live.name_any()).await?;
+    }
+    Ok(())
 }
 
 /// Releases all objects of a kind that have `finalizer` or that the reconciled object owns. The spec may no longer
-/// name them.
+/// name them. It also finishes the rescues that an earlier pass began.
 pub async fn release_all<K: Object, T: Namespaced>(pass: &mut Pass<K>, finalizer: &str) -> Result<()> {
     let uid = pass.object().uid();
     for found in list_metadata::<K, T>(pass).await? {
+        if let Some(original) = rescue::original_of(&found) {
+            rescue::finish::<K, T>(pass, original).await?;
+        }
         let is_owned = found.owner_references().iter().any(|it| Some(&it.uid) == uid.as_ref());
         if (is_owned || found.finalizers().iter().any(|it| it == finalizer))
             && let Some(live) = pass.get::<T>(&found.name_any()).await?
@@ -186,58 +193,6 @@ fn is_collected(live: &impl ResourceExt) -> bool {
     live.meta().deletion_timestamp.is_some() && live.owner_references().iter().any(is_our_kind)
 }
 
-/// A deletion cannot be undone, so the object is made again. A spare copy covers the time in between.
-async fn release_and_replace<K: Object, T: Namespaced>(
-    pass: &mut Pass<K>,
-    live: &T,
-    finalizer: &str,
-) -> Result<()> {
-    let spare = format!("{}-rescued", live.name_any());
-    create_copy(pass, live, &spare).await?;
-    let finalizers = without(live, finalizer);
-    let is_last = finalizers.is_empty();
-    free(pass, live, finalizers, format!("release {}", title(live))).await?;
-    if is_last {
-        create_copy(pass, live, &live.name_any()).await?;
-        if let Some(spare) = pass.get::<T>(&spare).await? {
-            pass.delete(&spare).await?;
-        }
-    }
-    Ok(())
-}
-
-async fn create_copy<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, name: &str) -> Result<()> {
-    let mut copy = live.clone();
-    let ObjectMeta { labels, annotations, .. } = live.meta().clone();
-    *copy.meta_mut() = ObjectMeta { name: Some(name.to_owned()), labels, annotations, ..Default::default() };
-    let Err(error) = create(pass, &copy).await else { return Ok(()) };
-    match error.downcast_ref() {
-        // An earlier pass made it, or the namespace is being deleted.
-        Some(kube::Error::Api(status))
-            if status.code == 409 || status.message.contains("being terminated") =>
-        {
-            Ok(())
-        }
-        _ => Err(error),
-    }
-}
-
 fn without(object: &impl ResourceExt, finalizer: &str) -> Vec<String> {
     object.finalizers().iter().filter(|other| *other != finalizer).cloned().collect()
-}
-
-pub fn api<K: Object, T: Namespaced>(pass: &Pass<K>) -> Api<T> {
-    Api::namespaced(pass.client(), &pass.object().namespace().unwrap_or_default())
-}
-
-/// All objects of a kind in the namespace. Unlike a read through the pass, this wakes nothing.
-pub async fn list_metadata<K: Object, T: Namespaced>(
-    pass: &mut Pass<K>,
-) -> Result<Vec<PartialObjectMeta<T>>> {
-    let api = Api::namespaced(pass.client(), &pass.object().namespace().unwrap_or_default());
-    list_paged(&api, Default::default()).await.with_context(|| format!("Listing {}", T::plural(&())))
-}
-
-fn title<T: Namespaced>(object: &T) -> String {
-    format!("{} {}", T::kind(&()), object.name_any())
 }
