@@ -56,12 +56,16 @@ impl Reconciler for Stores {
         validate(pass.object())?;
         ensure_alone(pass).await?;
         free_rings(pass).await?;
-        let swift_conf = hashes::provide(pass).await?;
+        let hashes = hashes::observe(pass).await?;
         let cache = memcached::observe(pass).await?;
 
+        let hashes_plan = hashes::plan(&hashes)?;
         let cache = memcached::plan(&pass.object().spec, cache);
-        let Parts { storage, ring, proxy } = Parts::new(pass.object(), &swift_conf);
+        let Parts { storage, ring, proxy } = Parts::new(pass.object(), &hashes.name);
 
+        hashes::apply(pass, hashes_plan).await?;
+        let message = format!("The hash values are in Secret {}", hashes.name);
+        pass.set_condition("ServiceConfigReady", true, "Ready", message);
         let cache = memcached::apply(pass, cache, &self.images.swift).await?;
         let storage = pass.apply(storage).await?;
         let ring = if ring.spec.enabled {
