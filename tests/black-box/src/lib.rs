@@ -1,1 +1,12 @@
-//! The suites are in `tests/`, and the programs that they run in `examples/`.
+//! What several suites share. The suites are in `tests/`, and the programs that they run in `examples/`.
+
+pub mod s3;
+
+use std::process::Command;
+
+use anyhow::Result;
+
+/// Runs a command to its end while the test's other tasks go on, and returns what it printed. It must succeed.
+pub async fn finish(mut command: Command) -> Result<String> {
+    tokio::task::spawn_blocking(move || harness::run(&mut command)).await?
+}

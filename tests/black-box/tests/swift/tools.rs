@@ -157,7 +157,7 @@ async fn follow_manual(ns: &Namespace, dir: &tempfile::TempDir, marker: &str) ->
     shell.arg("-ec").arg(format!("kubectl() {{ \"$KUBECTL\" -n \"$NS\" \"$@\"; }}\n{line}")).current_dir(dir);
     shell.env("KUBECTL", Program::KUBECTL.path().await?).env("KUBECONFIG", ns.cluster().kubeconfig());
     shell.env("NS", ns.name()).env("HOME", dir.path());
-    tokio::task::spawn_blocking(move || harness::run(&mut shell)).await?.map(drop)
+    black_box::finish(shell).await.map(drop)
 }
 
 #[tokio::test]

@@ -4,10 +4,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use black_box::finish;
 use harness::{Program, workspace};
 use serde_json::json;
 
-use crate::store::{Store, finish};
+use crate::store::Store;
 
 const MAP: &str = "swift-ring-files";
 const ARCHIVE: &str = "swiftrings.tar.gz";

@@ -6,10 +6,11 @@ mod store;
 mod tenants;
 
 use anyhow::{Result, ensure};
+use black_box::finish;
 use harness::{eventually, within};
 use serde_json::{Value, json};
 
-use self::store::{PATIENCE, Store, finish};
+use self::store::{PATIENCE, Store};
 
 #[tokio::test]
 async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone() -> Result<()> {
@@ -20,7 +21,7 @@ async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone(
     store.apply(small.clone()).await?;
     store.ready("one replica is up").await?;
     store.run(&["put", "4"]).await?;
-    tenants::the_aws_cli_uploads_and_a_deleted_user_is_out_within_a_minute(&store).await?;
+    tenants::stock_clients_work_and_a_deleted_user_is_out_within_a_minute(&store).await?;
     disks::rsync_needs_its_login(&store).await?;
     disks::a_retained_volume_brings_its_hash_values_back(&store, &small).await?;
     disks::a_stopped_store_starts_despite_a_stale_dump(&store, &small).await?;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use black_box::finish;
 use harness::images::{swift_obstacle, test_image};
 use harness::{Cluster, Namespace, Node, Program, Volumes, workspace};
 use serde_json::{Value, json};
@@ -137,10 +138,6 @@ impl Store {
     pub fn node(&self) -> Result<&Node> {
         self.ns.cluster().node().context("there is no node")
     }
-}
-
-pub async fn finish(mut client: Command) -> Result<String> {
-    tokio::task::spawn_blocking(move || harness::run(&mut client)).await?
 }
 
 fn text(value: &Value) -> Result<&str> {

@@ -4,17 +4,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use black_box::finish;
 use harness::within;
 use serde_json::json;
 
-use super::store::{Store, finish};
+use super::store::Store;
 
 const STATUS_OF_TOKEN: &str = "import sys, requests
 print(requests.head(sys.argv[1], headers={'X-Auth-Token': sys.argv[2]}).status_code)";
 const LOG_IN: &str = "import sys, swiftclient
 print(*swiftclient.get_auth(*sys.argv[1:]))";
 
-pub async fn the_aws_cli_uploads_and_a_deleted_user_is_out_within_a_minute(store: &Store) -> Result<()> {
+pub async fn stock_clients_work_and_a_deleted_user_is_out_within_a_minute(store: &Store) -> Result<()> {
     let ns = &store.ns;
     for (kind, name, spec) in
         [("SwiftUser", "app", json!({})), ("SwiftBucket", "photos", json!({"owner": "app"}))]
@@ -34,15 +35,16 @@ pub async fn the_aws_cli_uploads_and_a_deleted_user_is_out_within_a_minute(store
     };
 
     let home = tempfile::tempdir()?;
-    std::fs::write(home.path().join("cat.jpg"), "cat")?;
     let programs = tokio::task::spawn_blocking(harness::s3_clients).await??;
-    let mut aws = store.node()?.command(programs.join("aws"));
-    aws.args(["s3", "cp"]).arg(home.path().join("cat.jpg")).arg("s3://photos/").env("HOME", home.path());
-    for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL", "AWS_REGION"] {
-        aws.env(name, variable(name)?);
-    }
-    aws.env("AWS_EC2_METADATA_DISABLED", "true");
-    finish(aws).await?;
+    let with_key = async |program: &str| {
+        let mut client = store.node()?.command(programs.join(program));
+        for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL", "AWS_REGION"] {
+            client.env(name, variable(name)?);
+        }
+        client.env("HOME", home.path()).env("AWS_EC2_METADATA_DISABLED", "true");
+        anyhow::Ok(client)
+    };
+    black_box::s3::round_trip_with_each_client(&variable("AWS_ENDPOINT_URL")?, home.path(), with_key).await?;
 
     let mut log_in = store.python()?;
     log_in.args(["-c", LOG_IN, &variable("ST_AUTH")?, &variable("ST_USER")?, &variable("ST_KEY")?]);
@@ -50,7 +52,7 @@ pub async fn the_aws_cli_uploads_and_a_deleted_user_is_out_within_a_minute(store
     let (account, token) = session.trim().split_once(' ').unwrap_or_default();
     let status = async || {
         let mut head = store.python()?;
-        head.args(["-c", STATUS_OF_TOKEN, &format!("{account}/photos/cat.jpg"), token]);
+        head.args(["-c", STATUS_OF_TOKEN, &format!("{account}/photos/single.jpg"), token]);
         anyhow::Ok(finish(head).await?.trim().to_owned())
     };
     assert_eq!(status().await?, "200");

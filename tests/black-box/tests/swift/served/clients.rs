@@ -34,40 +34,8 @@ async fn the_aws_cli_rclone_and_restic_work_with_their_defaults() -> Result<()> 
         std::fs::read_to_string(harness::workspace::root().join(EXAMPLES).join("tenant/photos.yaml"))?;
     ns.apply(&example.replace("storeNamespace: swift", &format!("storeNamespace: {}", ns.name()))).await?;
     ns.wait_ready("SwiftBucket", "photos").await?;
-    let run = async |line: &str| {
-        let mut words = line.split(' ');
-        let mut command = client(&swift, "app", programs.join(words.next().unwrap_or_default())).await?;
-        command.args(words).env("RESTIC_PASSWORD", "password");
-        finish(command).await.map_err(|error| error.context(line.to_owned()))
-    };
-
-    // The AWS CLI sends the large one in parts.
-    let large: Vec<u8> = (0..9u32 << 18).flat_map(u32::to_le_bytes).collect();
-    let files = [("cat.jpg", &large[..1000]), ("film +é.mkv", &large[..])];
-    std::fs::create_dir(swift.scratch().join("in"))?;
-    for (name, bytes) in files {
-        std::fs::write(swift.scratch().join("in").join(name), bytes)?;
-    }
-    let remote = format!(":s3,provider=Other,env_auth,endpoint='{}':photos", swift.url);
-    let repository = format!("s3:{}/photos/backups", swift.url);
-    for line in [
-        "aws s3 sync in s3://photos/aws".to_owned(),
-        "aws s3 mv --recursive s3://photos/aws s3://photos/moved".to_owned(),
-        "aws s3 sync s3://photos/moved from-aws".to_owned(),
-        format!("rclone copy in {remote}/rclone"),
-        format!("rclone copyto in/cat.jpg {remote}/single.jpg"),
-        format!("rclone copy {remote}/rclone from-rclone"),
-        format!("restic -r {repository} init"),
-        format!("restic -r {repository} backup in"),
-        format!("restic -r {repository} restore latest:in --target from-restic"),
-    ] {
-        run(&line).await?;
-    }
-    for folder in ["from-aws", "from-rclone", "from-restic"] {
-        for (name, bytes) in files {
-            assert!(std::fs::read(swift.scratch().join(folder).join(name))? == bytes, "{folder}/{name}");
-        }
-    }
+    let with_key = async |program: &str| client(&swift, "app", programs.join(program)).await;
+    black_box::s3::round_trip_with_each_client(&swift.url, swift.scratch(), with_key).await?;
     let log = swift.whole_log()?;
     assert!(!log.contains("Traceback") && !log.contains("No implementation"), "{log}");
     Ok(())

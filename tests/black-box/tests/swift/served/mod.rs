@@ -8,6 +8,7 @@ mod tenants;
 use std::process::Command;
 use std::time::Duration;
 
+use black_box::finish;
 use reqwest::{Method, RequestBuilder};
 
 use self::loopback::{Loopback, ready_pod};
@@ -76,8 +77,4 @@ fn login(swift: &Loopback, user: &str, key: &str) -> RequestBuilder {
 
 async fn status(request: RequestBuilder) -> Result<u16> {
     Ok(request.send().await?.status().as_u16())
-}
-
-async fn finish(mut command: Command) -> Result<String> {
-    tokio::task::spawn_blocking(move || harness::run(&mut command)).await?
 }
