@@ -173,5 +173,14 @@ async fn end_pod(world: &World, id: &str) -> Result<()> {
     let state = json!({"terminated": {"exitCode": 0, "message": id}});
     let ended = json!({"name": "build", "image": "busybox:1.37", "state": state});
     let status = json!({"phase": "Succeeded", "containerStatuses": [ended]});
-    world.ns.patch_status("Pod", name(&pod), status).await.map(drop)
+    world.ns.patch_status("Pod", name(&pod), status).await?;
+
+    // The build has ended only once Kubernetes' Job controller has seen the pod.
+    let owner = &pod["metadata"]["ownerReferences"][0]["uid"];
+    let job_has_ended = async || {
+        let jobs = world.ns.list("Job", "").await?;
+        let job = jobs.iter().find(|job| job["metadata"]["uid"] == *owner);
+        Ok(job.is_none_or(|job| harness::condition(job, "Complete").is_some()))
+    };
+    harness::eventually("the Job to end", job_has_ended).await
 }
