@@ -1,6 +1,10 @@
-//! What several suites share. The suites are in `tests/`, and the programs that they run in `examples/`.
+//! What the suites share with each other and with the demo. The suites are in `tests/`, and the programs that they run
+//! in `examples/`.
 
+pub mod chart;
+pub mod provider;
 pub mod s3;
+pub mod tunnels;
 
 use std::process::Command;
 

@@ -1,50 +1,21 @@
 //! One test's namespace, simulator, provider and cluster.
 
 use anyhow::{Context, Result};
+use black_box::provider::{self, install};
+pub use black_box::provider::{CLUSTER, INFRA, MACHINE, domain, provider};
 use cloudstack_sim::{Keys, Simulator, Vm, VmState, seed};
-use harness::{Cluster, Namespace, Operator, Program, RunningOperator, condition, eventually, workspace};
+use harness::{Cluster, Namespace, RunningOperator, condition, eventually};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-pub const API_VERSION: &str = "infrastructure.cluster.x-k8s.io/v1beta3";
-pub const CLUSTER: &str = "CloudStackCluster";
 pub const DOMAIN: &str = "CloudStackFailureDomain";
 pub const NETWORK: &str = "CloudStackIsolatedNetwork";
-pub const MACHINE: &str = "CloudStackMachine";
-pub const INFRA: &str = "demo-infra";
-pub const BOOTSTRAP: &str = "#cloud-config\nhostname: {{ ds.meta_data.hostname }}\n";
-
-const OPERATOR: &str = "cloudstack-operator";
-const MACHINE_CRD: &str = "
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: machines.cluster.x-k8s.io}
-spec:
-  group: cluster.x-k8s.io
-  scope: Namespaced
-  names: {kind: Machine, plural: machines}
-  versions:
-    - {name: v1beta2, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-";
 
 pub struct World {
     pub ns: Namespace,
     pub cloud: Simulator,
     /// The simulator's inventory before anything was made.
     pub before: Vec<String>,
-}
-
-pub fn provider() -> Operator {
-    Operator::new(OPERATOR)
-        .arg("--provider")
-        .arg("--poll-period=1s")
-        .chart_value("provider.enabled=true")
-        .without_crds()
-}
-
-/// A failure domain with the cluster's credentials and the simulator's zone.
-pub fn domain(name: &str, network: Value) -> Value {
-    json!({"name": name, "acsEndpoint": {"name": "credentials"}, "zone": {"name": seed::ZONE_NAME, "network": network}})
 }
 
 pub fn on_shared_network() -> Value {
@@ -58,31 +29,6 @@ pub fn on_network(network: Value) -> Value {
 
 pub fn message(object: &Value) -> &str {
     condition(object, "Ready").and_then(|it| it["message"].as_str()).unwrap_or_default()
-}
-
-/// Puts the chart's CRDs in place of the stand-ins for CAPC's, and has its policies judge all writes.
-async fn install(cluster: &Cluster) -> Result<()> {
-    let chart = workspace::chart(OPERATOR);
-    let yaml =
-        cluster.run(Program::HELM, &["template", "provider", &chart, "--set=provider.enabled=true"]).await?;
-    let objects = workspace::parse_yaml(&yaml)?;
-    let of_kind = |start: &'static str| {
-        objects.iter().filter(move |it| it["kind"].as_str().is_some_and(|kind| kind.starts_with(start)))
-    };
-    let crds: Vec<_> =
-        of_kind("CustomResourceDefinition").map(Value::to_string).chain([MACHINE_CRD.to_owned()]).collect();
-    cluster.install_crds(&crds.join("\n---\n")).await?;
-    let ns = cluster.namespace().await?;
-    for policy in of_kind("ValidatingAdmissionPolicy") {
-        ns.apply_object(policy.clone()).await?;
-    }
-    let spec = json!({"template": {"spec": {}}});
-    let invalid = json!({"apiVersion": API_VERSION, "kind": "CloudStackMachineTemplate", "metadata": {"generateName": "x"}, "spec": spec});
-    eventually("the policies", async || {
-        let refusal = ns.create_as("test", invalid.clone()).await.err();
-        Ok(refusal.is_some_and(|error| format!("{error:#}").contains("offering needs")))
-    })
-    .await
 }
 
 impl World {
@@ -103,10 +49,7 @@ impl World {
         let cloud = Simulator::start()?;
         let world = Self { ns: cluster.namespace().await?, before: cloud.inventory(), cloud };
         world.use_keys(&Keys { api_key: seed::API_KEY.into(), secret_key: seed::SECRET_KEY.into() }).await?;
-        let bootstrap = json!({"value": BOOTSTRAP});
-        world.ns.apply_object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "bootstrap"}, "stringData": bootstrap})).await?;
-        let spec = json!({"infrastructureRef": {"kind": CLUSTER, "name": INFRA}});
-        world.ns.apply_object(json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": "demo"}, "spec": spec})).await?;
+        provider::add_cluster(&world.ns).await?;
         Ok(world)
     }
 
@@ -125,37 +68,19 @@ impl World {
     }
 
     pub async fn use_keys(&self, keys: &Keys) -> Result<()> {
-        let data =
-            json!({"api-url": self.cloud.url(), "api-key": keys.api_key, "secret-key": keys.secret_key});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "credentials"}, "stringData": data});
-        self.ns.apply_object(secret).await.map(drop)
+        self.ns.apply_object(provider::credentials(self.cloud.url(), keys)).await.map(drop)
     }
 
     pub fn object(kind: &str, name: &str, spec: Value) -> Value {
-        let metadata = json!({"name": name, "labels": {"cluster.x-k8s.io/cluster-name": "demo"}});
-        json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec})
+        provider::object(kind, name, spec)
     }
 
     pub async fn apply(&self, kind: &str, name: &str, spec: Value) -> Result<Value> {
         self.ns.apply_object(Self::object(kind, name, spec)).await
     }
 
-    /// A Machine and its CloudStackMachine. A name that starts with `control` is the control plane's.
     pub async fn add_machine(&self, name: &str, change: Value) -> Result<Value> {
-        let spec = json!({"bootstrap": {"dataSecretName": "bootstrap"}});
-        let metadata = json!({"name": name, "finalizers": ["example.com/cluster-api"]});
-        let machine = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": metadata, "spec": spec});
-        let uid = self.ns.apply_object(machine).await?["metadata"]["uid"].take();
-
-        let mut spec = json!({"offering": {"name": "small"}, "template": {"name": "ubuntu"}});
-        json_patch::merge(&mut spec, &change);
-        let mut object = Self::object(MACHINE, name, spec);
-        object["metadata"]["ownerReferences"] =
-            json!([{"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "name": name, "uid": uid}]);
-        if name.starts_with("control") {
-            object["metadata"]["labels"]["cluster.x-k8s.io/control-plane"] = json!("");
-        }
-        self.ns.apply_object(object).await
+        provider::add_machine(&self.ns, name, change).await
     }
 
     pub async fn run_machine(&self, name: &str, change: Value) -> Result<Vm> {

@@ -17,10 +17,10 @@ mod vpn;
 mod webhook;
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result};
-use harness::{Cluster, Namespace, Operator, RunningOperator, condition, eventually, workspace};
+use black_box::tunnels::new_token;
+use harness::{Cluster, Namespace, Operator, RunningOperator, condition, eventually};
 use serde_json::{Value, json};
 
 const KIND: &str = "Entanglement";
@@ -37,13 +37,6 @@ async fn namespace(cluster: &Cluster) -> Result<Namespace> {
     let ns = cluster.namespace().await?;
     ns.apply_object(new_token("network").await?).await?;
     Ok(ns)
-}
-
-/// The Secret that the `token` command prints, where it has no cluster to talk to.
-async fn new_token(name: &str) -> Result<Value> {
-    let binary = tokio::task::spawn_blocking(|| workspace::binary("entangle-operator")).await??;
-    let printed = harness::run(Command::new(binary).args(["token", "--name", name]).env_clear())?;
-    Ok(workspace::parse_yaml(&printed)?.remove(0))
 }
 
 /// The folder with the Go operator's CRDs and samples, if there is one.

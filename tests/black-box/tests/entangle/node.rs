@@ -4,12 +4,12 @@
 //! way from a client to the tunnel and from the tunnel to a Service, and nothing about edgevpn itself.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use harness::images::{SEARCH_PATH, TestImage, program_image, test_image};
-use harness::{Cluster, Namespace, Node, Program, eventually, workspace};
+use anyhow::{Context, Result};
+use black_box::chart;
+use black_box::tunnels::{ECHO, echo_a_megabyte, load_edgevpn};
+use harness::{Cluster, Namespace, Node, Program, eventually};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -20,17 +20,6 @@ const OPERATOR: &str = "entangle-operator";
 
 /// Makes a peer that has gone count as gone within seconds.
 const HEARTBEAT: &str = "HEALTHCHECKINTERVAL";
-
-const ECHO: &str = "
-apiVersion: v1
-kind: Pod
-metadata: {name: echo, labels: {app: echo}}
-spec: {containers: [{name: echo, image: 'busybox:1.37', command: [nc, -ll, -p, '7', -e, cat]}]}
----
-apiVersion: v1
-kind: Service
-metadata: {name: echo}
-spec: {selector: {app: echo}, ports: [{name: a, port: 8445, targetPort: 7}, {name: b, port: 7}]}";
 
 /// An operator that watches every namespace cannot share a cluster, so this is one test in stages.
 #[tokio::test]
@@ -81,35 +70,9 @@ async fn bytes_cross_tunnels_and_a_vpn_gets_its_interface() -> Result<()> {
 }
 
 async fn install(system: &Namespace, node: &Node) -> Result<()> {
-    let (operator, edgevpn) = (test_image(OPERATOR).await?, edgevpn_image(node).await?);
-    tokio::try_join!(node.load_image(&operator.archive), node.load_image(&edgevpn.archive))?;
-    let values = json!({
-        "crds": {"enabled": false},
-        "image": {"repository": operator.repository, "tag": operator.tag},
-        "edgevpn": {
-            "image": edgevpn.reference(), "imagePullPolicy": "Never", "privateDiscovery": true,
-            "podDefaults": {"annotations": {"note": "$(POD_NAMESPACE) $$"}},
-            // Unlike edgevpn's own image, this one does not run as root.
-            "vpnPodDefaults": {"securityContext": {"runAsUser": 0}},
-        },
-    });
-    let (chart, values) = (workspace::chart(OPERATOR), format!("--set-json={values}"));
-    let args = ["install", OPERATOR, &chart, "--namespace", system.name(), "--wait", "--timeout=4m", &values];
-    system.cluster().run(Program::HELM, &args).await.map(drop)
-}
-
-async fn edgevpn_image(node: &Node) -> Result<TestImage> {
-    let binary = match std::env::var_os("EDGEVPN_BINARY").filter(|path| !path.is_empty()) {
-        Some(path) => PathBuf::from(path),
-        None => workspace::example("edgevpn_stand_in")?,
-    };
-    let ip = PathBuf::from(node.run("sh", &["-c", "command -v ip"]).await?.trim());
-    let busybox = PathBuf::from(node.run("sh", &["-c", "command -v busybox"]).await?.trim());
-    let tools = ["base64", "cat", "cut", "date", "grep", "sleep", "tr", "wget"]
-        .map(|tool| format!("{SEARCH_PATH}/{tool}"));
-    let mut programs = vec![("/usr/bin/edgevpn", &*binary), ("/usr/bin/ip", &*ip), ("/bin/sh", &*busybox)];
-    programs.extend(tools.iter().map(|tool| (tool.as_str(), &*busybox)));
-    program_image("edgevpn", &programs)
+    let mut edgevpn = load_edgevpn(node).await?;
+    edgevpn["podDefaults"] = json!({"annotations": {"note": "$(POD_NAMESPACE) $$"}});
+    chart::install(system, OPERATOR, &json!({"edgevpn": edgevpn})).await
 }
 
 /// It has a second port, which is a low one.
@@ -137,17 +100,6 @@ async fn working_connection(node: &Node, address: SocketAddr) -> Result<TcpStrea
         Ok(Some(stream))
     })
     .await
-}
-
-/// The stream stays open meanwhile, since closing one direction would close both.
-async fn echo_a_megabyte(stream: &mut TcpStream) -> Result<()> {
-    let sent: Vec<_> = (0..1u32 << 18).flat_map(u32::to_le_bytes).collect();
-    let mut received = vec![0; sent.len()];
-    let (mut reader, mut writer) = stream.split();
-    let exchange = async { tokio::try_join!(writer.write_all(&sent), reader.read_exact(&mut received)) };
-    tokio::time::timeout(Duration::from_secs(30), exchange).await??;
-    ensure!(received == sent, "other bytes came back");
-    Ok(())
 }
 
 async fn the_observers_api_is_out_of_reach(node: &Node, ns: &Namespace) -> Result<()> {

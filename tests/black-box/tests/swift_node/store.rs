@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use black_box::finish;
-use harness::images::{swift_obstacle, test_image};
-use harness::{Cluster, Namespace, Node, Program, Volumes, workspace};
+use black_box::{chart, finish};
+use harness::images::swift_obstacle;
+use harness::{Cluster, Namespace, Node, Volumes, workspace};
 use serde_json::{Value, json};
 
 const OPERATOR: &str = "swift-operator";
@@ -34,25 +34,17 @@ impl Store {
             Some(_) if python.is_empty() => Some("TEST_PYTHON is not set".to_owned()),
             Some(_) => swift_obstacle(),
         };
-        let (Some(node), None) = (cluster.node(), &obstacle) else {
-            harness::skip(test, &obstacle.unwrap_or_default());
+        if let Some(obstacle) = obstacle {
+            harness::skip(test, &obstacle);
             return Ok(None);
-        };
-        let (image, swift) = tokio::try_join!(test_image(OPERATOR), cluster.load_swift_image())?;
-        node.load_image(&image.archive).await?;
+        }
+        let swift = cluster.load_swift_image().await?;
 
         let (home, ns) = (cluster.namespace().await?, cluster.namespace().await?.with_timeout(PATIENCE));
         let restricted = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         ns.patch("Namespace", ns.name(), json!({"metadata": {"labels": restricted}})).await?;
-        let values = format!(
-            "image.repository={},image.tag={},swiftImage={swift},watchNamespace={},crds.enabled=false,replicaCount=1",
-            image.repository,
-            image.tag,
-            ns.name()
-        );
-        let chart = workspace::chart(OPERATOR);
-        let install = ["install", OPERATOR, &chart, "--namespace", home.name(), "--wait", "--set", &values];
-        cluster.run(Program::HELM, &install).await?;
+        let values = json!({"swiftImage": swift, "watchNamespace": ns.name(), "replicaCount": 1});
+        chart::install(&home, OPERATOR, &values).await?;
         let volumes = cluster.provide_volumes(ns.name()).await?;
         Ok(Some(Self { ns, volumes, python, started: Instant::now() }))
     }
