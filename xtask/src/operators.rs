@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result};
 
-pub const PROXMOX: &str = "proxmox-operator";
 pub const CLOUDSTACK: &str = "cloudstack-operator";
+pub const ENTANGLE: &str = "entangle-operator";
+pub const IMAGE_BUILDER: &str = "image-builder-operator";
+pub const PROXMOX: &str = "proxmox-operator";
+pub const SWIFT: &str = "swift-operator";
 
-pub const ALL: [&str; 5] =
-    [CLOUDSTACK, "entangle-operator", "image-builder-operator", PROXMOX, "swift-operator"];
+pub const ALL: [&str; 5] = [CLOUDSTACK, ENTANGLE, IMAGE_BUILDER, PROXMOX, SWIFT];
 
 #[derive(clap::Args)]
 pub struct Selection {

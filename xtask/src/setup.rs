@@ -22,18 +22,28 @@ pub fn check_args<Args: clap::Parser>(args: &[OsString]) {
     Args::parse_from([&[OsString::from("xtask")], args].concat());
 }
 
+/// Installs the programs of a cluster that has no node.
+pub async fn install_control_plane() -> Result<()> {
+    step("Finding or installing the cluster's programs");
+    install(&Program::CONTROL_PLANE).await
+}
+
 /// Installs the programs of a cluster, and says why it will have no node if that is so.
 pub async fn install_cluster() -> Result<Option<String>> {
-    step("Finding or installing the cluster's programs");
+    install_control_plane().await?;
     let obstacle = Node::obstacle().await;
-    let node_programs = if obstacle.is_none() { Program::NODE.as_slice() } else { &[] };
-    for program in Program::CONTROL_PLANE.iter().chain(node_programs) {
-        program.path().await?;
-    }
-    if let Some(obstacle) = &obstacle {
-        println!("No pod can run here: {obstacle}");
+    match &obstacle {
+        Some(obstacle) => println!("No pod can run here: {obstacle}"),
+        None => install(&Program::NODE).await?,
     }
     Ok(obstacle)
+}
+
+async fn install(programs: &[Program]) -> Result<()> {
+    for program in programs {
+        program.path().await?;
+    }
+    Ok(())
 }
 
 /// The path is made absolute because tests and operators run in other folders.

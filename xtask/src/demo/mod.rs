@@ -2,21 +2,24 @@
 
 mod board;
 mod examples;
+mod scenes;
+mod stage;
 mod state;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use harness::{Cluster, Namespace, Operator, Program, RunningOperator};
+use anyhow::{Context, Result, anyhow, ensure};
+use harness::Program;
 
-use self::{board::Board, examples::Simulators, state::Progress};
+use self::{board::Board, scenes::Scene, stage::Stage};
 use crate::{
-    operators::{self, Selection},
-    setup::{ClusterChoice, install_cluster, step},
+    operators::Selection,
+    setup::{ClusterChoice, step},
 };
 
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(180);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(600);
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
+const THINGS_TO_TRY: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,79 +27,52 @@ pub struct Args {
     selection: Selection,
     #[command(flatten)]
     cluster: ClusterChoice,
-    /// Exit as soon as the examples have settled.
+    /// Exit as soon as each operator has shown its result.
     #[arg(long)]
     once: bool,
 }
 
 struct Demo {
-    args: Args,
-    simulators: Simulators,
-    operators: Vec<(&'static str, RunningOperator)>,
+    stage: Stage,
     board: Board,
-    /// Why there is no node.
-    obstacle: Option<String>,
+    scenes: Vec<(&'static str, Box<dyn Scene>)>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    let mut names = args.selection.names();
+    names.sort_by_key(|name| scenes::ORDER.iter().position(|it| it == name));
     // During the start, Ctrl-C simply ends this process and the harness ends the rest.
-    let mut demo = Demo::start(args).await?;
-    let once = demo.args.once;
+    let stage = Stage::start(&names, args.cluster.kubeconfig.as_deref()).await?;
+    let mut demo = Demo { board: Board::new(stage.ns.clone()), stage, scenes: Vec::new() };
     let result = tokio::select! {
-        result = demo.play() => result,
-        _ = tokio::signal::ctrl_c() => if once { Err(anyhow::anyhow!("interrupted")) } else { Ok(()) },
+        result = demo.play(&names, args.once) => result,
+        _ = tokio::signal::ctrl_c() => if args.once { Err(anyhow!("interrupted")) } else { Ok(()) },
     };
-    if demo.args.cluster.kubeconfig.is_none() {
+    if !demo.stage.is_named {
         return result;
     }
     step("Removing the examples");
     let removal = tokio::select! {
         removal = demo.board.remove() => removal,
-        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+        _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
     };
-    result.and(removal.with_context(|| format!("namespace {} is left behind", demo.board.namespace.name())))
+    result.and(removal.with_context(|| format!("namespace {} is left behind", demo.stage.ns.name())))
 }
 
 impl Demo {
-    async fn start(args: Args) -> Result<Self> {
-        let names = args.selection.names();
-        step("Building the operators");
-        operators::build(&names)?;
-        let (namespace, obstacle) = match &args.cluster.kubeconfig {
-            Some(kubeconfig) => {
-                step("Connecting to the cluster");
-                let name = format!("demo-{:04x}", fastrand::u16(..));
-                (Cluster::named(kubeconfig).await?.namespace_named(&name).await?, None)
-            }
-            None => start_cluster().await?,
-        };
-        let has_node = !namespace.list("Node", "").await?.is_empty();
-        let obstacle = (!has_node).then(|| obstacle.unwrap_or_else(|| "the cluster has none".to_owned()));
-        let simulators = Simulators::start(&names)?;
-        Ok(Self { args, simulators, operators: Vec::new(), board: Board::new(namespace, has_node), obstacle })
-    }
-
-    async fn play(&mut self) -> Result<()> {
-        let (names, namespace) = (self.args.selection.names(), self.board.namespace.clone());
-        for name in &names {
-            step(&format!("Starting {name}"));
-            self.operators.push((name, start_operator(name, &namespace).await?));
-        }
-        step("Applying deploy/examples");
+    async fn play(&mut self, names: &[&'static str], once: bool) -> Result<()> {
         for name in names {
-            for object in examples::load(name, &self.simulators, namespace.name())? {
-                self.board.apply(object).await?;
-            }
+            step(&format!("Starting {name}"));
+            self.scenes.push((name, scenes::start(name, &mut self.stage).await?));
         }
-
-        let deadline = Instant::now() + SETTLE_TIMEOUT;
-        while !self.unsettled().is_empty() && Instant::now() < deadline {
-            self.refresh().await?;
+        step("Applying the examples");
+        for (_, scene) in &self.scenes {
+            scene.apply(&self.stage, &mut self.board).await?;
         }
-        self.report();
-        if self.args.once {
-            let unsettled = self.unsettled().join(", ");
-            ensure!(unsettled.is_empty(), "these did not settle in {SETTLE_TIMEOUT:?}: {unsettled}");
+        self.settle().await?;
+        self.print_results().await?;
+        if once {
+            println!("\nWithout --once, the demo keeps running and suggests things to try.");
             return Ok(());
         }
         self.print_directions().await?;
@@ -105,72 +81,53 @@ impl Demo {
         }
     }
 
+    async fn settle(&mut self) -> Result<()> {
+        let deadline = Instant::now() + SETTLE_TIMEOUT;
+        while !self.board.unsettled().is_empty() {
+            let unsettled = self.board.unsettled().join(", ");
+            ensure!(Instant::now() < deadline, "these did not settle in {SETTLE_TIMEOUT:?}: {unsettled}");
+            self.refresh().await?;
+        }
+        step(if self.board.is_ready() { "Every object is Ready" } else { "All that needs no pod is done" });
+        self.board.print();
+        Ok(())
+    }
+
     async fn refresh(&mut self) -> Result<()> {
         tokio::time::sleep(REFRESH_INTERVAL).await;
-        if let Some((name, operator)) = self.operators.iter().find(|(_, operator)| !operator.is_alive()) {
-            bail!("{name} has ended. Its log:\n{}", operator.logs());
-        }
+        self.stage.ensure_alive()?;
         self.board.refresh().await
     }
 
-    fn unsettled(&self) -> Vec<String> {
-        let mut titles = self.board.titles(Progress::Working);
-        // A machine shows only its finalizer, which comes before its VM is added.
-        if self.simulators.cks_members() < self.board.count("CloudStackMachine") {
-            titles.push("the members of the CKS entry".to_owned());
-        }
-        titles
-    }
-
-    fn report(&self) {
-        let settled = self.unsettled().is_empty();
-        step(if settled { "The examples have settled" } else { "Some examples have not settled" });
-        self.board.print();
-        let waiting = self.board.titles(Progress::NeedsPods).join(", ");
-        if waiting.is_empty() {
-            return;
-        }
-        println!("\nWaiting for pods: {waiting}.");
-        match (&self.obstacle, self.board.namespace.cluster().node()) {
-            (Some(obstacle), _) => println!("There is no node to run them: {obstacle}."),
-            (None, Some(_)) => {
-                println!("They cannot start, because the sealed node has no image except busybox.")
+    async fn print_results(&self) -> Result<()> {
+        step("Results");
+        for (name, scene) in &self.scenes {
+            println!("{name}");
+            for line in scene.result(&self.stage).await.with_context(|| format!("{name} has no result"))? {
+                println!("  {line}");
             }
-            (None, None) => println!("Their status above says what they still need."),
         }
+        Ok(())
     }
 
     async fn print_directions(&self) -> Result<()> {
-        let namespace = &self.board.namespace;
         let kubectl = Program::KUBECTL.path().await?;
+        let programs = kubectl.parent().context("kubectl is in no folder")?;
         println!("\nThe operators' logs:");
-        self.operators.iter().for_each(|(_, operator)| println!("  {}", operator.log_file().display()));
-        println!("\nTo look around, in another terminal:");
-        println!("  export KUBECONFIG={}", namespace.cluster().kubeconfig().display());
-        println!("  {} --namespace {} get {}", kubectl.display(), namespace.name(), self.board.kinds());
-        println!("\nChanges are shown below. Ctrl-C stops everything.");
+        self.stage.logs().iter().for_each(|log| println!("  {log}"));
+
+        step("Three things to try");
+        println!("In another terminal, first run:");
+        println!("  export KUBECONFIG='{}'", self.stage.ns.cluster().kubeconfig().display());
+        println!("  export PATH=\"$PATH:{}\"", programs.display());
+        let lists: Vec<_> = self.scenes.iter().map(|(_, it)| it.suggestions(&self.stage)).collect();
+        // Each operator gets one turn before any gets a second.
+        let in_turn = (0..THINGS_TO_TRY).flat_map(|turn| lists.iter().filter_map(move |list| list.get(turn)));
+        for (number, suggestion) in (1..=THINGS_TO_TRY).zip(in_turn) {
+            println!("\n{number}. {}", suggestion.text);
+            suggestion.commands.iter().for_each(|command| println!("     {command}"));
+        }
+        println!("\nChanges of status are shown below. Ctrl-C stops everything.");
         Ok(())
     }
-}
-
-async fn start_cluster() -> Result<(Namespace, Option<String>)> {
-    let obstacle = install_cluster().await?;
-    let cluster = if obstacle.is_none() {
-        step("Starting a cluster with a node");
-        Cluster::with_node().await?.context("the node did not start")?
-    } else {
-        step("Starting a cluster without a node");
-        Cluster::shared().await?
-    };
-    Ok((cluster.namespace_named("demo").await?, obstacle))
-}
-
-async fn start_operator(name: &str, namespace: &Namespace) -> Result<RunningOperator> {
-    // The cluster already has the CRDs in deploy/crds, and those of a named cluster are not ours to replace.
-    let mut operator = Operator::new(name).without_crds().arg("--log-format=text");
-    if name == operators::PROXMOX {
-        // Its kinds have no namespace, and a named cluster may hold objects that stand for real guests.
-        operator = operator.arg(format!("--watch-label-selector={}={}", examples::LABEL, namespace.name()));
-    }
-    operator.start(namespace).await
 }
