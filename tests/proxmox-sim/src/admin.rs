@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use crate::api::{lxc, qemu};
+use crate::api::{guests, lxc, qemu};
 use crate::error::Result;
 use crate::property::MIB;
 use crate::world::World;
-use crate::{Guest, GuestKind, Simulator, StorageKind};
+use crate::{Guest, GuestKind, Simulator, StorageKind, USER, ha};
 
 /// # Acting as an administrator
 impl Simulator {
@@ -20,6 +20,27 @@ impl Simulator {
         let mut world = self.world();
         insist(world.check_node_exists(node));
         world.nodes.insert(node.to_owned(), online);
+        if online && world.dead_nodes.remove(node) {
+            let starts =
+                |guest: &&Guest| guest.node == node && guest.get("onboot") == Some("1") && !guest.ha_managed;
+            for job in Vec::from_iter(world.guests.values().filter(starts).map(guests::start_job)) {
+                world.spawn(node, USER, job);
+            }
+        }
+    }
+
+    /// Cuts a node's power: it goes offline, and its guests and tasks end. The HA manager recovers its resources.
+    ///
+    /// When it is set online again, it starts the guests that have `onboot`.
+    pub fn kill_node(&self, node: &str) {
+        self.set_node_online(node, false);
+        let mut world = self.world();
+        world.dead_nodes.insert(node.to_owned());
+        world.kill_tasks(node);
+        for guest in world.guests.values_mut().filter(|guest| guest.node == node) {
+            guest.started = None;
+            guest.halted = None;
+        }
     }
 
     /// Adds a storage to every node.
@@ -71,22 +92,30 @@ impl Simulator {
         self.remove_option(vmid, "lock");
     }
 
-    /// Makes a guest a resource of the HA manager, or no longer one.
+    /// Makes a guest a resource that the HA manager keeps running or stopped, as it is now; or no longer one.
     pub fn set_ha_managed(&self, vmid: u32, managed: bool) {
-        self.edit(vmid, |guest| guest.ha_managed = managed);
+        let guest = self.edit(vmid, |guest| guest.clone());
+        let sid = ha::sid(&guest);
+        let resource = [("type".into(), sid[..2].into()), ("state".into(), guest.state().into())];
+        self.world().set_ha_resource(&sid, managed.then(|| resource.into()));
     }
 
     /// Starts a guest.
     pub fn start_guest(&self, vmid: u32) {
-        let (kind, node) = self.edit(vmid, |guest| (guest.kind, guest.node.clone()));
-        insist(boot(&mut self.world(), kind, &node, vmid));
+        let guest = self.edit(vmid, |guest| guest.clone());
+        let mut world = self.world();
+        world.ha.request(&ha::sid(&guest), "started");
+        insist(boot(&mut world, guest.kind, &guest.node, vmid));
     }
 
     /// Stops a guest. A VM's pending changes are applied.
     pub fn stop_guest(&self, vmid: u32) {
-        match self.edit(vmid, |guest| (guest.kind, guest.node.clone())) {
-            (GuestKind::Container, _) => self.edit(vmid, |guest| guest.started = None),
-            (GuestKind::Vm, node) => insist(qemu::power::halt(&mut self.world(), &node, vmid)),
+        let guest = self.edit(vmid, |guest| guest.clone());
+        let mut world = self.world();
+        world.ha.request(&ha::sid(&guest), "stopped");
+        match guest.kind {
+            GuestKind::Container => insist(world.container(&guest.node, vmid)).started = None,
+            GuestKind::Vm => insist(qemu::power::halt(&mut world, &guest.node, vmid)),
         }
     }
 
@@ -112,13 +141,17 @@ impl Simulator {
 
     /// Takes a snapshot, unchecked.
     pub fn add_snapshot(&self, vmid: u32, name: &str, description: &str) {
-        self.edit(vmid, |guest| guest.take_snapshot(name, description, false));
+        let World { guests, storages, .. } = &mut *self.world();
+        let guest = guests.get_mut(&vmid).unwrap_or_else(|| panic!("there is no guest {vmid}"));
+        guest.take_snapshot(storages, name, description, false);
     }
 
     /// Destroys a guest and its disks, whatever its state.
     pub fn destroy_guest(&self, vmid: u32) {
         self.stop_guest(vmid);
-        self.world().remove_guest(vmid);
+        let mut world = self.world();
+        world.purge_ha_resource(vmid);
+        world.remove_guest(vmid);
     }
 
     /// Moves a guest and its disks to another node.

@@ -49,6 +49,11 @@ impl Error {
         Self { body, ..self }
     }
 
+    /// A task's error that says only `headline`, and leaves this one to the log.
+    pub fn behind(self, headline: &str) -> Self {
+        Self::failed(format!("{headline}\n{}", self.summary()))
+    }
+
     /// The headline, and what is wrong with each parameter.
     pub fn summary(&self) -> String {
         let fields = self.fields.iter().map(|(name, problem)| format!(" {name}: {}", problem.trim_end()));

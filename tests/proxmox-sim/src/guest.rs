@@ -8,6 +8,7 @@ use aws_lc_rs::digest;
 
 use crate::error::{Result, fail_if};
 use crate::property::{self, Properties};
+use crate::storage::{Data, Storages, owner_of};
 
 /// A guest's options, as PVE reads them back from its configuration file.
 pub type Config = BTreeMap<String, String>;
@@ -49,13 +50,15 @@ pub struct Snapshot {
     pub description: String,
     /// When it was taken, in seconds since 1970.
     pub time: u64,
-    /// The snapshot that was taken before it.
+    /// The snapshot that the guest came from when this one was taken.
     pub parent: Option<String>,
     /// Whether the guest's memory was saved too.
     pub has_memory: bool,
     /// What a task is doing to it: `prepare` or `delete`.
     pub(crate) state: Option<&'static str>,
-    pub(crate) volumes: Vec<String>,
+    pub(crate) config: Config,
+    /// What was on each disk, by volume id.
+    pub(crate) data: BTreeMap<String, Data>,
 }
 
 /// A container or virtual machine, as it was when asked for.
@@ -83,6 +86,8 @@ pub struct Guest {
     /// The state, such as `io-error`, of a VM that has a process and executes nothing.
     pub(crate) halted: Option<String>,
     pub(crate) snapshots: Vec<Snapshot>,
+    /// The snapshot that was last taken or rolled back to.
+    pub(crate) parent_snapshot: Option<String>,
     /// The keys that were put into a container when it was created.
     pub(crate) installed_keys: String,
     pub(crate) runs_agent: bool,
@@ -179,7 +184,7 @@ impl Guest {
     }
 
     pub(crate) fn is_in_snapshot(&self, volid: &str) -> bool {
-        self.snapshots.iter().flat_map(|snapshot| &snapshot.volumes).any(|used| used == volid)
+        self.snapshots.iter().any(|snapshot| snapshot.data.contains_key(volid))
     }
 
     /// Keeps a detached disk under the first free `unused` key.
@@ -190,16 +195,41 @@ impl Guest {
     }
 
     /// Records a snapshot of the disks as they are.
-    pub(crate) fn take_snapshot(&mut self, name: &str, description: &str, has_memory: bool) {
-        self.snapshots.push(Snapshot {
+    pub(crate) fn take_snapshot(
+        &mut self,
+        storages: &mut Storages,
+        name: &str,
+        description: &str,
+        has_memory: bool,
+    ) {
+        let mut config = self.config.clone();
+        config.retain(|option, _| !property::is_among(property::family(option), "description lock unused"));
+        let own_disks = self.disks().into_iter().filter(|(_, disk)| owner_of(disk.volume()).is_some());
+        let saved = own_disks.filter_map(|(_, disk)| storages.find(&self.node, disk.volume()).ok().cloned());
+        let data = saved.map(|volume| (volume.volid, volume.data)).collect();
+        let snapshot = Snapshot {
             name: name.to_owned(),
             description: self.stored_description(description),
             time: crate::world::unix_time(),
-            parent: self.snapshots.last().map(|snapshot| snapshot.name.clone()),
+            parent: self.parent_snapshot.replace(name.to_owned()),
             has_memory,
             state: None,
-            volumes: self.disks().iter().map(|(_, disk)| disk.volume().to_owned()).collect(),
-        });
+            config,
+            data,
+        };
+        self.snapshots.push(snapshot);
+    }
+
+    /// What came from the snapshot now comes from its parent.
+    pub(crate) fn remove_snapshot(&mut self, name: &str) {
+        let Some(position) = self.snapshots.iter().position(|snapshot| snapshot.name == name) else { return };
+        let removed = self.snapshots.remove(position);
+        let parents = self.snapshots.iter_mut().map(|snapshot| &mut snapshot.parent);
+        for parent in
+            parents.chain([&mut self.parent_snapshot]).filter(|parent| parent.as_deref() == Some(name))
+        {
+            parent.clone_from(&removed.parent);
+        }
     }
 
     /// A VM's description loses its trailing white space, while a container's gains a newline.

@@ -1,7 +1,7 @@
 //! Stocking the cluster with VMs, pools, devices and content.
 
 use crate::admin::{boot, insist};
-use crate::api::qemu;
+use crate::api::{backups, qemu};
 use crate::{GuestKind, Simulator};
 
 /// # Stocking the cluster
@@ -76,6 +76,11 @@ impl Simulator {
     /// Gives a storage the retention `keep-last`, which vzdump applies to all backups of a VMID.
     pub fn limit_backups(&self, storage: &str, keep_last: usize) {
         self.world().storages.backup_limits.insert(storage.to_owned(), keep_last);
+    }
+
+    /// Backs a guest up, and returns the archive's volume id.
+    pub fn add_backup(&self, vmid: u32, storage: &str) -> String {
+        insist(backups::archive(&mut self.world(), vmid, storage, None))
     }
 
     /// Protects a backup from removal.

@@ -1,7 +1,8 @@
 //! A stateful simulator of the Proxmox VE (PVE) HTTP API, as strict and as odd as the real one.
 //!
-//! It serves logins, nodes, containers, virtual machines, snapshots, storage content, certificates
-//! and tasks. What PVE accepts but this crate does not model is answered with 501.
+//! It serves logins, nodes, containers, virtual machines, snapshots, backups, migration, high
+//! availability, storage content, certificates and tasks. What PVE accepts but this crate does not
+//! model is answered with 501. The cluster never loses its quorum.
 //!
 //! ```
 //! use proxmox_sim::{Options, Simulator, TaskKind};
@@ -42,8 +43,11 @@ mod certificate;
 mod control;
 mod error;
 mod guest;
+mod ha;
+mod inspect;
 mod inventory;
 mod log;
+mod multipart;
 mod params;
 mod property;
 mod schema;
@@ -64,6 +68,7 @@ pub use attachments::Attachment;
 pub use certificate::Certificate;
 pub use control::Outage;
 pub use guest::{Config, Guest, GuestKind, Snapshot};
+pub use inspect::Watch;
 pub use log::Request;
 pub use storage::{StorageKind, Volume};
 pub use task::{Task, TaskKind};

@@ -26,6 +26,14 @@ impl Properties {
         self
     }
 
+    pub fn is_on(&self, key: &str) -> bool {
+        self.get(key).map(boolean_word) == Some("1")
+    }
+
+    pub fn is_off(&self, key: &str) -> bool {
+        self.get(key).map(boolean_word) == Some("0")
+    }
+
     pub fn volume(&self) -> &str {
         self.get("volume").unwrap_or_default()
     }

@@ -19,6 +19,7 @@ use crate::world::Shared;
 use crate::{Outage, wire};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+const TICK: Duration = Duration::from_millis(50);
 
 /// Dropped by the server once it has done what was asked.
 type Receipt = mpsc::Sender<()>;
@@ -58,6 +59,13 @@ impl Server {
 
 impl Port {
     async fn run(self, mut restarts: UnboundedReceiver<Receipt>) {
+        let world = self.world.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(TICK).await;
+                world.tick();
+            }
+        });
         let (mut receipt, mut is_shut) = (None, false);
         loop {
             let refuses = self.world.lock().faults.outage == Some(Outage::Refused);

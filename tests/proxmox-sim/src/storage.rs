@@ -1,10 +1,12 @@
 //! Storages and the volumes on them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::error::{Error, Result, fail_if};
 use crate::params::is_match;
 use crate::property::{self, GIB, Properties};
+use crate::{Config, GuestKind};
 
 /// What a storage can hold, and whether nodes share it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -48,17 +50,32 @@ pub struct Volume {
     pub vmid: Option<u32>,
     /// A file's URL or OCI reference; or what a disk was imported or unpacked from, or as a linked clone depends on.
     pub origin: Option<String>,
+    pub(crate) data: Data,
 }
 
+/// The bytes of a file, or what a test wrote to a disk.
+pub type Data = Arc<[u8]>;
+
 impl Volume {
+    /// Makes this volume the same disk as `old`, under its own name.
+    pub(crate) fn take_over(&mut self, old: &Self) {
+        self.origin = old.origin.clone();
+        self.data = old.data.clone();
+    }
+
     pub(crate) fn is_on(&self, node: &str) -> bool {
         self.node.as_ref().is_none_or(|own| own == node)
     }
 }
 
-/// What Proxmox keeps beside a backup's archive.
+/// What a backup's archive holds, and what Proxmox keeps beside it.
+#[derive(Clone)]
 pub struct BackupInfo {
+    pub kind: GuestKind,
     pub vmid: u32,
+    pub config: Config,
+    /// By the volume ids in `config`.
+    pub disks: BTreeMap<String, Volume>,
     pub time: u64,
     pub notes: Option<String>,
     pub protected: bool,
@@ -159,6 +176,7 @@ impl Storages {
             size,
             vmid,
             origin,
+            data: Data::default(),
         });
         Ok(())
     }
@@ -228,7 +246,7 @@ pub fn storage_of(volid: &str) -> Result<&str> {
 
 /// The guest that a disk's name says it belongs to.
 pub fn owner_of(volid: &str) -> Option<u32> {
-    let name = volid.rsplit([':', '/']).next()?;
+    let name = volid.rsplit([':', '/']).next().filter(|_| !volid.contains(":iso/"))?;
     name.strip_prefix("vm-").or(name.strip_prefix("base-"))?.split('-').next()?.parse().ok()
 }
 

@@ -31,10 +31,12 @@ pub enum TaskKind {
     Resize,
     /// `ociregistrypull`
     OciPull,
-    /// `hastart`, which only files a request: the guest starts one task duration later.
+    /// `hastart`, which only files a request with the HA manager.
     HaStart,
-    /// `hastop`, which only files a request: the guest stops one task duration later.
+    /// `hastop`, which only files a request with the HA manager.
     HaStop,
+    /// `hamigrate`, which only files a request with the HA manager.
+    HaMigrate,
     /// `qmconfig`
     Configure,
     /// `qmtemplate`
@@ -43,7 +45,7 @@ pub enum TaskKind {
     Snapshot,
     /// `vzdelsnapshot` or `qmdelsnapshot`
     DeleteSnapshot,
-    /// `qmigrate`
+    /// `vzmigrate` or `qmigrate`
     Migrate,
     /// `vzdump`
     Backup,
@@ -53,6 +55,14 @@ pub enum TaskKind {
     DeleteVolume,
     /// `move_volume`
     MoveVolume,
+    /// `qmmove`
+    MoveDisk,
+    /// `imgcopy`
+    Upload,
+    /// `vzrestore` or `qmrestore`
+    Restore,
+    /// `vzrollback` or `qmrollback`
+    Rollback,
 }
 
 impl TaskKind {
@@ -73,17 +83,23 @@ impl TaskKind {
             Self::Template => "template",
             Self::Snapshot => "snapshot",
             Self::DeleteSnapshot => "delsnapshot",
-            Self::Migrate => "qmigrate",
+            Self::Migrate => "migrate",
             Self::Backup => "vzdump",
             Self::Download => "download",
             Self::DeleteVolume => "imgdel",
             Self::MoveVolume => "move_volume",
+            Self::HaMigrate => "hamigrate",
+            Self::MoveDisk => "qmmove",
+            Self::Upload => "imgcopy",
+            Self::Restore => "restore",
+            Self::Rollback => "rollback",
         }
     }
 
     fn locks_config_file(self) -> bool {
         use TaskKind::{Configure, Create, Destroy, Reboot, Resize, Shutdown, Start, Stop, Template};
         matches!(self, Create | Start | Stop | Shutdown | Reboot | Destroy | Resize | Configure | Template)
+            || matches!(self, Self::Migrate | Self::Restore)
     }
 }
 
@@ -144,9 +160,14 @@ impl Job {
         Self { holds: vmids.to_vec(), ..self }
     }
 
+    pub fn kind(&self) -> TaskKind {
+        self.kind
+    }
+
     fn type_name(&self) -> String {
         let prefix = match self.guest.filter(|_| self.kind != TaskKind::Resize) {
             Some(GuestKind::Container) => "vz",
+            Some(GuestKind::Vm) if self.kind == TaskKind::Migrate => "q",
             Some(GuestKind::Vm) => "qm",
             None => "",
         };
@@ -196,6 +217,8 @@ pub struct Tasks {
     pub mishaps: Vec<(TaskKind, Mishap)>,
     /// What the running step has printed for its task's log.
     pub output: Vec<String>,
+    /// What it has warned of.
+    pub warning: Option<String>,
     workers: Vec<Worker>,
 }
 
@@ -271,13 +294,27 @@ impl World {
         }
     }
 
+    /// Ends a node's tasks where they stand, with their guests' locks still set.
+    pub fn kill_tasks(&mut self, node: &str) {
+        while let Some(position) =
+            self.tasks.workers.iter().position(|it| self.tasks.all[it.index].node == node)
+        {
+            let mut worker = self.tasks.workers.remove(position);
+            worker.job.on_failure = None;
+            self.finish(worker, Err(Error::failed("unexpected status")));
+        }
+    }
+
     pub fn run_due_steps(&mut self) {
+        self.count_running();
         while let Some(position) = self.next_due_worker() {
             let job = &mut self.tasks.workers[position].job;
             let is_opening = job.opening.is_some();
             let step = job.opening.take().or_else(|| job.steps.pop_front());
             let outcome = step.map_or(Ok(()), |step| step(self));
+            self.count_running();
             let worker = &mut self.tasks.workers[position];
+            worker.warning = self.tasks.warning.take().or(worker.warning.take());
             self.tasks.all[worker.index].log.append(&mut self.tasks.output);
             worker.has_opened = true;
             if is_opening && outcome.is_err() {

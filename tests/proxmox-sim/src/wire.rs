@@ -16,8 +16,9 @@ use crate::api::{self, Reply};
 use crate::control::Effect;
 use crate::error::{Body, Error, Result};
 use crate::params::Values;
+use crate::storage::Data;
 use crate::world::Shared;
-use crate::{Outage, Request, Version};
+use crate::{Outage, Request, Version, multipart};
 
 pub const BASE_PATH: &str = "/api2/json";
 const JSON: &str = "application/json;charset=UTF-8";
@@ -35,7 +36,10 @@ pub async fn answer(world: Shared, request: http::Request<Incoming>) -> io::Resu
         (world.options.clone(), world.faults.outage)
     };
     let path = unescape(head.uri.path());
-    let params = read_params(&head, &body, options.version);
+    let (params, file) = match read_body(&head, &body, options.version) {
+        Ok((params, file)) => (Ok(params), file),
+        Err(error) => (Err(error), Data::default()),
+    };
     let mut entry = Request {
         method: head.method.to_string(),
         path: path.strip_prefix(BASE_PATH).unwrap_or(&path).trim_end_matches('/').to_owned(),
@@ -52,7 +56,7 @@ pub async fn answer(world: Shared, request: http::Request<Incoming>) -> io::Resu
     let outcome = match &effect {
         Some(Effect::Refuse(error)) => Err(error.clone()),
         _ if !path.starts_with(BASE_PATH) => Err(early(501, &format!("no such file '{path}'"))),
-        _ => carry_out(&world, &mut entry, &credentials(&head), params).await,
+        _ => carry_out(&world, &mut entry, &credentials(&head), params, file).await,
     };
     entry.error = outcome.as_ref().err().map(Error::summary);
     if let Some(Effect::DropReply) = effect {
@@ -75,6 +79,7 @@ async fn carry_out(
     entry: &mut Request,
     credentials: &Credentials,
     params: Result<Values>,
+    file: Data,
 ) -> Result<Reply> {
     if entry.path != api::LOGIN_PATH {
         entry.user = Some(world.lock().access.authenticate(&entry.method, credentials)?);
@@ -86,7 +91,7 @@ async fn carry_out(
     entry.params = params?;
     let deadline = Instant::now() + world.lock().options.lock_timeout;
     loop {
-        let outcome = api::dispatch(&mut world.lock(), entry);
+        let outcome = api::dispatch(&mut world.lock(), entry, file.clone());
         if !outcome.as_ref().is_err_and(|error| error.waits) || Instant::now() >= deadline {
             return outcome;
         }
@@ -132,6 +137,19 @@ fn credentials(head: &Parts) -> Credentials {
         csrf_token: header(head, "csrfpreventiontoken").map(str::to_owned),
         ticket,
     }
+}
+
+/// The parameters, and the file of an upload. That may be of any size.
+fn read_body(head: &Parts, body: &[u8], version: Version) -> Result<(Values, Data)> {
+    let is_upload = head.method == "POST" && head.uri.path().ends_with("/upload");
+    if !is_upload || head.headers.contains_key(TRANSFER_ENCODING) {
+        return Ok((read_params(head, body, version)?, Data::default()));
+    }
+    let parsed = multipart::parse(header(head, CONTENT_TYPE).unwrap_or_default(), body);
+    let (fields, file) = parsed.map_err(|error| error.with_body(Body::Text))?;
+    let mut params = decode_form(head.uri.query().unwrap_or_default())?;
+    params.extend(fields);
+    Ok((params, file.into()))
 }
 
 fn read_params(head: &Parts, body: &[u8], version: Version) -> Result<Values> {

@@ -11,6 +11,8 @@ use crate::certificate::Certificates;
 use crate::control::Faults;
 use crate::error::{Error, Result, fail_if};
 use crate::guest::{self, Config};
+use crate::ha::Ha;
+use crate::inspect::Census;
 use crate::property::Properties;
 use crate::storage::Storages;
 use crate::task::Tasks;
@@ -28,10 +30,19 @@ impl Shared {
     pub fn lock(&self) -> MutexGuard<'_, World> {
         let mut world = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         world.run_due_steps();
+        world.manage_ha();
         if world.statistics_taken.elapsed() >= world.options.statistics_interval {
             world.take_statistics();
         }
         world
+    }
+
+    /// Lets the HA manager go on while nobody looks.
+    pub fn tick(&self) {
+        let is_idle = self.0.lock().unwrap_or_else(PoisonError::into_inner).ha.resources.is_empty();
+        if !is_idle {
+            drop(self.lock());
+        }
     }
 }
 
@@ -39,6 +50,8 @@ pub struct World {
     pub options: Options,
     /// Whether each node is online.
     pub nodes: BTreeMap<String, bool>,
+    /// The offline nodes that have also lost their power.
+    pub dead_nodes: BTreeSet<String>,
     pub bridges: BTreeSet<String>,
     pub pci_mappings: BTreeSet<String>,
     pub certificates: Certificates,
@@ -48,6 +61,8 @@ pub struct World {
     pub storages: Storages,
     pub access: Access,
     pub attachments: Attachments,
+    pub ha: Ha,
+    pub censuses: Vec<Census>,
     pub tasks: Tasks,
     pub faults: Faults,
     pub requests: Vec<Request>,
@@ -61,6 +76,7 @@ impl World {
         let mut world = Self {
             options,
             nodes: [("pve1".into(), true), ("pve2".into(), true)].into(),
+            dead_nodes: BTreeSet::new(),
             bridges: ["vmbr0".into(), "vmbr1".into()].into(),
             pci_mappings: BTreeSet::new(),
             certificates: Certificates::default(),
@@ -69,6 +85,8 @@ impl World {
             storages: Storages { kinds: kinds.into(), ..Storages::default() },
             access: Access::default(),
             attachments: Attachments::default(),
+            ha: Ha::default(),
+            censuses: Vec::new(),
             tasks: Tasks::default(),
             faults: Faults::default(),
             requests: Vec::new(),
@@ -96,6 +114,11 @@ impl World {
 
     pub fn is_online(&self, node: &str) -> bool {
         self.nodes.get(node) == Some(&true)
+    }
+
+    /// The node that answers the API's clients: the first that is online.
+    pub fn serving_node(&self) -> String {
+        self.nodes.keys().find(|node| self.is_online(node)).cloned().unwrap_or_default()
     }
 
     pub fn check_node_exists(&self, node: &str) -> Result {
@@ -151,6 +174,7 @@ impl World {
             ha_managed: false,
             started: None,
             snapshots: Vec::new(),
+            parent_snapshot: None,
             installed_keys: String::new(),
             runs_agent: true,
             shutdown_seconds: 0,

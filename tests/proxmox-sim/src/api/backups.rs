@@ -1,25 +1,36 @@
 //! Backing up one guest with vzdump. All that can go wrong with the guest shows only in the task, as `job errors`.
 
-use super::{Call, Reply, Route, reply, route};
+use std::collections::BTreeMap;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::qemu::hardware;
+use super::{Call, Reply, Route, privileges, reply, route};
 use crate::error::{Error, Result, fail_if};
-use crate::params::{self, Rule, optional, required};
-use crate::property::GIB;
+use crate::params::{self, Rule, TEXT, optional, required};
+use crate::property::{self, GIB};
 use crate::storage::BackupInfo;
 use crate::task::Job;
 use crate::world::{World, unix_time};
 use crate::{GuestKind, TaskKind};
 
-pub const ROUTES: &[Route] = &[route("POST /nodes/{node}/vzdump", back_up)
-    .takes(&[&[
-        required("vmid", Rule::Vmid),
-        required("storage", params::STORAGE),
-        optional("mode", Rule::OneOf(&["snapshot"])),
-        optional("compress", Rule::OneOf(&["zstd"])),
-        optional("notes-template", Rule::Text(0, 1024)),
-        optional("remove", Rule::Boolean),
-        optional("prune-backups", Rule::NotSimulated),
-    ]])
-    .needs(&[("/storage/{storage}", "Datastore.AllocateSpace")])];
+/// What is escaped in the comments of a configuration file.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b':').add(b'%');
+
+pub const ROUTES: &[Route] = &[
+    route("GET /nodes/{node}/vzdump/extractconfig", extract_config).takes(&[&[required("volume", TEXT)]]),
+    route("POST /nodes/{node}/vzdump", back_up)
+        .takes(&[&[
+            required("vmid", Rule::Vmid),
+            required("storage", params::STORAGE),
+            optional("mode", Rule::OneOf(&["snapshot"])),
+            optional("compress", Rule::OneOf(&["zstd"])),
+            optional("notes-template", Rule::Text(0, 1024)),
+            optional("remove", Rule::Boolean),
+            optional("prune-backups", Rule::NotSimulated),
+        ]])
+        .needs(&[("/storage/{storage}", "Datastore.AllocateSpace")]),
+];
 
 fn back_up(world: &mut World, call: &Call) -> Result<Reply> {
     let vmid = call.vmid();
@@ -51,18 +62,79 @@ fn prepare(world: &mut World, call: &Call) -> Result {
     Ok(())
 }
 
-fn write(world: &mut World, call: &Call) -> Result {
-    let (vmid, storage) = (call.vmid(), call.text("storage"));
-    let (kind, extension) = match world.guests.get(&vmid).map(|guest| guest.kind) {
-        Some(GuestKind::Container) => ("lxc", "tar"),
-        _ => ("qemu", "vma"),
-    };
+/// Saves a guest's options and disks, and returns the archive's volume id.
+pub fn archive(world: &mut World, vmid: u32, storage: &str, notes: Option<String>) -> Result<String> {
+    let guest = world
+        .guests
+        .get(&vmid)
+        .cloned()
+        .ok_or_else(|| Error::failed(format!("unable to find VM '{vmid}'")))?;
+    let mut disks = BTreeMap::new();
+    for (option, disk) in guest.disks().into_iter().filter(|(_, disk)| disk.volume().contains(':')) {
+        let is_saved = match property::family(&option) {
+            "mp" => disk.is_on("backup"),
+            _ => !hardware::is_cdrom(&disk) && !disk.is_off("backup"),
+        };
+        // A stopped VM is started for its backup, which needs every drive.
+        if is_saved || (guest.kind == GuestKind::Vm && !guest.running()) {
+            let volume = world.storages.find(&guest.node, disk.volume())?.clone();
+            disks.extend(is_saved.then(|| (volume.volid.clone(), volume)));
+        }
+    }
+    let mut config = guest.config;
+    config.retain(|option, _| !matches!(property::family(option), "lock" | "unused"));
+    let kind = guest.kind;
+    let extension = if kind == GuestKind::Vm { "vma" } else { "tar" };
     // A real backup takes longer than a second, so no two of one guest have the same time.
     let time = world.storages.backups.values().map(|backup| backup.time + 1).fold(unix_time(), u64::max);
-    let volid = format!("{storage}:backup/vzdump-{kind}-{vmid}-{time}.{extension}.zst");
-    world.storages.put(call.node(), &volid, GIB, None, None)?;
+    let volid = format!("{storage}:backup/vzdump-{}-{vmid}-{time}.{extension}.zst", kind.api_name());
+    world.storages.put(&guest.node, &volid, GIB, None, None)?;
+    let backup = BackupInfo { kind, vmid, config, disks, time, notes, protected: false };
+    world.storages.backups.insert(volid.clone(), backup);
+    Ok(volid)
+}
+
+/// Only the name is checked here. That the archive is missing shows in the task.
+pub fn check_may_restore(world: &World, call: &Call, volid: &str) -> Result {
+    fail_if!(
+        world.storages.content_of(volid)? != "backup",
+        "unable to use volume {volid} - content type needs to be 'backup'"
+    );
+    privileges::check_may_use_volume(world, call, volid)
+}
+
+fn find(world: &mut World, node: &str, volid: &str) -> Result<BackupInfo> {
+    world.storages.find(node, volid)?;
+    world
+        .storages
+        .backups
+        .get(volid)
+        .cloned()
+        .ok_or_else(|| Error::failed("archive contains no configuration file"))
+}
+
+/// Reads an archive for a restore.
+pub fn open(world: &mut World, node: &str, volid: &str, kind: GuestKind) -> Result<BackupInfo> {
+    let backup = find(world, node, volid)?;
+    fail_if!(backup.kind != kind, "ERROR: file '{volid}' is not a backup of a {}", kind.label());
+    Ok(backup)
+}
+
+/// The configuration file in an archive, with the description as comments at its top.
+fn extract_config(world: &mut World, call: &Call) -> Result<Reply> {
+    check_may_restore(world, call, call.text("volume"))?;
+    let mut backup = find(world, call.node(), call.text("volume"))?;
+    world.access.require(&call.user, &format!("/vms/{}", backup.vmid), "VM.Backup")?;
+    let description = backup.config.remove("description").unwrap_or_default();
+    let comments = description.lines().map(|line| format!("#{}\n", utf8_percent_encode(line, ESCAPED)));
+    let options = backup.config.iter().map(|(option, value)| format!("{option}: {value}\n"));
+    reply(comments.chain(options).collect::<String>())
+}
+
+fn write(world: &mut World, call: &Call) -> Result {
+    let (vmid, storage) = (call.vmid(), call.text("storage"));
     let notes = call.get("notes-template").map(str::to_owned);
-    world.storages.backups.insert(volid, BackupInfo { vmid, time, notes, protected: false });
+    archive(world, vmid, storage, notes).map_err(|error| error.behind("job errors"))?;
     if let Some(&limit) =
         world.storages.backup_limits.get(storage).filter(|_| call.flag("remove") != Some(false))
     {

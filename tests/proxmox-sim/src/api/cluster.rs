@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::params::{Rule, optional};
 use crate::property::GIB;
 use crate::world::World;
-use crate::{Guest, Version};
+use crate::{Guest, Version, ha};
 
 pub const ROUTES: &[Route] = &[
     route("GET /version", version),
@@ -117,8 +117,9 @@ fn guest_resource(world: &World, call: &Call, guest: &Guest) -> Value {
     if let Some(pool) = world.access.pool_members.get(vmid).filter(may_see) {
         entry["pool"] = pool.as_str().into();
     }
-    if guest.ha_managed {
-        entry["hastate"] = guests::ha_state(guest).into();
+    let sid = ha::sid(guest);
+    if let Some(state) = world.ha.state(&sid).or(world.ha.requested(&sid)) {
+        entry["hastate"] = state.into();
     }
     entry
 }

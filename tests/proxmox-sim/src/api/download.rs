@@ -4,26 +4,30 @@
 
 use super::{Call, Reply, Route, reply, route};
 use crate::error::{Error, Result, fail_if};
-use crate::params::{self, Rule, TEXT, optional, required};
+use crate::params::{self, Param, Rule, TEXT, optional, required};
 use crate::property::MIB;
 use crate::task::Job;
 use crate::world::World;
 use crate::{TaskKind, Version};
 
+/// What a download and an upload both say about their file.
+pub const FILE: &[Param] = &[
+    required("content", Rule::OneOf(&["iso", "vztmpl", "import"])),
+    required("filename", Rule::Text(0, 255)),
+    optional("checksum", TEXT),
+    optional("checksum-algorithm", Rule::OneOf(&["md5", "sha1", "sha224", "sha256", "sha384", "sha512"])),
+];
+
 pub const ROUTES: &[Route] = &[
     route("POST /nodes/{node}/storage/{storage}/download-url", download)
-        .takes(&[&[
-            required("url", Rule::Pattern("https?://.*")),
-            required("content", Rule::OneOf(&["iso", "vztmpl", "import"])),
-            required("filename", Rule::Text(0, 255)),
-            optional("checksum", TEXT),
-            optional(
-                "checksum-algorithm",
-                Rule::OneOf(&["md5", "sha1", "sha224", "sha256", "sha384", "sha512"]),
-            ),
-            optional("compression", TEXT),
-            optional("verify-certificates", Rule::Boolean),
-        ]])
+        .takes(&[
+            FILE,
+            &[
+                required("url", Rule::Pattern("https?://.*")),
+                optional("compression", TEXT),
+                optional("verify-certificates", Rule::Boolean),
+            ],
+        ])
         .needs(&[("/storage/{storage}", "Datastore.AllocateTemplate")]),
     route("POST /nodes/{node}/storage/{storage}/oci-registry-pull", pull)
         .takes(&[&[required("reference", REFERENCE), optional("filename", Rule::Text(1, 255))]])
@@ -66,7 +70,7 @@ fn download(world: &mut World, call: &Call) -> Result<Reply> {
     reply(world.spawn(call.node(), &call.user, job))
 }
 
-fn check_parameters(call: &Call, version: Version) -> Result {
+pub fn check_parameters(call: &Call, version: Version) -> Result {
     if version < Version::V8_4 && call.text("content") == "import" {
         let problem = "value 'import' does not have a value in the enumeration 'iso, vztmpl'";
         return Err(Error::parameter("content", problem));
@@ -95,7 +99,7 @@ fn check_storage(world: &World, storage: &str, content: &str) -> Result {
     Ok(())
 }
 
-fn check_extension(file: &str, content: &str, version: Version) -> Result {
+pub fn check_extension(file: &str, content: &str, version: Version) -> Result {
     let (pattern, complaint) = match content {
         "iso" => (r"(?i).+\.(iso|img)", "wrong file extension"),
         "vztmpl" if version >= Version::V9_1 => (r"(?i).+\.tar(\.(gz|xz|zst|bz2))?", "wrong file extension"),
@@ -160,7 +164,7 @@ fn pull(world: &mut World, call: &Call) -> Result<Reply> {
     reply(world.spawn(call.node(), &call.user, job))
 }
 
-fn safe_file_name(name: &str) -> String {
+pub fn safe_file_name(name: &str) -> String {
     let base = name.rsplit(['/', '\\']).next().unwrap_or(name);
     base.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_")
 }

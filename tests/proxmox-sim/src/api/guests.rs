@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::qemu::hardware;
-use super::{Call, Reply, Route, reply, route};
-use crate::error::{Error, Result};
+use super::qemu::{self, hardware};
+use super::{Call, Reply, Route, lxc, reply, route};
+use crate::error::{Error, Result, fail_if};
+use crate::ha::{self, Command};
 use crate::params::{Rule, optional};
 use crate::property::{self, GIB, MIB};
 use crate::storage::owner_of;
@@ -48,10 +49,10 @@ fn list(world: &World, call: &Call, kind: GuestKind) -> Result<Reply> {
 
 fn status(world: &mut World, call: &Call, kind: GuestKind) -> Result<Reply> {
     let version = world.options.version;
-    let guest = world.guest(kind, call.node(), call.vmid())?;
+    let guest = &world.guest(kind, call.node(), call.vmid())?.clone();
     let mut status = summary(guest, version);
     status["ha"] = if guest.ha_managed {
-        json!({ "managed": 1, "state": ha_state(guest) })
+        json!({ "managed": 1, "state": world.ha.state(&ha::sid(guest)) })
     } else {
         json!({ "managed": 0 })
     };
@@ -121,37 +122,92 @@ pub fn add_tags_and_lock(entry: &mut Value, guest: &Guest) {
     }
 }
 
-pub fn ha_state(guest: &Guest) -> &'static str {
-    if guest.running() { "started" } else { "stopped" }
+/// Even a resource that the HA manager ignores stands in the way.
+pub fn check_no_ha_resource(world: &World, guest: &Guest, purge: bool) -> Result {
+    fail_if!(
+        !purge && world.ha.resources.contains_key(&ha::sid(guest)),
+        "unable to remove {} {} - used in HA resources and purge parameter not set.",
+        guest.kind.label(),
+        guest.vmid
+    );
+    Ok(())
 }
 
-pub fn is_ha_managed(world: &World, call: &Call) -> bool {
+fn is_ha_managed(world: &World, call: &Call) -> bool {
     world.guests.get(&call.vmid()).is_some_and(|guest| guest.ha_managed)
 }
 
 /// Starts a task that changes the power state.
 ///
 /// For an HA resource the caller's task only files a request, which the HA manager then carries out.
-pub fn submit(world: &mut World, call: &Call, request: TaskKind, mut job: Job) -> Result<Reply> {
+pub fn submit(world: &mut World, call: &Call, job: Job) -> Result<Reply> {
     if call.flag("overrule-shutdown") == Some(true) {
         if is_ha_managed(world, call) {
             return Err(Error::parameter("overrule-shutdown", "Not applicable for HA resources."));
         }
         world.overrule_shutdowns(call.vmid());
     }
-    if is_ha_managed(world, call) {
-        let node = call.node().to_owned();
-        job = Job::new(request, call.vmid()).step(move |world| {
-            world.spawn(&node, crate::USER, job);
-            Ok(())
-        });
-    }
+    let job = match world.guests.get(&call.vmid()).filter(|guest| guest.ha_managed) {
+        Some(guest) if job.kind() == TaskKind::Start => ha_start_job(guest),
+        Some(guest) if job.kind() == TaskKind::Stop => ha_stop_job(guest, 0),
+        Some(guest) => ha_stop_job(guest, timeout(world, call)),
+        None => job,
+    };
     reply(world.spawn(call.node(), &call.user, job))
 }
 
+fn ha_start_job(guest: &Guest) -> Job {
+    let sid = ha::sid(guest);
+    Job::new(TaskKind::HaStart, guest.vmid).step(move |world| {
+        let failure = format!("command 'ha-manager set {sid} --state started' failed: exit code 255");
+        world.ha.check_not_in_error(&sid).map_err(|error| error.behind(&failure))?;
+        world.ha.request(&sid, "started");
+        Ok(())
+    })
+}
+
+fn ha_stop_job(guest: &Guest, timeout: u64) -> Job {
+    let sid = ha::sid(guest);
+    Job::new(TaskKind::HaStop, guest.vmid).step(move |world| {
+        world.ha.commands.push((sid, Command::Stop(timeout)));
+        Ok(())
+    })
+}
+
+/// Starts the guest itself, HA resource or not.
+pub fn start_job(guest: &Guest) -> Job {
+    match guest.kind {
+        GuestKind::Container => lxc::power::start_job(&guest.node, guest.vmid),
+        GuestKind::Vm => qemu::power::start_job(&guest.node, guest.vmid),
+    }
+}
+
+/// Shuts the guest down and cuts its power after `timeout` seconds, or with zero at once.
+pub fn forced_stop_job(guest: &Guest, timeout: u64) -> Job {
+    let kind = if timeout == 0 { TaskKind::Stop } else { TaskKind::Shutdown };
+    match guest.kind {
+        GuestKind::Container => lxc::power::stop_job(kind, &guest.node, guest.vmid, timeout, true),
+        GuestKind::Vm => qemu::power::stop_job(kind, &guest.node, guest.vmid, timeout, true),
+    }
+}
+
+/// Starts a guest as a call of the API would: in a task of its own, and through the HA manager if it has one.
+pub fn start(world: &mut World, user: &str, vmid: u32) {
+    let Some(guest) = world.guests.get(&vmid).cloned() else { return };
+    let job = if guest.ha_managed { ha_start_job(&guest) } else { start_job(&guest) };
+    world.spawn(&guest.node, user, job);
+}
+
+/// Heeds the parameter `start`. The caller is not told of that task.
+pub fn start_if_asked(world: &mut World, call: &Call) {
+    if call.flag("start") == Some(true) {
+        start(world, &call.user, call.vmid());
+    }
+}
+
 /// Whether a stop or shutdown ends a guest that does not go down by itself.
-pub fn is_forced(world: &World, call: &Call, kind: TaskKind) -> bool {
-    kind == TaskKind::Stop || call.flag("forceStop") == Some(true) || is_ha_managed(world, call)
+pub fn is_forced(call: &Call, kind: TaskKind) -> bool {
+    kind == TaskKind::Stop || call.flag("forceStop") == Some(true)
 }
 
 /// The time that a guest is given to shut down. Only a VM that is not an HA resource has a default of its own.
@@ -188,6 +244,7 @@ pub fn hollow_out(world: &mut World, guest: &Guest) -> Result {
 pub fn remove_husk(world: &mut World, vmid: u32, purge: bool) -> Result {
     world.access.acl.remove(&format!("/vms/{vmid}"));
     world.access.pool_members.remove(&vmid);
+    world.purge_ha_resource(vmid);
     world.attachments.remove(vmid, purge);
     world.guests.remove(&vmid);
     Ok(())

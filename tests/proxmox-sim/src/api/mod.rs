@@ -1,23 +1,28 @@
 //! The endpoints. Each module has a table of routes; a new family of them is one more table.
 
 mod access;
-mod backups;
+pub mod backups;
 mod certificates;
 mod cluster;
 mod download;
-mod guests;
+pub mod guests;
+mod ha;
 pub mod lxc;
+pub mod migrate;
 mod privileges;
 pub mod qemu;
+mod rollback;
 mod snapshots;
 mod storage;
 mod tasks;
+mod upload;
 mod views;
 
 use serde_json::Value;
 
 use crate::error::{Body, Error, Result};
 use crate::params::{self, Param, Rule, TEXT, Values, optional};
+use crate::storage::Data;
 use crate::world::World;
 use crate::{Request, Version};
 
@@ -30,6 +35,10 @@ const TABLES: &[&[Route]] = &[
     cluster::ROUTES,
     download::ROUTES,
     guests::ROUTES,
+    ha::groups::ROUTES,
+    ha::resources::ROUTES,
+    ha::rules::ROUTES,
+    ha::status::ROUTES,
     lxc::clone::ROUTES,
     lxc::config::ROUTES,
     lxc::create::ROUTES,
@@ -38,18 +47,21 @@ const TABLES: &[&[Route]] = &[
     lxc::move_volume::ROUTES,
     lxc::power::ROUTES,
     lxc::resize::ROUTES,
+    migrate::ROUTES,
     qemu::agent::ROUTES,
     qemu::clone::ROUTES,
     qemu::config::ROUTES,
     qemu::create::ROUTES,
     qemu::destroy::ROUTES,
-    qemu::migrate::ROUTES,
+    qemu::move_disk::ROUTES,
     qemu::power::ROUTES,
     qemu::resize::ROUTES,
     qemu::template::ROUTES,
+    rollback::ROUTES,
     snapshots::ROUTES,
     storage::ROUTES,
     tasks::ROUTES,
+    upload::ROUTES,
 ];
 
 type Handler = fn(&mut World, &Call) -> Result<Reply>;
@@ -62,10 +74,12 @@ pub struct Route {
     /// Paths, and the privileges of which one is needed on each.
     needs: &'static [(&'static str, &'static str)],
     since: Version,
+    /// Whether the request is passed on to the node in its path.
+    is_proxied: bool,
 }
 
 const fn route(endpoint: &'static str, handler: Handler) -> Route {
-    Route { endpoint, handler, params: &[], needs: &[], since: Version::V8_2 }
+    Route { endpoint, handler, params: &[], needs: &[], since: Version::V8_2, is_proxied: true }
 }
 
 impl Route {
@@ -80,6 +94,10 @@ impl Route {
     const fn since(self, since: Version) -> Self {
         Self { since, ..self }
     }
+
+    const fn unproxied(self) -> Self {
+        Self { is_proxied: false, ..self }
+    }
 }
 
 /// A request that has passed the checks common to all endpoints.
@@ -87,6 +105,8 @@ impl Route {
 pub struct Call {
     user: String,
     values: Values,
+    /// The file of an upload.
+    file: Data,
 }
 
 impl Call {
@@ -126,7 +146,7 @@ fn reply(data: impl Into<Value>) -> Result<Reply> {
 }
 
 /// Checks in PVE's order: the route, privileges, the way to the node, and only then parameters.
-pub fn dispatch(world: &mut World, request: &Request) -> Result<Reply> {
+pub fn dispatch(world: &mut World, request: &Request, file: Data) -> Result<Reply> {
     let version = world.options.version;
     let endpoint = format!("{} {}", request.method, request.path);
     let mut routes = TABLES.iter().copied().flatten().filter(|route| route.since <= version);
@@ -134,7 +154,8 @@ pub fn dispatch(world: &mut World, request: &Request) -> Result<Reply> {
         .find_map(|route| Some((route, match_path(route.endpoint, &endpoint)?)))
         .ok_or_else(|| Error::new(501, format!("Method '{endpoint}' not implemented")))?;
 
-    let mut call = Call { user: request.user.clone().unwrap_or_default(), values: request.params.clone() };
+    let mut call =
+        Call { user: request.user.clone().unwrap_or_default(), values: request.params.clone(), file };
     for (name, value) in &in_path {
         if call.values.insert(name.clone(), value.clone()).is_some_and(|other| other != *value) {
             return Err(Error::parameter(
@@ -148,7 +169,7 @@ pub fn dispatch(world: &mut World, request: &Request) -> Result<Reply> {
             template.split('/').map(|part| placeholder(part).map_or(part, |name| call.text(name))).collect();
         world.access.require(&call.user, &path.join("/"), privileges)?;
     }
-    if let Some(node) = in_path.get("node") {
+    if let Some(node) = in_path.get("node").filter(|_| route.is_proxied) {
         reach(world, node)?;
     }
     let path_params: Vec<_> = in_path.keys().map(|name| path_param(name)).collect();
@@ -180,6 +201,9 @@ fn path_param(name: &str) -> Param {
         "vmid" => optional("vmid", Rule::Vmid),
         "storage" => optional("storage", params::STORAGE),
         "snapname" => snapshots::NAME,
+        "sid" => ha::resources::SID,
+        "group" => optional("group", params::CONFIG_ID),
+        "rule" => optional("rule", params::CONFIG_ID),
         "volume" => optional("volume", TEXT),
         _ => optional("upid", TEXT),
     }

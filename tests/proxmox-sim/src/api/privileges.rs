@@ -51,6 +51,12 @@ pub fn check_may_use_volume(world: &World, call: &Call, volid: &str) -> Result {
     match (content, owner_of(volid)) {
         _ if world.access.allows(&call.user, &path, "Datastore.Allocate") => Ok(()),
         ("iso" | "vztmpl" | "import", _) => world.access.require(&call.user, &path, storage::READ),
+        ("backup", _) => {
+            let owner =
+                volid.split("vzdump-").nth(1).and_then(|name| name.split('-').nth(1)).unwrap_or_default();
+            world.access.require(&call.user, &path, "Datastore.AllocateSpace")?;
+            world.access.require(&call.user, &format!("/vms/{owner}"), "VM.Backup")
+        }
         ("images", Some(owner)) if owner == call.vmid() => Ok(()),
         ("images", Some(owner)) => {
             world.access.require(&call.user, &path, "Datastore.Audit")?;

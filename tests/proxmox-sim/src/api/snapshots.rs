@@ -56,8 +56,8 @@ fn list(world: &mut World, call: &Call, kind: GuestKind) -> Result<Reply> {
     let mut current = json!({
         "name": "current", "description": "You are here!", "running": u8::from(guest.running()), "digest": guest.digest(),
     });
-    if let Some(latest) = guest.snapshots.last() {
-        current["parent"] = latest.name.as_str().into();
+    if let Some(parent) = &guest.parent_snapshot {
+        current["parent"] = parent.as_str().into();
     }
     entries.push(current);
     reply(entries)
@@ -72,7 +72,7 @@ fn create(world: &mut World, call: &Call, kind: GuestKind) -> Result<Reply> {
     );
     let again = call.clone();
     let job = Job::on(kind, TaskKind::Snapshot, vmid)
-        .opening(move |world| prepare(world.guest(kind, again.node(), vmid)?, &again))
+        .opening(move |world| prepare(world, &again, kind))
         .step(move |world| {
             release(world, vmid, None);
             Ok(())
@@ -81,19 +81,19 @@ fn create(world: &mut World, call: &Call, kind: GuestKind) -> Result<Reply> {
     reply(world.spawn(call.node(), &call.user, job))
 }
 
-fn prepare(guest: &mut Guest, call: &Call) -> Result {
+fn prepare(world: &mut World, call: &Call, kind: GuestKind) -> Result {
+    let mut guest = world.guest(kind, call.node(), call.vmid())?.clone();
     let name = call.text("snapname");
     fail_if!(guest.is_template(), "you can't take a snapshot if it's a template");
     guest.check_unlocked()?;
     fail_if!(guest.snapshots.iter().any(|other| other.name == name), "snapshot name '{name}' already used");
     let has_raw_file = guest.disks().iter().any(|(_, disk)| disk.volume().ends_with(".raw"));
     fail_if!(has_raw_file, "snapshot feature is not available");
-    guest.take_snapshot(
-        name,
-        call.text("description"),
-        guest.running() && call.flag("vmstate") == Some(true),
-    );
-    begin(guest, name, "prepare", "snapshot")
+    let has_memory = guest.running() && call.flag("vmstate") == Some(true);
+    guest.take_snapshot(&mut world.storages, name, call.text("description"), has_memory);
+    begin(&mut guest, name, "prepare", "snapshot")?;
+    world.guests.insert(guest.vmid, guest);
+    Ok(())
 }
 
 fn delete(world: &mut World, call: &Call, kind: GuestKind) -> Result<Reply> {
@@ -125,9 +125,6 @@ fn begin(guest: &mut Guest, name: &str, state: &'static str, lock: &str) -> Resu
 fn release(world: &mut World, vmid: u32, removed: Option<&str>) {
     let Some(guest) = world.guests.get_mut(&vmid) else { return };
     guest.config.remove("lock");
-    guest.snapshots.retain(|snapshot| Some(snapshot.name.as_str()) != removed);
-    let mut parent = None;
-    for snapshot in &mut guest.snapshots {
-        (snapshot.parent, snapshot.state) = (parent.replace(snapshot.name.clone()), None);
-    }
+    removed.into_iter().for_each(|name| guest.remove_snapshot(name));
+    guest.snapshots.iter_mut().for_each(|snapshot| snapshot.state = None);
 }

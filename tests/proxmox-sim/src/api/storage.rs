@@ -79,9 +79,10 @@ fn content(world: &mut World, call: &Call) -> Result<Reply> {
         None => world.storages.content_of(&volume.volid).unwrap_or("vztmpl"),
     };
     let may_see = |vmid| world.access.allows(&call.user, &format!("/vms/{vmid}"), "VM.Config.Disk");
+    let owner = |volume: &Volume| volume.vmid.or(world.storages.backups.get(&volume.volid).map(|it| it.vmid));
     let wanted = volumes(world, call.node(), storage).filter(|volume| {
         call.get("content").is_none_or(|wanted| wanted == content_of(volume))
-            && call.number("vmid").is_none_or(|wanted| Some(wanted) == volume.vmid)
+            && call.number("vmid").is_none_or(|wanted| Some(wanted) == owner(volume))
             && world.storages.content(storage).contains(&content_of(volume))
             && volume.vmid.is_none_or(may_see)
             && (world.access.allows(&call.user, &format!("/storage/{storage}"), "Datastore.Allocate")
@@ -98,6 +99,7 @@ fn content(world: &mut World, call: &Call) -> Result<Reply> {
         }
         if let Some(backup) = world.storages.backups.get(&volume.volid) {
             entry["vmid"] = backup.vmid.into();
+            entry["subtype"] = backup.kind.api_name().into();
             entry["ctime"] = backup.time.into();
             if let Some(notes) = &backup.notes {
                 entry["notes"] = notes.as_str().into();

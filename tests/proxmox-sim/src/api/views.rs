@@ -40,8 +40,8 @@ pub fn config(guest: &Guest, call: &Call, rules: Rules) -> Value {
     let mut data: Map<_, _> =
         plain.iter().map(|(option, value)| (option.clone(), shown(rules, option, value))).collect();
     data.insert("digest".into(), guest.digest().into());
-    if let Some(latest) = guest.snapshots.last() {
-        data.insert("parent".into(), latest.name.as_str().into());
+    if let Some(parent) = &guest.parent_snapshot {
+        data.insert("parent".into(), parent.as_str().into());
     }
     if !raw.is_empty() {
         data.insert("lxc".into(), json!(raw));

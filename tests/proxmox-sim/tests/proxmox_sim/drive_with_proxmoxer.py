@@ -1,5 +1,6 @@
-"""Takes a clone and an OCI container through their lives, once with each login."""
+"""Takes a clone, an OCI container and a VM through their lives, once with each login."""
 
+import io
 import sys
 
 from proxmoxer import AuthenticationError, ProxmoxAPI, ResourceException
@@ -35,6 +36,22 @@ def run_and_destroy(pve, vmid):
     assert "does not exist" in refusal(ResourceException, container.config.get)
 
 
+def move_and_restore(pve, name):
+    here, there = pve.nodes("pve1"), pve.nodes("pve2")
+    image = io.BytesIO(b"seed")
+    image.name = f"{name}.iso"
+    finish(pve, there.storage("local").upload.post(content="iso", filename=image))
+    finish(pve, here.qemu.post(vmid=200, scsi0="local-lvm:1"))
+    finish(pve, here.qemu(200).migrate.post(target="pve2"))
+    finish(pve, there.vzdump.post(vmid=200, storage="local"))
+    backup = there.storage("local").content.get(vmid=200)[-1]
+    finish(pve, there.qemu.post(vmid=201, archive=backup["volid"], unique=1))
+    pve.cluster.ha.resources.post(sid="vm:201", state="ignored")
+    for vmid in (200, 201):
+        finish(pve, there.qemu(vmid).delete(purge=1))
+    assert pve.cluster.ha.resources.get() == []
+
+
 def drive(pve, name):
     assert pve.version.get()["release"] == "9.1"
     node = pve.nodes("pve1")
@@ -54,6 +71,7 @@ def drive(pve, name):
     )
     finish(pve, upid)
     run_and_destroy(pve, vmid)
+    move_and_restore(pve, name)
 
 
 def main(address, ca_file, user, password, token_id, secret):

@@ -3,7 +3,9 @@ use std::time::Duration;
 use proxmox_sim::{Options, StorageKind, TEMPLATE_VMID, TaskKind};
 use serde_json::{Value, json};
 
-use crate::client::{CLONE, CREATE, Client, GET_CONFIG, NEW_CONTAINER, PULL, PUT_CONFIG, Params, column};
+use crate::client::{
+    CLONE, CREATE, Client, GET_CONFIG, NEW_CONTAINER, PULL, PUT_CONFIG, Params, column, eventually,
+};
 
 const START: &str = "POST /nodes/pve1/lxc/100/status/start";
 const STOP: &str = "POST /nodes/pve1/lxc/100/status/stop";
@@ -212,6 +214,7 @@ async fn destroying_is_refused_until_nothing_stands_in_the_way() {
     assert_eq!(client.run(STOP, &[]).await, "OK");
     assert!(client.pve.guest(100).unwrap().running(), "the HA task only files a request");
     client.pve.release_tasks(TaskKind::Stop);
+    eventually(async || client.pve.guest(100).filter(|guest| !guest.running())).await;
     assert_eq!(client.run(DESTROY, &purge).await, "OK");
     assert!(client.pve.volumes().iter().all(|volume| volume.vmid != Some(100)));
     assert_eq!(client.data("GET /cluster/nextid", &[]).await, "100");

@@ -1,17 +1,19 @@
 //! The standalone simulator, and a client that was written for the real Proxmox VE.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use proxmox_sim::{Options, PASSWORD, Simulator, TOKEN_ID, TOKEN_SECRET, USER};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 #[tokio::test]
-async fn proxmoxer_drives_containers_through_both_logins() {
+async fn proxmoxer_drives_guests_through_both_logins() {
     let Some(python) = std::env::var_os("TEST_PYTHON") else {
-        return harness::skip("proxmoxer_drives_containers_through_both_logins", "TEST_PYTHON is not set");
+        return harness::skip("proxmoxer_drives_guests_through_both_logins", "TEST_PYTHON is not set");
     };
-    let pve = Simulator::start(Options::default()).unwrap();
+    let pve =
+        Simulator::start(Options { task_duration: Duration::from_millis(50), ..Options::default() }).unwrap();
     let ca_file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&ca_file, pve.ca_pem()).unwrap();
     let output = Command::new(python)
@@ -29,9 +31,10 @@ async fn proxmoxer_drives_containers_through_both_logins() {
 
     for user in [USER, TOKEN_ID] {
         let tasks = pve.tasks().into_iter().filter(|task| task.user == user);
-        assert_eq!(tasks.filter(|task| task.exit_status.as_deref() == Some("OK")).count(), 11, "{user}");
+        assert_eq!(tasks.filter(|task| task.exit_status.as_deref() == Some("OK")).count(), 18, "{user}");
     }
     assert_eq!(pve.guests().len(), 1);
+    assert_eq!(pve.file("pve2", "local:iso/by-token.iso").unwrap(), b"seed");
     pve.assert_requests_conform();
 }
 

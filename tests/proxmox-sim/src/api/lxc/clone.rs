@@ -122,7 +122,11 @@ fn copy_disk(world: &mut World, node: &str, newid: u32, copy: DiskCopy) -> Resul
     );
     let size = copy.disk.get("size").and_then(property::parse_size).unwrap_or_default();
     let volid = world.storages.allocate(node, &copy.storage, newid, size)?;
-    world.storages.find(node, &volid)?.origin = copy.is_linked.then(|| copy.disk.volume().to_owned());
+    let data =
+        world.storages.find(node, copy.disk.volume()).map(|disk| disk.data.clone()).unwrap_or_default();
+    let volume = world.storages.find(node, &volid)?;
+    volume.origin = copy.is_linked.then(|| copy.disk.volume().to_owned());
+    volume.data = data;
     world.container(node, newid)?.set(&copy.option, &copy.disk.with("volume", volid).to_string());
     Ok(())
 }

@@ -4,7 +4,7 @@
 //! them appear and the lock goes, while the task is still running.
 
 use super::options::{self, OPTIONS};
-use super::{config, power};
+use super::{config, power, restore};
 use crate::api::{Call, Reply, Route, privileges, reply, route, storage};
 use crate::error::{Error, Result, fail_if};
 use crate::params::{self, Rule, TEXT, Values, optional, required};
@@ -28,12 +28,15 @@ pub const ROUTES: &[Route] = &[route("POST /nodes/{node}/lxc", create).takes(&[
         optional("ignore-unpack-errors", Rule::Boolean),
         optional("ha-managed", Rule::NotSimulated).since(Version::V9_1),
         params::POOL,
-        optional("restore", Rule::NotSimulated),
-        optional("unique", Rule::NotSimulated),
+        optional("restore", Rule::Boolean),
+        optional("unique", Rule::Boolean),
     ],
 ])];
 
 fn create(world: &mut World, call: &Call) -> Result<Reply> {
+    if call.flag("restore") == Some(true) {
+        return restore::restore(world, call);
+    }
     let (node, vmid, archive) = (call.node().to_owned(), call.vmid(), call.text("ostemplate").to_owned());
     let is_pve_9 = world.options.version >= Version::V9_1;
     let unprivileged = call.flag("unprivileged").unwrap_or(is_pve_9);
@@ -97,17 +100,17 @@ fn plan_disks(world: &World, call: &Call, wanted: &mut Values) -> Result {
         if value.parse::<f64>().is_ok() {
             *value = format!("{}:{value}", call.get("storage").unwrap_or("local"));
         }
-        let disk = Properties::parse(value);
-        let storage = storage_of(disk.volume())?;
-        if !world.storages.holds(storage, "rootdir")? {
-            return Err(Error::parameter(
-                "storage",
-                format!("storage '{storage}' does not support container directories"),
-            ));
-        }
-        privileges::check_may_allocate(world, call, storage)?;
+        check_storage(world, call, storage_of(Properties::parse(value).volume())?)?;
     }
     Ok(())
+}
+
+pub fn check_storage(world: &World, call: &Call, storage: &str) -> Result {
+    if !world.storages.holds(storage, "rootdir")? {
+        let problem = format!("storage '{storage}' does not support container directories");
+        return Err(Error::parameter("storage", problem));
+    }
+    privileges::check_may_allocate(world, call, storage)
 }
 
 fn unpack(world: &mut World, node: &str, vmid: u32, archive: &str, mut wanted: Values) -> Result {

@@ -18,23 +18,21 @@ pub const ROUTES: &[Route] = &[route("DELETE /nodes/{node}/lxc/{vmid}", destroy)
 fn destroy(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, vmid) = (call.node().to_owned(), call.vmid());
     let (force, purge) = (call.flag("force") == Some(true), call.flag("purge") == Some(true));
-    let check = move |guest: &Guest| {
+    let check = move |world: &World, guest: &Guest| {
         guest.check_unprotected(&format!("can't remove CT {vmid}"))?;
         guest.check_unlocked()?;
-        fail_if!(
-            guest.ha_managed && !purge,
-            "unable to remove CT {vmid} - used in HA resources and purge parameter not set."
-        );
+        guests::check_no_ha_resource(world, guest, purge)?;
         fail_if!(guest.running() && !force, "unable to destroy CT {vmid} - container is running");
         Ok(())
     };
     world.attachments.check_may_destroy(vmid, purge)?;
-    check(world.container(&node, vmid)?)?;
+    let guest = world.container(&node, vmid)?.clone();
+    check(world, &guest)?;
 
     let job = Job::on(GuestKind::Container, TaskKind::Destroy, vmid)
         .step(move |world| {
             let guest = world.container(&node, vmid)?.clone();
-            check(&guest)?;
+            check(world, &guest)?;
             guests::hollow_out(world, &guest)
         })
         .step(move |world| guests::remove_husk(world, vmid, purge));

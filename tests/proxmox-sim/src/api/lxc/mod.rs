@@ -9,3 +9,4 @@ pub mod move_volume;
 mod options;
 pub mod power;
 pub mod resize;
+mod restore;

@@ -89,7 +89,7 @@ fn rename(world: &mut World, call: &Call) -> Result {
     let node = call.node();
     let old = world.storages.find(node, disk.volume())?.clone();
     let volid = world.storages.allocate(node, storage_of(&old.volid)?, target, old.size)?;
-    world.storages.find(node, &volid)?.origin = old.origin;
+    world.storages.find(node, &volid)?.take_over(&old);
     world.storages.free(node, &old.volid);
     world.container(node, call.vmid())?.config.remove(call.text("volume"));
     let value =

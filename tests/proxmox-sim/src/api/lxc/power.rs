@@ -37,20 +37,21 @@ fn is_running(world: &mut World, call: &Call) -> bool {
 
 fn start(world: &mut World, call: &Call) -> Result<Reply> {
     fail_if!(is_running(world, call), "CT {} already running", call.vmid());
-    submit(world, call, TaskKind::HaStart, start_job(call.node(), call.vmid()))
+    submit(world, call, start_job(call.node(), call.vmid()))
 }
 
 fn stop(world: &mut World, call: &Call, kind: TaskKind) -> Result<Reply> {
     fail_if!(!is_running(world, call), "CT {} not running", call.vmid());
-    let job = stop_job(kind, call, guests::timeout(world, call), guests::is_forced(world, call, kind));
-    submit(world, call, TaskKind::HaStop, job)
+    let job =
+        stop_job(kind, call.node(), call.vmid(), guests::timeout(world, call), guests::is_forced(call, kind));
+    submit(world, call, job)
 }
 
 fn reboot(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, vmid) = (call.node().to_owned(), call.vmid());
     // PVE does say "VM" here.
     fail_if!(!is_running(world, call), "VM {vmid} not running");
-    let job = stop_job(TaskKind::Reboot, call, guests::timeout(world, call), true)
+    let job = stop_job(TaskKind::Reboot, &node, vmid, guests::timeout(world, call), true)
         .step(move |world| boot(world, &node, vmid));
     reply(world.spawn(call.node(), &call.user, job))
 }
@@ -65,8 +66,8 @@ pub fn start_job(node: &str, vmid: u32) -> Job {
     })
 }
 
-fn stop_job(kind: TaskKind, call: &Call, timeout: u64, is_forced: bool) -> Job {
-    let (node, vmid) = (call.node().to_owned(), call.vmid());
+pub fn stop_job(kind: TaskKind, node: &str, vmid: u32, timeout: u64, is_forced: bool) -> Job {
+    let node = node.to_owned();
     Job::on(GuestKind::Container, kind, vmid).step(move |world| {
         let guest = world.container(&node, vmid)?;
         check_lock(guest, kind)?;

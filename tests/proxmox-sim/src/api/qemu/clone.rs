@@ -12,7 +12,7 @@ use crate::property::{self, Properties};
 use crate::storage::{format_of, storage_of};
 use crate::task::Job;
 use crate::world::World;
-use crate::{Guest, GuestKind, StorageKind, TaskKind};
+use crate::{Guest, GuestKind, StorageKind, TaskKind, Volume};
 
 pub const ROUTES: &[Route] = &[route("POST /nodes/{node}/qemu/{vmid}/clone", clone)
     .takes(&[&[
@@ -153,13 +153,15 @@ fn inherited(source: &Guest, call: &Call) -> Config {
 fn copy(world: &mut World, call: &Call, drive: Properties, is_full: bool) -> Result<String> {
     let (target, original) = (world.vm(call.node(), new_id(call))?.clone(), drive.volume().to_owned());
     let storage = call.get("storage").unwrap_or(storage_of(&original)?);
-    let size = world.storages.find(call.node(), &original)?.size;
+    let Volume { size, data, .. } = world.storages.find(call.node(), &original)?.clone();
     let volid = if hardware::is_cloud_init(&drive) {
         drives::allocate_cloud_init(&mut world.storages, &target, storage)?
     } else {
         let format = if is_full { call.get("format").unwrap_or(format_of(&original)) } else { "qcow2" };
         let volid = drives::allocate(&mut world.storages, &target, storage, format, size)?;
-        world.storages.find(call.node(), &volid)?.origin = (!is_full).then(|| original.clone());
+        let copy = world.storages.find(call.node(), &volid)?;
+        copy.origin = (!is_full).then(|| original.clone());
+        copy.data = data;
         volid
     };
     Ok(drive.with("volume", volid).with("size", property::format_size(size)).to_string())

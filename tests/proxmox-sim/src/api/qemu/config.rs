@@ -100,7 +100,7 @@ pub fn check_digest(vm: &Guest, call: &Call, version: Version) -> Result {
     Ok(())
 }
 
-fn write(world: &mut World, call: &Call, mut changes: Changes) -> Result {
+pub fn write(world: &mut World, call: &Call, mut changes: Changes) -> Result {
     let mut vm = world.vm(call.node(), call.vmid())?.clone();
     check_digest(&vm, call, world.options.version)?;
     vm.check_unlocked()?;
@@ -192,7 +192,7 @@ fn replace_pending(world: &mut World, vm: &mut Guest, option: &str, value: Optio
 }
 
 /// Adds a device to the end of the boot order or takes it out, if there is such an order.
-fn set_bootable(vm: &mut Guest, device: &str, bootable: bool) {
+pub fn set_bootable(vm: &mut Guest, device: &str, bootable: bool) {
     let mut order = hardware::boot_order(vm.upcoming("boot"));
     if order.is_empty() || order.contains(&device) == bootable {
         return;

@@ -3,8 +3,8 @@
 //! The new VM has no option but `lock: create` until its disks are made. Then all of them appear.
 
 use super::options::{self, OPTIONS};
-use super::{access, config, drives, hardware, power};
-use crate::api::{Call, Reply, Route, privileges, reply, route};
+use super::{access, config, drives, hardware, restore};
+use crate::api::{Call, Reply, Route, guests, privileges, reply, route};
 use crate::error::{Error, Result};
 use crate::params::{self, COUNT, Rule, Values, optional, required};
 use crate::task::Job;
@@ -18,37 +18,44 @@ pub const ROUTES: &[Route] = &[route("POST /nodes/{node}/qemu", create).takes(&[
         params::POOL,
         optional("start", Rule::Boolean),
         optional("bwlimit", COUNT),
-        optional("archive", Rule::NotSimulated),
+        optional("archive", Rule::Text(0, 255)),
         optional("force", Rule::NotSimulated),
         optional("ha-managed", Rule::NotSimulated).since(Version::V9_1),
         optional("import-working-storage", Rule::NotSimulated).since(Version::V8_4),
         optional("live-restore", Rule::NotSimulated),
-        optional("storage", Rule::NotSimulated),
-        optional("unique", Rule::NotSimulated),
+        optional("storage", params::STORAGE),
+        optional("unique", Rule::Boolean),
     ],
 ])];
 
 fn create(world: &mut World, call: &Call) -> Result<Reply> {
     let (vmid, wanted) = (call.vmid(), options::given(call)?);
     privileges::check_may_create(world, call)?;
+    let is_restore = call.get("archive").is_some();
+    if is_restore {
+        restore::check(world, call, &wanted)?;
+    } else if call.get("storage").or(call.get("unique")).is_some() {
+        return Err(Error::new(501, "the simulator does not model 'storage' or 'unique' without 'archive'"));
+    }
     if wanted.contains_key("tags") {
         privileges::check_may_tag(world, call)?;
     }
     config::check_given(world, call, &wanted)?;
     wanted.iter().try_for_each(|(option, value)| access::check_device(world, call, option, value))?;
     world.race_for_vmid(call.node(), vmid)?;
-    let prefix = format!("unable to create VM {vmid} - ");
+    let prefix = format!("unable to {} VM {vmid} - ", if is_restore { "restore" } else { "create" });
     let vm = world.add_guest(GuestKind::Vm, call.node(), vmid);
     vm.map_err(|error| Error::failed(format!("{prefix}{}", error.headline())))?.set("lock", "create");
+    if is_restore {
+        return reply(world.spawn(call.node(), &call.user, restore::job(call, wanted)));
+    }
 
     let again = call.clone();
     let job = Job::on(GuestKind::Vm, TaskKind::Create, vmid)
         .step(move |world| {
             build(world, again.node(), vmid, wanted)?;
             world.access.join_pool(vmid, again.get("pool"));
-            if again.flag("start") == Some(true) {
-                world.spawn(again.node(), &again.user, power::start_job(again.node(), vmid));
-            }
+            guests::start_if_asked(world, &again);
             Ok(())
         })
         .on_failure(&prefix, move |world| world.remove_guest(vmid));

@@ -19,10 +19,11 @@ pub const ROUTES: &[Route] = &[route("DELETE /nodes/{node}/qemu/{vmid}", destroy
 fn destroy(world: &mut World, call: &Call) -> Result<Reply> {
     let (node, vmid, purge) = (call.node().to_owned(), call.vmid(), call.flag("purge") == Some(true));
     world.attachments.check_may_destroy(vmid, purge)?;
-    check(world.vm(&node, vmid)?, purge)?;
+    let vm = world.vm(&node, vmid)?.clone();
+    check(world, &vm, purge)?;
     let job = Job::on(GuestKind::Vm, TaskKind::Destroy, vmid).step(move |world| {
         let vm = world.vm(&node, vmid)?.clone();
-        check(&vm, purge)?;
+        check(world, &vm, purge)?;
         vm.check_unlocked_or_hibernated()?;
         check_no_linked_clones(world, &vm)?;
         guests::hollow_out(world, &vm)
@@ -34,13 +35,10 @@ fn destroy(world: &mut World, call: &Call) -> Result<Reply> {
     ))
 }
 
-fn check(vm: &Guest, purge: bool) -> Result {
+fn check(world: &World, vm: &Guest, purge: bool) -> Result {
     let vmid = vm.vmid;
     vm.check_unprotected(&format!("can't remove VM {vmid}"))?;
-    fail_if!(
-        vm.ha_managed && !purge,
-        "unable to remove VM {vmid} - used in HA resources and purge parameter not set."
-    );
+    guests::check_no_ha_resource(world, vm, purge)?;
     fail_if!(vm.running(), "VM {vmid} is running - destroy failed");
     Ok(())
 }

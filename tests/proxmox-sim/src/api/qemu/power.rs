@@ -19,7 +19,7 @@ const KEEP_ACTIVE: Param = optional("keepActive", Rule::NotSimulated);
 
 pub const ROUTES: &[Route] = &[
     route("POST /nodes/{node}/qemu/{vmid}/status/start", |world, call| {
-        submit(world, call, TaskKind::HaStart, start_job(call.node(), call.vmid()))
+        submit(world, call, start_job(call.node(), call.vmid()))
     })
     .takes(&[TIMEOUT, &[SKIP_LOCK, optional("machine", Rule::NotSimulated)]])
     .needs(POWER),
@@ -47,14 +47,17 @@ pub fn start_job(node: &str, vmid: u32) -> Job {
 }
 
 fn stop(world: &mut World, call: &Call, kind: TaskKind) -> Result<Reply> {
-    let (node, vmid, is_forced) = (call.node().to_owned(), call.vmid(), guests::is_forced(world, call, kind));
+    let (node, vmid, is_forced) = (call.node(), call.vmid(), guests::is_forced(call, kind));
     let is_paused =
-        world.vm(&node, vmid).is_ok_and(|vm| matches!(vm.state(), "paused" | "prelaunch" | "suspended"));
+        world.vm(node, vmid).is_ok_and(|vm| matches!(vm.state(), "paused" | "prelaunch" | "suspended"));
     fail_if!(is_paused && !is_forced, "VM is paused - cannot shutdown");
-    let timeout = guests::timeout(world, call);
-    let job = Job::on(GuestKind::Vm, kind, vmid)
-        .step(move |world| power_down(world, &node, vmid, timeout, is_forced));
-    submit(world, call, TaskKind::HaStop, job)
+    let job = stop_job(kind, node, vmid, guests::timeout(world, call), is_forced);
+    submit(world, call, job)
+}
+
+pub fn stop_job(kind: TaskKind, node: &str, vmid: u32, timeout: u64, is_forced: bool) -> Job {
+    let node = node.to_owned();
+    Job::on(GuestKind::Vm, kind, vmid).step(move |world| power_down(world, &node, vmid, timeout, is_forced))
 }
 
 /// The caller's task only shuts the VM down. PVE then starts it in a task of root's.
@@ -65,7 +68,7 @@ fn reboot(world: &mut World, call: &Call) -> Result<Reply> {
     let job = Job::on(GuestKind::Vm, TaskKind::Reboot, vmid).step(move |world| {
         if world.vm(&node, vmid)?.running() {
             power_down(world, &node, vmid, timeout, false)?;
-            world.spawn(&node, USER, start_job(&node, vmid));
+            guests::start(world, USER, vmid);
         }
         Ok(())
     });
