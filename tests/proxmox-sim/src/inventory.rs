@@ -78,9 +78,9 @@ impl Simulator {
         self.world().storages.backup_limits.insert(storage.to_owned(), keep_last);
     }
 
-    /// Backs a guest up, and returns the archive's volume id.
+    /// Backs a guest up, and returns the archive's volume id. A cluster's first is dated `2024_01_01-00_00_00`.
     pub fn add_backup(&self, vmid: u32, storage: &str) -> String {
-        insist(backups::archive(&mut self.world(), vmid, storage, None))
+        insist(backups::archive(&mut self.world(), vmid, storage, None, 1_704_067_200))
     }
 
     /// Protects a backup from removal.

@@ -49,8 +49,8 @@ impl Backend for Proxmox {
         let guests = self.0.guests().into_iter().map(|it| (format!("guest/{}", it.vmid), describe(&it)));
         let volumes = self.0.volumes().into_iter().map(|it| {
             // A backup's name ends in its time.
-            let timeless = it.volid.rsplit_once('-').filter(|_| it.volid.contains(":backup/"));
-            let volid = timeless.map_or(&*it.volid, |(start, _)| start);
+            let timeless = it.volid.rsplitn(3, '-').nth(2).filter(|_| it.volid.contains(":backup/"));
+            let volid = timeless.unwrap_or(&it.volid);
             (format!("volume/{}/{volid}", it.node.unwrap_or_default()), json!({"size": it.size}))
         });
         let snapshots = self.0.guests().into_iter().flat_map(|guest| {

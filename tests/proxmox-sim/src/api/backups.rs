@@ -1,6 +1,7 @@
 //! Backing up one guest with vzdump. All that can go wrong with the guest shows only in the task, as `job errors`.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, UNIX_EPOCH};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -63,7 +64,13 @@ fn prepare(world: &mut World, call: &Call) -> Result {
 }
 
 /// Saves a guest's options and disks, and returns the archive's volume id.
-pub fn archive(world: &mut World, vmid: u32, storage: &str, notes: Option<String>) -> Result<String> {
+pub fn archive(
+    world: &mut World,
+    vmid: u32,
+    storage: &str,
+    notes: Option<String>,
+    now: u64,
+) -> Result<String> {
     let guest = world
         .guests
         .get(&vmid)
@@ -86,8 +93,10 @@ pub fn archive(world: &mut World, vmid: u32, storage: &str, notes: Option<String
     let kind = guest.kind;
     let extension = if kind == GuestKind::Vm { "vma" } else { "tar" };
     // A real backup takes longer than a second, so no two of one guest have the same time.
-    let time = world.storages.backups.values().map(|backup| backup.time + 1).fold(unix_time(), u64::max);
-    let volid = format!("{storage}:backup/vzdump-{}-{vmid}-{time}.{extension}.zst", kind.api_name());
+    let time = world.storages.backups.values().map(|backup| backup.time + 1).fold(now, u64::max);
+    let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(time)).to_string();
+    let date = date.replace(['-', ':'], "_").replace('T', "-").replace('Z', "");
+    let volid = format!("{storage}:backup/vzdump-{}-{vmid}-{date}.{extension}.zst", kind.api_name());
     world.storages.put(&guest.node, &volid, GIB, None, None)?;
     let backup = BackupInfo { kind, vmid, config, disks, time, notes, protected: false };
     world.storages.backups.insert(volid.clone(), backup);
@@ -134,7 +143,7 @@ fn extract_config(world: &mut World, call: &Call) -> Result<Reply> {
 fn write(world: &mut World, call: &Call) -> Result {
     let (vmid, storage) = (call.vmid(), call.text("storage"));
     let notes = call.get("notes-template").map(str::to_owned);
-    archive(world, vmid, storage, notes).map_err(|error| error.behind("job errors"))?;
+    archive(world, vmid, storage, notes, unix_time()).map_err(|error| error.behind("job errors"))?;
     if let Some(&limit) =
         world.storages.backup_limits.get(storage).filter(|_| call.flag("remove") != Some(false))
     {
