@@ -96,7 +96,8 @@ impl Simulator {
     pub fn set_ha_managed(&self, vmid: u32, managed: bool) {
         let guest = self.edit(vmid, |guest| guest.clone());
         let sid = ha::sid(&guest);
-        let resource = [("type".into(), sid[..2].into()), ("state".into(), guest.state().into())];
+        let state = if guest.running() { "started" } else { "stopped" };
+        let resource = [("type".into(), sid[..2].into()), ("state".into(), state.into())];
         self.world().set_ha_resource(&sid, managed.then(|| resource.into()));
     }
 

@@ -22,10 +22,14 @@ pub struct Attachments(BTreeSet<(u32, Attachment)>);
 impl Attachments {
     pub fn check_may_destroy(&self, vmid: u32, purge: bool) -> Result {
         fail_if!(
-            !purge && self.0.contains(&(vmid, Attachment::ReplicationJob)),
+            !purge && self.is_replicated(vmid),
             "There is a replication job '{vmid}-0' for guest '{vmid}' - Please remove that first."
         );
         Ok(())
+    }
+
+    pub fn is_replicated(&self, vmid: u32) -> bool {
+        self.0.contains(&(vmid, Attachment::ReplicationJob))
     }
 
     pub fn remove(&mut self, vmid: u32, purge: bool) {

@@ -39,7 +39,7 @@ struct Arguments {
     /// Add a node.
     #[arg(long, value_name = "NAME")]
     node: Vec<String>,
-    /// Add a storage of the kind directory, lvm-thin or nfs.
+    /// Add a storage of the kind directory, lvm-thin, nfs or zfs.
     #[arg(long, value_name = "NAME=KIND", value_parser = parse_storage)]
     storage: Vec<(String, StorageKind)>,
     /// Add a template container, and its node if that is new.

@@ -17,6 +17,8 @@ pub enum StorageKind {
     LvmThin,
     /// Template files and disks, seen by all nodes.
     Nfs,
+    /// Disks, separate on each node, like `local-zfs`.
+    Zfs,
 }
 
 impl StorageKind {
@@ -25,13 +27,14 @@ impl StorageKind {
             Self::Directory => "dir",
             Self::LvmThin => "lvmthin",
             Self::Nfs => "nfs",
+            Self::Zfs => "zfspool",
         }
     }
 
     fn content(self) -> &'static [&'static str] {
         match self {
             Self::Directory => &["backup", "vztmpl", "iso"],
-            Self::LvmThin => &["images", "rootdir"],
+            Self::LvmThin | Self::Zfs => &["images", "rootdir"],
             Self::Nfs => &["images", "rootdir", "vztmpl", "iso"],
         }
     }
@@ -114,7 +117,7 @@ impl Storages {
     /// The folder of a storage that is made of files.
     pub fn root(&self, storage: &str) -> Option<String> {
         match self.kinds.get(storage)? {
-            StorageKind::LvmThin => None,
+            StorageKind::LvmThin | StorageKind::Zfs => None,
             _ if storage == "local" => Some("/var/lib/vz".to_owned()),
             _ => Some(format!("/mnt/pve/{storage}")),
         }
@@ -137,7 +140,7 @@ impl Storages {
     pub fn content_of(&self, volid: &str) -> Result<&'static str> {
         let storage = storage_of(volid)?;
         let name = &volid[storage.len() + 1..];
-        if self.kind(storage)? == StorageKind::LvmThin {
+        if matches!(self.kind(storage)?, StorageKind::LvmThin | StorageKind::Zfs) {
             fail_if!(!is_match(r"(vm|base)-\d+-\S+", name), "unable to parse lvm volume name '{name}'");
             return Ok("images");
         }
@@ -216,7 +219,7 @@ impl Storages {
         size: u64,
     ) -> Result<String> {
         let volid = match self.kind(storage)? {
-            StorageKind::LvmThin => format!("{storage}:{name}"),
+            StorageKind::LvmThin | StorageKind::Zfs => format!("{storage}:{name}"),
             _ => format!("{storage}:{vmid}/{name}.{format}"),
         };
         fail_if!(self.find(node, &volid).is_ok(), "disk image '{volid}' already exists");

@@ -15,6 +15,7 @@ pub const ROUTES: &[Route] = &[
     route("GET /nodes", |world, call| reply(nodes(world, call))),
     route("GET /nodes/{node}/status", node_status).needs(&[("/nodes/{node}", "Sys.Audit")]),
     route("GET /cluster/status", cluster_status).needs(&[("/", "Sys.Audit")]),
+    route("GET /cluster/replication", replication),
     route("GET /cluster/nextid", next_id).takes(&[&[optional("vmid", Rule::Vmid)]]),
     route("GET /cluster/resources", resources)
         .takes(&[&[optional("type", Rule::OneOf(&["vm", "storage", "node", "sdn"]))]]),
@@ -72,6 +73,16 @@ fn cluster_status(world: &mut World, _: &Call) -> Result<Reply> {
         })
     });
     reply(std::iter::once(cluster).chain(members).collect::<Value>())
+}
+
+/// The jobs are only listed: nothing is copied.
+fn replication(world: &mut World, call: &Call) -> Result<Reply> {
+    let job = |guest: &Guest| {
+        let target = world.nodes.keys().find(|node| **node != guest.node);
+        json!({ "id": format!("{}-0", guest.vmid), "type": "local", "guest": guest.vmid, "jobnum": 0, "target": target })
+    };
+    let replicated = guests::visible(world, call).filter(|guest| world.attachments.is_replicated(guest.vmid));
+    reply(replicated.map(job).collect::<Value>())
 }
 
 /// Reserves nothing, and answers with a string although the schema promises an integer.

@@ -194,7 +194,8 @@ fn check_volumes(world: &mut World, guest: &Guest, migration: &Migration) -> Res
                 guest.running(),
                 "{refusal}: online storage migration not possible if non-replicated snapshot exists"
             );
-            fail_if!(format_of(volid) != "qcow2", "{refusal}: non-migratable snapshot exists");
+            let is_zfs = world.storages.kind(storage_of(volid)?)? == StorageKind::Zfs;
+            fail_if!(!is_zfs && format_of(volid) != "qcow2", "{refusal}: non-migratable snapshot exists");
         }
         let is_attached = guest.disks().iter().any(|(_, disk)| disk.volume() == volid);
         fail_if!(

@@ -1,4 +1,4 @@
-use proxmox_sim::{StorageKind, TaskKind, Version};
+use proxmox_sim::{Attachment, StorageKind, TaskKind, Version};
 
 use crate::client::{Client, PUT_VM, column, eventually};
 
@@ -66,7 +66,6 @@ async fn power_and_migration_go_through_the_manager() {
 #[tokio::test]
 async fn a_group_steers_recovery_and_takes_its_guest_back() {
     let client = cluster(Version::V8_4, 1).await;
-    assert_eq!(client.call("GET /cluster/ha/rules", &[]).await.status, 501);
     client.data("POST /cluster/ha/groups", &[("group", "web"), ("nodes", "pve1:2,pve3:1")]).await;
     client.data(EDIT, &[("group", "web")]).await;
     client.pve.kill_node("pve1");
@@ -76,6 +75,7 @@ async fn a_group_steers_recovery_and_takes_its_guest_back() {
     assert!(client.refusal("DELETE /cluster/ha/groups/web", &[]).await.ends_with("used by service 'vm:100'"));
     assert_eq!(client.pve.guest(100).unwrap().boots.len(), 2);
     client.pve.assert_requests_conform();
+    assert_eq!(client.call("GET /cluster/ha/rules", &[]).await.status, 501);
 }
 
 #[tokio::test]
@@ -106,6 +106,9 @@ async fn a_rule_that_keeps_guests_apart_blocks_migration_and_recovery() {
 async fn a_guest_that_is_recovered_without_its_disk_ends_in_error() {
     let client = cluster(Version::V9_1, 1).await;
     client.data(PUT_VM, &[("scsi1", "local-lvm:1")]).await;
+    assert!(column(&client.data("GET /cluster/replication", &[]).await, "guest").is_empty());
+    client.pve.attach(100, Attachment::ReplicationJob);
+    assert_eq!(column(&client.data("GET /cluster/replication", &[]).await, "guest"), ["100"]);
     client.pve.kill_node("pve1");
     reaches(&client, 100, "error").await;
     assert_eq!(client.pve.guest(100).unwrap().node, "pve2");
