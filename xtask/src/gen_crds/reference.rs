@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use super::fields::{self, Field};
 
+/// An object that equals a kind's spec becomes a link to that kind, unless it is short enough to list in place.
+const FEWEST_FIELDS_TO_LINK: usize = 4;
+
 /// One CRD, in the version that it stores.
 struct Kind<'a> {
     name: &'a str,
@@ -96,6 +99,9 @@ fn section(kind: &Kind, part: &str, kinds: &[Kind]) -> Result<Vec<String>> {
         let properties = schema.get("properties")?;
         if *properties == kind.part("status")["properties"]["conditions"]["items"]["properties"] {
             return Some("[Condition](../operations.md#conditions)".to_owned());
+        }
+        if properties.as_object()?.len() < FEWEST_FIELDS_TO_LINK {
+            return None;
         }
         let other = kinds.iter().find(|other| other.part("spec")["properties"] == *properties)?;
         Some(format!("spec of {}", other.link()))
