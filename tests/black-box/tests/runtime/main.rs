@@ -8,6 +8,7 @@ mod children;
 mod deletion;
 mod fencing;
 mod finalizers;
+mod guide;
 mod isolation;
 mod leadership;
 mod lists;
