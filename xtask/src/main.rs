@@ -7,6 +7,8 @@ mod clusterctl;
 mod demo;
 mod gen_crds;
 mod image;
+#[cfg(test)]
+mod markdown;
 mod operators;
 mod setup;
 mod test;
