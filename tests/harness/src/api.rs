@@ -26,7 +26,7 @@ const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
 /// A client is tied to the runtime that made it, so each test makes its own.
 #[derive(Clone)]
 pub(crate) struct Api {
-    client: kube::Client,
+    pub client: kube::Client,
     resources: Arc<Mutex<Vec<Resource>>>,
 }
 

@@ -102,7 +102,12 @@ impl Cluster {
             skip(&current_test(), &obstacle);
             return Ok(None);
         }
-        Self::share(&SHARED, Servers::sealed()).await.map(Some)
+        Self::share(&SHARED, Servers::sealed(&workspace::crd_files()?)).await.map(Some)
+    }
+
+    /// Like [`private`](Self::private), with a [`Node`]. Ask [`Node::obstacle`] first.
+    pub(crate) async fn private_with_node() -> Result<Self> {
+        Self::connect(Arc::new(Servers::sealed(&[]).await?)).await
     }
 
     /// A cluster that the caller names, with the same CRDs as the shared ones. None that it has is replaced.
@@ -211,6 +216,11 @@ impl Cluster {
         &self.servers.kubeconfig
     }
 
+    /// The administrator's client, for what the harness does not cover, such as a watch.
+    pub fn client(&self) -> kube::Client {
+        self.api.client.clone()
+    }
+
     /// Runs `kubectl` or `helm` as the administrator, and returns what it printed. It must succeed.
     pub async fn run(&self, program: Program, args: &[&str]) -> Result<String> {
         let mut command = self.sandbox().command(program.path().await?);
@@ -277,9 +287,9 @@ impl Servers {
         Ok(Self::new(kubeconfig, origin, sandbox))
     }
 
-    async fn sealed() -> Result<Self> {
+    async fn sealed(crd_files: &[PathBuf]) -> Result<Self> {
         let sandbox = Sandbox::new()?;
-        let (node, control_plane) = Node::start(&sandbox).await?;
+        let (node, control_plane) = Node::start(&sandbox, crd_files).await?;
         let kubeconfig = control_plane.kubeconfig.clone();
         let origin = Origin::Sealed { _control_plane: control_plane, node: node.into() };
         Ok(Self::new(kubeconfig, origin, sandbox))

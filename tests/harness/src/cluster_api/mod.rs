@@ -5,6 +5,7 @@ mod release;
 mod workload;
 
 use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -24,7 +25,7 @@ use crate::workspace;
 
 /// A cluster on which `clusterctl init` has installed Cluster API, its kubeadm providers and cloudstack-operator.
 ///
-/// No pod runs there. Cluster API's controllers are processes on loopback, and the test starts the operator.
+/// None of them runs as a pod. Cluster API's controllers are processes on loopback, and the test starts the operator.
 pub struct Management {
     /// The cluster itself.
     pub cluster: Cluster,
@@ -36,12 +37,19 @@ pub struct Management {
 impl Management {
     /// Starts one. It stops when it is dropped.
     pub async fn start() -> Result<Self> {
-        let mut this = Self {
-            programs: install().await?,
-            cluster: Cluster::private().await?,
-            controllers: Vec::new(),
-            ports: Vec::new(),
-        };
+        let programs = install().await?;
+        Self::init(Cluster::private().await?, programs).await
+    }
+
+    /// Like [`start`](Self::start), with a node of its own that runs pods. Ask [`Node::obstacle`](crate::Node::obstacle)
+    /// first.
+    pub async fn start_with_node() -> Result<Self> {
+        let programs = install().await?;
+        Self::init(Cluster::private_with_node().await?, programs).await
+    }
+
+    async fn init(cluster: Cluster, programs: PathBuf) -> Result<Self> {
+        let mut this = Self { cluster, programs, controllers: Vec::new(), ports: Vec::new() };
         for _ in CONTROLLERS {
             this.ports.push(Port::reserve()?);
         }
@@ -88,7 +96,12 @@ impl Management {
             objects.retain(|object| {
                 !["Deployment", "Certificate", "Issuer"].iter().any(|kind| object["kind"] == *kind)
             });
-            objects.iter_mut().for_each(|object| redirect_webhooks(object, port.number, &authority));
+            // Beside a node, the API server is sealed off from this machine's loopback.
+            let address = match self.cluster.node() {
+                Some(node) => node.expose(port.number)?,
+                None => (Ipv4Addr::LOCALHOST, port.number).into(),
+            };
+            objects.iter_mut().for_each(|object| redirect_webhooks(object, address, &authority));
             let dir = format!("repository/{label}/{VERSION}");
             sandbox.write(&format!("{dir}/metadata.yaml"), fs::read(self.programs.join("metadata.yaml"))?)?;
             let components = sandbox.write(&format!("{dir}/components.yaml"), release::to_yaml(&objects)?)?;
@@ -119,17 +132,16 @@ impl Management {
     }
 }
 
-/// Points each `clientConfig` at a loopback port, which serves the API server's own certificate.
-fn redirect_webhooks(value: &mut Value, port: u16, authority: &str) {
+/// Points each `clientConfig` at an address that serves the API server's own certificate.
+fn redirect_webhooks(value: &mut Value, address: SocketAddr, authority: &str) {
     if let Some(path) = value["clientConfig"]["service"]["path"].as_str() {
-        value["clientConfig"] =
-            json!({"url": format!("https://127.0.0.1:{port}{path}"), "caBundle": authority});
+        value["clientConfig"] = json!({"url": format!("https://{address}{path}"), "caBundle": authority});
     }
     match value {
         Value::Object(fields) => {
-            fields.values_mut().for_each(|field| redirect_webhooks(field, port, authority))
+            fields.values_mut().for_each(|field| redirect_webhooks(field, address, authority))
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| redirect_webhooks(item, port, authority)),
+        Value::Array(items) => items.iter_mut().for_each(|item| redirect_webhooks(item, address, authority)),
         _ => {}
     }
 }

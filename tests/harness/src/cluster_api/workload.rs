@@ -93,11 +93,17 @@ impl Workload {
 
     /// Reports a Node as the node controller does one that has fallen silent.
     pub async fn lose(&self, name: &str) -> Result<()> {
-        self.cluster
-            .api
-            .merge(&format!("/api/v1/nodes/{name}/status"), &json!({"status": node_status("Unknown")}))
-            .await
-            .map(drop)
+        self.report(name, "Unknown").await
+    }
+
+    /// Reports a Node as ready again.
+    pub async fn recover(&self, name: &str) -> Result<()> {
+        self.report(name, "True").await
+    }
+
+    async fn report(&self, name: &str, ready: &str) -> Result<()> {
+        let path = format!("/api/v1/nodes/{name}/status");
+        self.cluster.api.merge(&path, &json!({"status": node_status(ready)})).await.map(drop)
     }
 }
 

@@ -29,7 +29,6 @@ use crate::{
     sandbox::{Process, Sandbox, log_tail},
     status::condition,
     wait::{Patience, TIMEOUT},
-    workspace,
 };
 
 const NAME: &str = "harness";
@@ -77,6 +76,14 @@ impl Node {
         self.seal.in_network(|| TcpListener::bind((ADDRESS, 0)))
     }
 
+    /// The address under which the node reaches a port of this machine's loopback, until this process ends.
+    pub(crate) fn expose(&self, port: u16) -> Result<SocketAddr> {
+        let listener = self.listen()?;
+        let address = listener.local_addr()?;
+        seal::relay_all(listener, port)?;
+        Ok(address)
+    }
+
     /// Connects from the node to a pod or a Service.
     pub fn connect(&self, address: SocketAddr) -> Result<tokio::net::TcpStream> {
         let stream = self.seal.in_network(|| TcpStream::connect_timeout(&address, Duration::from_secs(3)))?;
@@ -105,7 +112,7 @@ impl Node {
         self.swift_image.get_or_init(load).await.clone().map_err(anyhow::Error::msg)
     }
 
-    pub(crate) async fn start(sandbox: &Sandbox) -> Result<(Self, ControlPlane)> {
+    pub(crate) async fn start(sandbox: &Sandbox, crd_files: &[PathBuf]) -> Result<(Self, ControlPlane)> {
         let tools = tools().await?;
         let image = sandbox.write("busybox.tar", busybox::archive(&tools.busybox)?)?;
         let node = Self {
@@ -122,7 +129,7 @@ impl Node {
             bare: false,
         };
         let containerd = components::start_containerd(&site).await?;
-        let mut control_plane = ControlPlane::start(&site, &workspace::crd_files()?).await?;
+        let mut control_plane = ControlPlane::start(&site, crd_files).await?;
         node.wait_for_runtime(&containerd).await?;
         node.load_image(&image).await?;
         control_plane.processes.extend([

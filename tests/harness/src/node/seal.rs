@@ -71,20 +71,24 @@ impl Seal {
     pub fn forward(&self, port: u16) -> Result<u16> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let outer_port = listener.local_addr()?.port();
-        // A thread starts in the network of the thread that spawns it.
-        let serve = move || {
-            for client in listener.incoming().flatten() {
-                // The client sees a closed connection, which is all that there is to say.
-                let _ = relay(client, port);
-            }
-        };
-        self.in_network(|| thread::Builder::new().spawn(serve))?;
+        self.in_network(|| relay_all(listener, port))?;
         Ok(outer_port)
     }
 
     fn namespace(&self, kind: &str) -> PathBuf {
         format!("/proc/{}/ns/{kind}", self.init.id()).into()
     }
+}
+
+/// Relays each connection to `port` on the caller's loopback: a thread starts in the network of the one that spawns it.
+pub(super) fn relay_all(listener: TcpListener, port: u16) -> io::Result<()> {
+    let serve = move || {
+        for client in listener.incoming().flatten() {
+            // The client sees a closed connection, which is all that there is to say.
+            let _ = relay(client, port);
+        }
+    };
+    thread::Builder::new().spawn(serve).map(drop)
 }
 
 fn relay(client: TcpStream, port: u16) -> io::Result<()> {
