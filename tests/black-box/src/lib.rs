@@ -3,6 +3,7 @@
 
 pub mod chart;
 pub mod provider;
+pub mod repository;
 pub mod s3;
 pub mod tunnels;
 

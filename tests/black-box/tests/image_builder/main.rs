@@ -8,7 +8,6 @@ mod node;
 mod objects;
 mod plans;
 mod recovery;
-mod repository;
 mod rollouts;
 mod sources;
 mod syncers;

@@ -1,6 +1,7 @@
 //! DebianRepositorySource.
 
-use super::repository::Repository;
+use black_box::repository::Repository;
+
 use super::*;
 
 #[tokio::test]

@@ -3,9 +3,9 @@
 use std::fs::read_to_string;
 use std::path::PathBuf;
 
+use black_box::repository::Repository;
 use harness::{Program, print_crds, workspace};
 
-use super::repository::Repository;
 use super::*;
 
 /// A MachineImage and its Job as the Go operator leaves them: its webhook repeats the variable on each update, and

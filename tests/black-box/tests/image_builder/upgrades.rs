@@ -1,8 +1,8 @@
 //! InClusterUpgradeAutomation, against stand-ins for Cluster API's CRD.
 
+use black_box::repository::Repository;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::repository::Repository;
 use super::*;
 
 const UPGRADE: &str = "patch clusters";
