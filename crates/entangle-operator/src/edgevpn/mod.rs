@@ -36,6 +36,11 @@ pub fn log_level(arguments: &[String]) -> Option<&str> {
     }
 }
 
+/// The service's name in what [`arguments`] returned.
+pub fn service(arguments: &[String]) -> Option<&str> {
+    arguments.get(3).map(String::as_str)
+}
+
 pub fn address(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }

@@ -21,8 +21,10 @@ use crate::workload::pod::{self, Defaults};
 use crate::workload::restricted::{self, User};
 use crate::workload::secret::Token;
 
-/// On a publisher's Deployment. Two that have the same value publish one name on one network.
+/// On a publisher's Deployment. Two that have the same value publish the same first name on one network.
 pub const PUBLISHES_LABEL: &str = "entangle.kairos.io/publishes";
+/// On the Deployment of a publisher that has further names. Its value stands for the network.
+pub const PUBLISHES_MORE_LABEL: &str = "entangle.kairos.io/publishes-more";
 
 /// Restarts a publisher whose Secret was lost, so that it runs with the identity that status shows.
 const IDENTITY_DIGEST: &str = "entangle.kairos.io/identity-digest";
@@ -46,9 +48,7 @@ impl Blueprint<'_> {
         let mut annotations = self.baseline.template_annotations();
         annotations
             .extend(self.identities.map(|it| (IDENTITY_DIGEST.to_owned(), digest(it.peer_ids.concat()))));
-        let labels = tunnel
-            .publishes()
-            .then(|| [(PUBLISHES_LABEL.to_owned(), publication(tunnel, self.token))].into());
+        let labels = tunnel.publishes().then(|| publisher_labels(tunnel, self.token));
         Deployment {
             metadata: ObjectMeta { labels, ..self.baseline.workload_metadata(&tunnel.name) },
             spec: Some(DeploymentSpec {
@@ -141,11 +141,18 @@ pub fn budget(tunnel: &Tunnel) -> PodDisruptionBudget {
     }
 }
 
-/// The value of [`PUBLISHES_LABEL`]. A name with a variable may differ from its equal in another object.
-pub fn publication(tunnel: &Tunnel, token: &Token) -> String {
-    let name = &tunnel.ports[0].name;
-    let scope = if name.contains("$(") { tunnel.name.as_str() } else { "" };
-    digest(format!("{}/{scope}/{name}", token.network))
+/// The value of [`PUBLISHES_LABEL`] for a first name.
+pub fn publication(name: &str, token: &Token) -> String {
+    digest(format!("{}/{name}", token.network))
+}
+
+fn publisher_labels(tunnel: &Tunnel, token: &Token) -> BTreeMap<String, String> {
+    let mut labels =
+        BTreeMap::from([(PUBLISHES_LABEL.to_owned(), publication(&tunnel.ports[0].name, token))]);
+    if tunnel.ports.len() > 1 {
+        labels.insert(PUBLISHES_MORE_LABEL.to_owned(), token.network.clone());
+    }
+    labels
 }
 
 /// No pod starts before its predecessor has gone: two publishers would fight over the name, and two listeners on

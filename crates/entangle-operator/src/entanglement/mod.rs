@@ -18,6 +18,7 @@ use self::tunnel::Tunnel;
 use crate::api::Entanglement;
 use crate::settings::Settings;
 use crate::workload::pod::Defaults;
+use crate::workload::secret;
 
 pub fn controller(settings: &Settings) -> Controller {
     Controller::new(Entanglements { defaults: settings.tunnel_defaults(), observers: !settings.no_observers })
@@ -43,7 +44,9 @@ impl Reconciler for Entanglements {
         }
         tunnel.rights_note().into_iter().for_each(|note| pass.note(note));
 
-        let observed = observe::observe(pass, &tunnel).await?;
+        let token = secret::read(pass, &tunnel.secret).await?;
+        token.validity.report(pass, "TokenValid");
+        let observed = observe::observe(pass, &tunnel, token).await?;
         let plan = plan::plan(&tunnel, &observed, &self.defaults)?;
         let applied = act::apply(pass, &tunnel, plan).await?;
         let pods = observe::pods(pass, &tunnel, &applied).await?;

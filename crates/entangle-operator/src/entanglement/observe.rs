@@ -5,18 +5,18 @@ use std::net::IpAddr;
 use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, Secret, Service};
-use kube::ResourceExt;
 use reconcile_core::Pass;
 
 use super::act::Applied;
-use super::children::{self, PUBLISHES_LABEL};
+use super::children::{self, PUBLISHES_LABEL, PUBLISHES_MORE_LABEL};
 use super::connection::{self, ObserverState};
 use super::identity::{self, Identities};
 use super::plan::{Observed, has_running_pod};
 use super::tunnel::{Direction, Tunnel};
 use super::{observer, readiness};
 use crate::api::Entanglement;
-use crate::workload::{pod, secret};
+use crate::workload::pod;
+use crate::workload::secret::Token;
 
 /// The pods of a Deployment that is not all up. Of one that is, they would tell nothing more.
 #[derive(Default)]
@@ -25,11 +25,16 @@ pub struct Pods {
     pub of_observer: Vec<Pod>,
 }
 
-pub async fn observe(pass: &mut Pass<Entanglement>, tunnel: &Tunnel) -> Result<Observed> {
+pub async fn observe(pass: &mut Pass<Entanglement>, tunnel: &Tunnel, token: Token) -> Result<Observed> {
     let deployment = pass.get::<Deployment>(&tunnel.name).await?;
-    let token = secret::read(pass, &tunnel.secret).await?;
-    let mut observed =
-        Observed { token, deployment, target: None, identities: None, rivals: Vec::new(), pod_address: None };
+    let mut observed = Observed {
+        token,
+        deployment,
+        target: None,
+        identities: None,
+        publishers: Vec::new(),
+        pod_address: None,
+    };
     if let Direction::PublishService(name) = &tunnel.direction {
         observed.target = pass.get::<Service>(name).await?;
     }
@@ -38,10 +43,7 @@ pub async fn observe(pass: &mut Pass<Entanglement>, tunnel: &Tunnel) -> Result<O
         observed.identities = Some(Identities::complete(tunnel, stored)?);
     }
     if tunnel.publishes() && observed.deployment.as_ref().is_some_and(has_running_pod) {
-        let publishers: Vec<Deployment> =
-            pass.list(PUBLISHES_LABEL, &children::publication(tunnel, &observed.token)).await?;
-        let running = publishers.iter().filter(|publisher| has_running_pod(publisher));
-        observed.rivals = running.map(ResourceExt::name_any).filter(|name| *name != tunnel.name).collect();
+        observed.publishers = publishers(pass, tunnel, &observed.token).await?;
         if tunnel.ports[0].peer_port.is_some() {
             observed.pod_address = address(&pass.list(pod::TUNNEL_LABEL, &tunnel.name).await?);
         }
@@ -59,6 +61,20 @@ pub async fn pods(pass: &mut Pass<Entanglement>, tunnel: &Tunnel, applied: &Appl
         pods.of_observer = pass.list(observer::LABEL, &tunnel.name).await?;
     }
     Ok(pods)
+}
+
+/// The Deployments that may publish one of the tunnel's names on its network.
+async fn publishers(
+    pass: &mut Pass<Entanglement>,
+    tunnel: &Tunnel,
+    token: &Token,
+) -> Result<Vec<Deployment>> {
+    let mut publishers = pass.list::<Deployment>(PUBLISHES_MORE_LABEL, &token.network).await?;
+    for port in &tunnel.ports {
+        let publication = children::publication(&port.name, token);
+        publishers.extend(pass.list::<Deployment>(PUBLISHES_LABEL, &publication).await?);
+    }
+    Ok(publishers)
 }
 
 fn address(pods: &[Pod]) -> Option<IpAddr> {

@@ -24,8 +24,8 @@ pub struct Observed {
     pub target: Option<Service>,
     /// A publisher's.
     pub identities: Option<Identities>,
-    /// The other running publishers of the same name.
-    pub rivals: Vec<String>,
+    /// The Deployments that may publish one of a running publisher's names, its own among them.
+    pub publishers: Vec<Deployment>,
     /// That of a publisher's running pod, if it has `spec.peerPort`.
     pub pod_address: Option<IpAddr>,
 }
@@ -136,7 +136,7 @@ pub(super) mod tests {
             deployment: from_value(deployment).unwrap(),
             target: from_value(target).unwrap(),
             identities: tunnel.publishes().then(|| Identities::complete(&tunnel, None).unwrap()),
-            rivals: Vec::new(),
+            publishers: Vec::new(),
             pod_address: None,
         };
         (tunnel, observed)

@@ -3,9 +3,10 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, ServicePort};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
 use reconcile_core::{Outcome, pod_refusal};
 
-use super::plan::Observed;
+use super::plan::{Observed, has_running_pod};
 use super::tunnel::{Direction, Tunnel};
 use crate::edgevpn;
 use crate::workload;
@@ -41,15 +42,25 @@ pub fn known_fault(tunnel: &Tunnel, observed: &Observed) -> Option<Outcome> {
                        spec.serviceRef, or spec.hostNetwork to publish a port of the node";
         return Some(Outcome::stalled("NothingToPublish", message));
     }
-    if let Some(rival) = observed.rivals.first() {
-        let message = format!(
-            "Entanglement {rival} publishes {} on this network too, and only one can have a name; change \
-             spec.serviceUUID of one, or delete it",
-            tunnel.ports[0].name
-        );
-        return Some(Outcome::stalled("DuplicatePublisher", message));
+    let duplicate = observed.publishers.iter().find_map(|other| duplicate(tunnel, other));
+    duplicate.or_else(|| observed.token.validity.stall()).or_else(|| service_reachable(tunnel)?.stall())
+}
+
+/// Whether another running publisher has one of the tunnel's names. A name with a variable may differ from its equal.
+fn duplicate(tunnel: &Tunnel, other: &Deployment) -> Option<Outcome> {
+    let rival = other.name_any();
+    if rival == tunnel.name || !has_running_pod(other) {
+        return None;
     }
-    observed.token.validity.stall().or_else(|| service_reachable(tunnel)?.stall())
+    let containers = &other.spec.as_ref()?.template.spec.as_ref()?.containers;
+    let mut names = containers.iter().filter_map(|container| edgevpn::service(container.args.as_deref()?));
+    let name =
+        names.find(|name| !name.contains("$(") && tunnel.ports.iter().any(|port| port.name == *name))?;
+    let message = format!(
+        "Entanglement {rival} publishes {name} on this network too, and only one can have a name; change that \
+         serviceUUID in one of them, or delete it"
+    );
+    Some(Outcome::stalled("DuplicatePublisher", message))
 }
 
 /// Whether connections to an inbound tunnel's Service reach edgevpn.

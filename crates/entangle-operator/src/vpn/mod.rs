@@ -40,19 +40,10 @@ impl Reconciler for Vpns {
         }
 
         let observed = observe(pass, &vpn).await?;
+        observed.token.validity.report(pass, "TokenValid");
         let plan = plan::plan(&vpn, pool, &observed, &self.defaults)?;
         plan.distinct.report(pass, "AddressesDistinct");
-
-        let assigned = match plan.addresses {
-            Some(desired) => Some(pass.apply(desired).await?),
-            None => None,
-        };
-        // A dry run gets back what is stored, or else a ConfigMap that has no version.
-        let stored = assigned.filter(|assigned| assigned.resource_version().is_some());
-        pass.object_mut().status.get_or_insert_default().addresses =
-            stored.and_then(|stored| stored.data).unwrap_or_default();
-        let daemon_set = pass.apply(plan.daemon_set).await?;
-
+        let daemon_set = apply(pass, plan.addresses, plan.daemon_set).await?;
         Ok(plan::outcome(&daemon_set, &plan.distinct, &observed.pods))
     }
 }
@@ -65,4 +56,21 @@ async fn observe(pass: &mut Pass<Vpn>, vpn: &Vpn) -> Result<Observed> {
         addresses: pass.get::<ConfigMap>(&daemon_set::addresses_name(vpn)).await?,
         pods: pass.list::<Pod>(pod::VPN_LABEL, &name).await?,
     })
+}
+
+/// Returns the DaemonSet as it is stored afterwards. Status gets the addresses that are stored.
+async fn apply(
+    pass: &mut Pass<Vpn>,
+    addresses: Option<ConfigMap>,
+    daemon_set: DaemonSet,
+) -> Result<DaemonSet> {
+    let assigned = match addresses {
+        Some(desired) => Some(pass.apply(desired).await?),
+        None => None,
+    };
+    // A dry run gets back what is stored, or else a ConfigMap that has no version.
+    let stored = assigned.filter(|assigned| assigned.resource_version().is_some());
+    pass.object_mut().status.get_or_insert_default().addresses =
+        stored.and_then(|stored| stored.data).unwrap_or_default();
+    pass.apply(daemon_set).await
 }

@@ -23,12 +23,10 @@ pub struct Token {
     pub validity: Finding,
 }
 
-/// Reads the token in the Secret `name`, and reports on it. A missing one ends the pass.
+/// Reads the token in the Secret `name`. A missing one ends the pass.
 pub async fn read<K: Object>(pass: &mut Pass<K>, name: &str) -> Result<Token> {
     let secret = pass.secret(SecretRef { namespace: None, name, field: "spec.secretRef" }).await??;
-    let token = Token::new(pass.object(), name, secret.bytes(KEY)?);
-    token.validity.report(pass, "TokenValid");
-    Ok(token)
+    Ok(Token::new(pass.object(), name, secret.bytes(KEY)?))
 }
 
 impl Token {

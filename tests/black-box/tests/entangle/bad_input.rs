@@ -5,8 +5,8 @@ use harness::Cluster;
 use serde_json::{Value, json};
 
 use crate::{
-    KIND, applied, container, enforce, entanglement, inbound, message, namespace, not_ready, operator, start,
-    start_pod, with_spec,
+    KIND, applied, container, enforce, entanglement, inbound, message, namespace, not_ready, operator,
+    publisher, start, start_pod, with_spec,
 };
 
 #[tokio::test]
@@ -120,6 +120,15 @@ async fn a_running_tunnel_that_cannot_carry_traffic_is_not_ready() -> Result<()>
     assert!(not_ready(&ns, "first", "DuplicatePublisher").await?.contains("Entanglement second"));
     assert!(not_ready(&ns, "second", "DuplicatePublisher").await?.contains("Entanglement first"));
     ns.delete(KIND, "second").await?;
+    ns.wait_ready(KIND, "first").await?;
+    let mut third = publisher("third");
+    third["spec"]["additionalPorts"] = json!([{"serviceUUID": "twin", "port": "81"}]);
+    third["spec"]["serviceUUID"] = json!("other");
+    ns.apply_object(third).await?;
+    start_pod(&ns, "third").await?;
+    assert!(not_ready(&ns, "first", "DuplicatePublisher").await?.contains("third publishes twin"));
+    assert!(not_ready(&ns, "third", "DuplicatePublisher").await?.contains("first publishes twin"));
+    ns.delete(KIND, "third").await?;
     ns.wait_ready(KIND, "first").await?;
 
     ns.apply("{apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{port: 80}]}}").await?;
