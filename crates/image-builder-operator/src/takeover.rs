@@ -7,25 +7,25 @@
 use std::fmt::Display;
 
 use kube::ResourceExt;
-use reconcile_core::{Object, Outcome, Pass, ReportedStatus};
+use reconcile_core::{Object, Outcome, ReportedStatus};
 
 const RESUME: &str = "kubernetesupgraded.dimitrikoshkin.com/resume";
 
 /// The value of `status.heldSinceTakeover` that a pass begins with.
-pub fn initial_hold<K: Object>(
-    pass: &Pass<K>,
+pub fn initial_hold(
+    object: &impl ResourceExt,
+    existed_at_start: bool,
     stored: Option<bool>,
     reported: &ReportedStatus,
 ) -> Option<bool> {
     let is_first_pass = reported.condition("Ready").is_none();
-    let is_held = stored == Some(true) || (is_first_pass && pass.existed_at_start());
-    let is_resumed = pass.object().annotations().get(RESUME).is_some_and(|value| value == "true");
+    let is_held = stored == Some(true) || (is_first_pass && existed_at_start);
+    let is_resumed = object.annotations().get(RESUME).is_some_and(|value| value == "true");
     (is_held && !is_resumed).then_some(true)
 }
 
 /// `action` completes "would ...".
-pub fn hold<K: Object>(pass: &mut Pass<K>, action: impl Display) -> Outcome {
-    let object = pass.object();
+pub fn held<K: Object>(object: &K, action: impl Display) -> Outcome {
     let message = format!(
         "This would {action}, which kubernetes-upgrader had left undone, and a takeover starts nothing. To go on: \
          kubectl annotate -n {} {}.{} {} --overwrite {RESUME}=true",
@@ -34,6 +34,5 @@ pub fn hold<K: Object>(pass: &mut Pass<K>, action: impl Display) -> Outcome {
         K::group(&()),
         object.name_any(),
     );
-    pass.note(&message);
     Outcome::stalled("HeldSinceTakeover", message)
 }

@@ -26,6 +26,8 @@ namespaced:
     resources: [machineimages/finalizers, machineimagesyncers/finalizers]
     verbs: [update]
   - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get, list, watch, patch]}
+  # Machines are read while a rollout does not move, and one that never came up is marked to be replaced first.
+  - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   # Only events tell why a pod was refused or cannot mount a volume.

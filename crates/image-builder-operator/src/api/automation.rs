@@ -1,6 +1,6 @@
 //! The InClusterUpgradeAutomation kind, and the same kind under its earlier name.
 
-use std::borrow::{Borrow, BorrowMut, Cow};
+use std::borrow::Cow;
 
 use anyhow::Result;
 use k8s_openapi::NamespaceResourceScope;
@@ -9,7 +9,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use kube::{CustomResource, KubeSchema, Resource};
-use reconcile_core::{ReportedStatus, crd, embedded_schema};
+use reconcile_core::{Object, ReportedStatus, crd, embedded_schema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -176,14 +176,28 @@ impl Resource for ClusterClassClusterUpgrader {
     }
 }
 
-impl Borrow<InClusterUpgradeAutomation> for ClusterClassClusterUpgrader {
-    fn borrow(&self) -> &InClusterUpgradeAutomation {
-        &self.0
+/// The kind under either of its names.
+pub trait Automation: Object {
+    fn spec(&self) -> &InClusterUpgradeAutomationSpec;
+    fn status_mut(&mut self) -> &mut InClusterUpgradeAutomationStatus;
+}
+
+impl Automation for InClusterUpgradeAutomation {
+    fn spec(&self) -> &InClusterUpgradeAutomationSpec {
+        &self.spec
+    }
+
+    fn status_mut(&mut self) -> &mut InClusterUpgradeAutomationStatus {
+        self.status.get_or_insert_default()
     }
 }
 
-impl BorrowMut<InClusterUpgradeAutomation> for ClusterClassClusterUpgrader {
-    fn borrow_mut(&mut self) -> &mut InClusterUpgradeAutomation {
-        &mut self.0
+impl Automation for ClusterClassClusterUpgrader {
+    fn spec(&self) -> &InClusterUpgradeAutomationSpec {
+        &self.0.spec
+    }
+
+    fn status_mut(&mut self) -> &mut InClusterUpgradeAutomationStatus {
+        self.0.status.get_or_insert_default()
     }
 }

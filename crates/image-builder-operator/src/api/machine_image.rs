@@ -149,3 +149,9 @@ pub enum Phase {
     Created,
     Failed,
 }
+
+impl MachineImage {
+    pub fn status_mut(&mut self) -> &mut MachineImageStatus {
+        self.status.get_or_insert_default()
+    }
+}

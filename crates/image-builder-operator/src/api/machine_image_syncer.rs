@@ -85,3 +85,9 @@ pub struct MachineImageSyncerStatus {
 fn one_hour() -> i64 {
     3_600_000_000_000
 }
+
+impl MachineImageSyncer {
+    pub fn status_mut(&mut self) -> &mut MachineImageSyncerStatus {
+        self.status.get_or_insert_default()
+    }
+}

@@ -14,14 +14,14 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use reconcile_core::crd;
 
 pub use automation::{
-    ClusterClassClusterUpgrader, InClusterUpgradeAutomation, InClusterUpgradeAutomationSpec,
+    Automation, ClusterClassClusterUpgrader, InClusterUpgradeAutomation, InClusterUpgradeAutomationSpec,
     InClusterUpgradeAutomationStatus, MaintenanceWindow, RolloutProgress,
 };
 pub use debian_repository_source::{
     DebianRepositorySource, DebianRepositorySourceSpec, DebianRepositorySourceStatus,
 };
 pub use machine_image::{Build, BuiltImage, MachineImage, MachineImageSpec, MachineImageStatus, Phase};
-pub use machine_image_syncer::{MachineImageSyncer, MachineImageSyncerStatus};
+pub use machine_image_syncer::MachineImageSyncer;
 pub use machine_image_template::MachineImageTemplate;
 pub use plan::{MachineImageDetails, Plan, PlanPhase, PlanStatus};
 

@@ -4,16 +4,16 @@ use std::fmt;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use reconcile_core::Outcome;
 use serde_json::Value;
 
-use super::ownership;
 use super::rollout::Rollout;
 use super::topology::{self, Topology};
 use super::window::Window;
+use super::{machines, ownership};
 use crate::api::{
     InClusterUpgradeAutomationSpec, InClusterUpgradeAutomationStatus, MachineImage, MachineImageDetails,
     RolloutProgress,
@@ -28,6 +28,8 @@ pub struct Seen {
     pub cluster: DynamicObject,
     pub topology: Topology,
     pub rollout: Rollout,
+    /// The Cluster's. They are read only while a rollout does not seem to move.
+    pub machines: Vec<DynamicObject>,
     /// The image in the Plan's status.
     pub offered: MachineImageDetails,
     /// Whether the Plan would choose that now. Its status can be behind: after an edit, while it is disabled, or as
@@ -38,6 +40,18 @@ pub struct Seen {
     /// All of the namespace.
     pub images: Vec<MachineImage>,
     pub now: Timestamp,
+}
+
+pub enum Step<'a> {
+    /// No change is wanted.
+    Rest(Outcome),
+    /// One is wanted, and cannot be made now.
+    Wait(Outcome),
+    /// A takeover holds back this action.
+    Hold(String),
+    Change(Change),
+    /// Have Cluster API replace this Machine first.
+    Mark(&'a DynamicObject),
 }
 
 #[derive(Debug)]
@@ -56,6 +70,14 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.description)
     }
+}
+
+/// Whether the Go operator knew this automation. Its webhook fills in the namespace.
+pub fn is_inherited(
+    spec: &InClusterUpgradeAutomationSpec,
+    status: &InClusterUpgradeAutomationStatus,
+) -> bool {
+    spec.plan_ref.namespace.is_some() || status.latest_set_version.is_some()
 }
 
 /// Brings the records in status up to date. The other functions here go by them.
@@ -85,8 +107,41 @@ pub fn refresh(status: &mut InClusterUpgradeAutomationStatus, seen: &Seen) {
     }
 }
 
+/// `status` has been through [`refresh`].
+pub fn next_step<'a>(
+    spec: &InClusterUpgradeAutomationSpec,
+    status: &InClusterUpgradeAutomationStatus,
+    seen: &'a Seen,
+    window: Option<&Window>,
+) -> Result<Step<'a>, Outcome> {
+    let is_held = status.held_since_takeover.is_some();
+    if let Some(machine) = blocking_machine(spec, seen) {
+        return Ok(if is_held { Step::Hold(marking(machine)) } else { Step::Mark(machine) });
+    }
+    Ok(match wanted_change(spec, status, seen)? {
+        None => Step::Rest(state(spec, status, seen)),
+        Some(change) if is_held => Step::Hold(change.description),
+        Some(change) => {
+            obstacle(spec, status, seen, window, &change).map_or(Step::Change(change), Step::Wait)
+        }
+    })
+}
+
+/// Completes "Would ...".
+pub fn marking(machine: &DynamicObject) -> String {
+    format!("have Cluster API replace Machine {} first", machine.name_any())
+}
+
+/// A Machine gets as long to come up as a rollout gets to make progress.
+fn blocking_machine<'a>(spec: &InClusterUpgradeAutomationSpec, seen: &'a Seen) -> Option<&'a DynamicObject> {
+    if seen.topology.is_paused || seen.cluster.metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    machines::blocking(&seen.machines, &seen.topology.version_text, seen.now - progress_deadline(spec))
+}
+
 /// What the Cluster needs, whether or not it can have it now.
-pub fn wanted_change(
+fn wanted_change(
     spec: &InClusterUpgradeAutomationSpec,
     status: &InClusterUpgradeAutomationStatus,
     seen: &Seen,
@@ -94,7 +149,11 @@ pub fn wanted_change(
     let offered =
         topology::parse(&seen.offered.version, "ErrorParsingLatestFoundVersion", "The Plan's version")?;
     let follows = spec.follow_rebuilds == Some(true);
-    let may_not_boot = is_stuck(spec, status, seen) && !seen.rollout.are_machines_ready;
+    let may_not_boot = is_stuck(spec, status, seen.now)
+        && seen
+            .machines
+            .iter()
+            .any(|machine| machines::has_not_come_up(machine, &seen.topology.version_text));
     let is_repair = may_not_boot || (follows && wrong_image(status, seen).is_some());
     let other_id =
         seen.id_for_version.as_deref().filter(|id| seen.topology.slots.iter().any(|slot| slot.id() != *id));
@@ -111,7 +170,7 @@ pub fn wanted_change(
 }
 
 /// Why the change cannot be made now.
-pub fn obstacle(
+fn obstacle(
     spec: &InClusterUpgradeAutomationSpec,
     status: &InClusterUpgradeAutomationStatus,
     seen: &Seen,
@@ -149,7 +208,7 @@ pub fn obstacle(
 }
 
 /// The outcome while no change is wanted.
-pub fn state(
+fn state(
     spec: &InClusterUpgradeAutomationSpec,
     status: &InClusterUpgradeAutomationStatus,
     seen: &Seen,
@@ -197,14 +256,14 @@ fn unsettled(
         (Some(_), _) if seen.topology.is_paused => {
             Some(Outcome::waiting("ClusterPaused", "The Cluster is paused, so its status may be out of date"))
         }
-        (Some(_), _) if is_stuck(spec, status, seen) => {
+        (Some(_), _) if is_stuck(spec, status, seen.now) => {
             // Cluster API's own account changes often, and each change of this message would be a warning.
             let message = format!(
                 "The rollout of {present} has replaced no machine within spec.progressDeadlineSeconds; see the \
                  Cluster's conditions. If the image does not boot, build or register another of {present}, and it is \
                  rolled out at once"
             );
-            Some(Outcome::stalled("RolloutStuck", message))
+            Some(Outcome::stalled("RolloutStuck", message).recheck_after(ROLLOUT_POLL))
         }
         (Some(why), _) => {
             Some(rolling_out(format!("Waiting for the Cluster's rollout of {present}. {why}{next}")))
@@ -217,16 +276,19 @@ fn unsettled(
     }
 }
 
-fn is_stuck(
+pub fn is_stuck(
     spec: &InClusterUpgradeAutomationSpec,
     status: &InClusterUpgradeAutomationStatus,
-    seen: &Seen,
+    now: Timestamp,
 ) -> bool {
-    let deadline = i64::from(spec.progress_deadline_seconds.unwrap_or(DEFAULT_PROGRESS_DEADLINE));
     status
         .rollout
         .as_ref()
-        .is_some_and(|it| seen.now.duration_since(it.last_progress_time.0).as_secs() >= deadline)
+        .is_some_and(|it| now.duration_since(it.last_progress_time.0) >= progress_deadline(spec))
+}
+
+fn progress_deadline(spec: &InClusterUpgradeAutomationSpec) -> SignedDuration {
+    SignedDuration::from_secs(spec.progress_deadline_seconds.unwrap_or(DEFAULT_PROGRESS_DEADLINE).into())
 }
 
 fn wrong_image(status: &InClusterUpgradeAutomationStatus, seen: &Seen) -> Option<MachineImageDetails> {
@@ -268,6 +330,7 @@ fn check_step(from: &Version, to: &Version) -> Result<(), Outcome> {
 mod tests {
     use serde_json::{from_value, json};
 
+    use super::machines::tests::machine;
     use super::*;
 
     /// What is done or said, after setting fields at dotted paths. The Cluster has v1.33.5 on the image `old`, and the
@@ -279,11 +342,12 @@ mod tests {
             "spec": {"topologyVariable": "image"},
             "status": {},
             "images": [],
+            "machines": [],
         });
         for (path, value) in edits {
             *path.split('.').fold(&mut world, |parent, field| &mut parent[field]) = value.clone();
         }
-        let decide = || {
+        let decide = || -> Result<String, Outcome> {
             let spec = from_value(world["spec"].clone()).unwrap();
             let mut status = from_value(world["status"].clone()).unwrap();
             let cluster: DynamicObject = from_value(world["cluster"].clone()).unwrap();
@@ -292,6 +356,7 @@ mod tests {
                 topology: Topology::of(&cluster, &spec)?,
                 rollout: Rollout::of(&cluster, now),
                 cluster,
+                machines: from_value(world["machines"].clone()).unwrap(),
                 offered: MachineImageDetails { version: to.to_owned(), id: "new".to_owned() },
                 is_offer_current: true,
                 id_for_version: to.ends_with("1.33.5").then(|| "new".to_owned()),
@@ -300,13 +365,14 @@ mod tests {
             };
             refresh(&mut status, &seen);
             let window = spec.maintenance_window.as_ref().map(Window::parse).transpose()?;
-            let change = wanted_change(&spec, &status, &seen)?.ok_or_else(|| state(&spec, &status, &seen))?;
-            obstacle(&spec, &status, &seen, window.as_ref(), &change).map_or(Ok(change), Err)
+            Ok(match next_step(&spec, &status, &seen, window.as_ref())? {
+                Step::Rest(outcome) | Step::Wait(outcome) => outcome.reason().to_owned(),
+                Step::Hold(_) => "hold".to_owned(),
+                Step::Change(change) => json!(change.values).to_string(),
+                Step::Mark(machine) => format!("mark {}", machine.name_any()),
+            })
         };
-        decide().map_or_else(
-            |outcome: Outcome| outcome.reason().to_owned(),
-            |change| json!(change.values).to_string(),
-        )
+        decide().unwrap_or_else(|outcome| outcome.reason().to_owned())
     }
 
     fn upgrade(version: &str) -> String {
@@ -371,11 +437,14 @@ mod tests {
             )
         };
         let rolling = conditions(&[("RollingOut", "True"), ("Available", "False")]);
-        let draining = conditions(&[
-            ("RollingOut", "True"),
-            ("ControlPlaneMachinesReady", "True"),
-            ("WorkerMachinesReady", "True"),
-        ]);
+        let beside_the_old = |new: Value| ("machines", json!([machine(1, "True", &[]), new]));
+        let up_to_date = ("/status/conditions/0/status", json!("True"));
+        let dead = beside_the_old(machine(10, "Unknown", &[up_to_date]));
+        let dead_and_outdated = beside_the_old(machine(10, "Unknown", &[]));
+        let deleted = ("/metadata/deletionTimestamp", json!("2026-01-01T11:00:00Z"));
+        let draining = beside_the_old(machine(10, "False", &[deleted]));
+        let held = ("status.heldSinceTakeover", json!(true));
+        let paused = ("cluster.spec.paused", json!(true));
         let unavailable = conditions(&[("Available", "False")]);
         let for_long = (
             "status.rollout",
@@ -388,16 +457,20 @@ mod tests {
             |version| ("images", json!([{"metadata": {}, "spec": {"version": version, "id": "old"}}]));
         let had_before = ("status.clusterImage", json!({"version": "v1.33.4", "id": "old"}));
         let swap = json!([["/spec/topology/variables/1/value", "new"]]).to_string();
-        let cases: [(&[&(&str, Value)], &str); 13] = [
+        let cases: [(&[&(&str, Value)], &str); 17] = [
             (&[&follows], &swap),
             (&[&follows, &closed], "OutsideMaintenanceWindow"),
             (&[&follows, &unavailable], "ClusterNotAvailable"),
             (&[&follows, &rolling], "RolloutInProgress"),
             (&[&unavailable], "ClusterNotAvailable"),
             (&[&rolling], "RolloutInProgress"),
-            (&[&rolling, &for_long, &closed], &swap),
-            (&[&rolling, &for_long, &progressed], "RolloutInProgress"),
-            (&[&draining, &for_long], "RolloutStuck"),
+            (&[&rolling, &dead, &for_long, &closed], &swap),
+            (&[&rolling, &dead, &for_long, &held], "hold"),
+            (&[&rolling, &dead, &for_long, &progressed], "RolloutInProgress"),
+            (&[&rolling, &draining, &for_long], "RolloutStuck"),
+            (&[&rolling, &dead_and_outdated, &closed], "mark at-10"),
+            (&[&rolling, &dead_and_outdated, &held], "hold"),
+            (&[&rolling, &dead_and_outdated, &paused], "ClusterPaused"),
             (&[&registered("v1.33.4")], "ImageMismatch"),
             (&[&had_before], "ImageMismatch"),
             (&[&had_before, &registered("1.33.5")], "ClusterUsingLatestVersion"),

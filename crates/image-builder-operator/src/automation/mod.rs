@@ -1,7 +1,9 @@
 //! Reconciles an InClusterUpgradeAutomation: compare the Plan with the Cluster, patch once, and follow the rollout.
 
 mod act;
+mod cluster_api;
 mod decide;
+mod machines;
 mod observe;
 mod ownership;
 mod rollout;
@@ -9,22 +11,15 @@ mod topology;
 mod variables;
 mod window;
 
-use std::borrow::BorrowMut;
 use std::marker::PhantomData;
 
 use anyhow::Result;
-use kube::api::DynamicObject;
-use reconcile_core::{Controller, Object, Outcome, Pass, Reconciler, async_trait};
+use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
-use self::decide::Change;
+use self::decide::Step;
 use self::window::Window;
-use crate::api::{InClusterUpgradeAutomation, InClusterUpgradeAutomationStatus};
+use crate::api::Automation;
 use crate::takeover;
-
-/// The kind under either of its names.
-pub trait Automation: Object + BorrowMut<InClusterUpgradeAutomation> {}
-
-impl<K: Object + BorrowMut<InClusterUpgradeAutomation>> Automation for K {}
 
 /// It is optional because an installation of the Go operator has a CRD for only one of the names.
 pub fn controller<K: Automation>() -> Controller {
@@ -38,60 +33,41 @@ impl<K: Automation> Reconciler for Automations<K> {
     type Object = K;
 
     async fn reconcile(&self, pass: &mut Pass<K>) -> Result<Outcome> {
-        let spec = automation(pass).spec.clone();
+        let spec = pass.object().spec().clone();
         if spec.paused == Some(true) {
             return Ok(Outcome::waiting("Paused", "No upgrade starts while spec.paused is true"));
         }
-        let stored = status(pass).clone();
-        // The Go operator's webhook fills in the namespace.
-        let is_inherited = spec.plan_ref.namespace.is_some() || stored.latest_set_version.is_some();
-        let hold = takeover::initial_hold(pass, stored.held_since_takeover, &stored.reported);
-        status(pass).held_since_takeover = hold.filter(|_| is_inherited);
+        let stored = pass.object_mut().status_mut().clone();
+        let hold = takeover::initial_hold(
+            pass.object(),
+            pass.existed_at_start(),
+            stored.held_since_takeover,
+            &stored.reported,
+        );
+        pass.object_mut().status_mut().held_since_takeover =
+            hold.filter(|_| decide::is_inherited(&spec, &stored));
         let window = spec.maintenance_window.as_ref().map(Window::parse).transpose()?;
 
-        let Some(seen) = observe::all(pass, &spec).await? else {
+        let Some(seen) = observe::all(pass, &spec, &stored).await? else {
             return Ok(Outcome::waiting("MachineImageDetailsVersionNotSet", "The Plan has no image yet"));
         };
-        decide::refresh(status(pass), &seen);
-        let Some(change) = decide::wanted_change(&spec, status(pass), &seen)? else {
-            if seen.is_offer_current {
-                status(pass).held_since_takeover = None;
+        let status = pass.object_mut().status_mut();
+        decide::refresh(status, &seen);
+        match decide::next_step(&spec, status, &seen, window.as_ref())? {
+            Step::Rest(outcome) => {
+                if seen.is_offer_current {
+                    status.held_since_takeover = None;
+                }
+                Ok(outcome)
             }
-            return Ok(decide::state(&spec, status(pass), &seen));
-        };
-        if status(pass).held_since_takeover.is_some() {
-            return Ok(takeover::hold(pass, change));
+            Step::Wait(outcome) => Ok(outcome),
+            Step::Hold(action) => {
+                let held = takeover::held(pass.object(), action);
+                pass.note(held.to_string());
+                Ok(held)
+            }
+            Step::Change(change) => act::change_cluster(pass, &seen.cluster, change).await,
+            Step::Mark(machine) => act::mark_machine(pass, &seen.cluster, machine).await,
         }
-        match decide::obstacle(&spec, status(pass), &seen, window.as_ref(), &change) {
-            Some(obstacle) => Ok(obstacle),
-            None => make(pass, &seen.cluster, change).await,
-        }
     }
-}
-
-async fn make<K: Automation>(pass: &mut Pass<K>, cluster: &DynamicObject, change: Change) -> Result<Outcome> {
-    // The cached object may have been paused or deleted a moment ago.
-    pass.confirm().await?;
-    if !pass.approve_one(&change) {
-        let refusal = act::rehearse(pass.client(), cluster, &change).await?;
-        refusal.iter().for_each(|refusal| pass.note(refusal.to_string()));
-        return Ok(refusal.unwrap_or_else(|| Outcome::waiting("DryRun", "The Cluster is left as it is")));
-    }
-    if let Some(refusal) = act::write(pass.client(), cluster, &change).await? {
-        return Ok(refusal);
-    }
-    let message = format!("Asked Cluster API to {change}");
-    pass.event("SettingClusterVersion", &message);
-    if change.version.is_some() {
-        status(pass).latest_set_version = change.version;
-    }
-    Ok(decide::rolling_out(message))
-}
-
-fn automation<K: Automation>(pass: &mut Pass<K>) -> &mut InClusterUpgradeAutomation {
-    <K as BorrowMut<InClusterUpgradeAutomation>>::borrow_mut(pass.object_mut())
-}
-
-fn status<K: Automation>(pass: &mut Pass<K>) -> &mut InClusterUpgradeAutomationStatus {
-    automation(pass).status.get_or_insert_default()
 }

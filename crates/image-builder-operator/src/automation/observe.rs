@@ -1,16 +1,19 @@
-//! Reads an automation's Cluster, Plan and images.
+//! Reads an automation's Cluster, Plan, images and Machines.
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::DynamicObject;
-use reconcile_core::{Object, Outcome, Pass};
+use kube::api::{DynamicObject, ListParams};
+use kube::{Client, ResourceExt};
+use reconcile_core::{Object, Outcome, Pass, list_paged};
 
-use super::decide::Seen;
+use super::cluster_api;
+use super::decide::{self, Seen};
+use super::machines::CLUSTER_LABEL;
 use super::rollout::Rollout;
 use super::topology::Topology;
-use crate::api::{InClusterUpgradeAutomationSpec, Plan};
+use crate::api::{InClusterUpgradeAutomationSpec, InClusterUpgradeAutomationStatus, Plan};
 use crate::machine_image::catalog;
 use crate::plan::{self, Criteria};
 use crate::{reference, version};
@@ -22,6 +25,7 @@ const CLUSTER_POLL: Duration = Duration::from_secs(60);
 pub async fn all<K: Object>(
     pass: &mut Pass<K>,
     spec: &InClusterUpgradeAutomationSpec,
+    stored: &InClusterUpgradeAutomationStatus,
 ) -> Result<Option<Seen>> {
     let plan_name = reference::local_name(pass.object(), "spec.planRef", &spec.plan_ref)?;
     let cluster = cluster(pass, &spec.cluster_name).await?;
@@ -45,7 +49,26 @@ pub async fn all<K: Object>(
     let id_for_version = catalog::first_built(pass, &ranked).await?.map(|image| image.spec.id.clone());
     let now = Timestamp::now();
     let rollout = Rollout::of(&cluster, now);
-    Ok(Some(Seen { cluster, topology, rollout, offered, is_offer_current, id_for_version, images, now }))
+    let is_in_doubt =
+        rollout.unfinished.is_some() && (rollout.may_be_blocked || decide::is_stuck(spec, stored, now));
+    let machines = if is_in_doubt { machines(pass.client(), &cluster).await? } else { Vec::new() };
+    Ok(Some(Seen {
+        cluster,
+        topology,
+        rollout,
+        machines,
+        offered,
+        is_offer_current,
+        id_for_version,
+        images,
+        now,
+    }))
+}
+
+/// They need no watch, since the Cluster's status sums them up.
+async fn machines(client: Client, cluster: &DynamicObject) -> Result<Vec<DynamicObject>> {
+    let of_cluster = ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", cluster.name_any()));
+    list_paged(&cluster_api::api(client, cluster, "Machine")?, of_cluster).await.context("Listing Machines")
 }
 
 async fn cluster<K: Object>(pass: &mut Pass<K>, name: &str) -> Result<DynamicObject> {

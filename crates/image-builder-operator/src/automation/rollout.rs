@@ -1,12 +1,10 @@
 //! Reads from a Cluster's status whether it runs what its topology says.
-//!
-//! Cluster API has the conditions of v1beta2 since v1.9, and in v1beta1 keeps them under `status.v1beta2`. Before
-//! that it has `TopologyReconciled` and `Ready` alone.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::api::DynamicObject;
 use serde_json::Value;
 
+use super::cluster_api::{self, Conditions};
 use super::variables::items;
 use crate::patch::FIELD_MANAGER;
 
@@ -20,15 +18,14 @@ pub struct Rollout {
     /// Why the Cluster is in no state to be upgraded.
     pub unavailable: Option<String>,
     pub outdated_machines: i64,
-    /// Whether every machine is known to be ready, so that the image cannot be what holds a rollout up.
-    pub are_machines_ready: bool,
+    /// Whether the control plane has a machine that is not ready, and none that is up to date.
+    pub may_be_blocked: bool,
 }
 
 impl Rollout {
     pub fn of(cluster: &DynamicObject, now: Timestamp) -> Self {
-        let whole = &cluster.data["status"];
-        let status = if whole["v1beta2"].is_object() { &whole["v1beta2"] } else { whole };
-        let conditions = Conditions(&status["conditions"]);
+        let status = cluster_api::status(cluster);
+        let conditions = Conditions::of(cluster);
         let outdated =
             |group: &Value| Some(group["replicas"].as_i64()? - group["upToDateReplicas"].as_i64()?);
         let availability = if conditions.find("Available").is_some() { "Available" } else { "Ready" };
@@ -41,9 +38,8 @@ impl Rollout {
                 .into_iter()
                 .filter_map(outdated)
                 .sum(),
-            are_machines_ready: ["ControlPlaneMachinesReady", "WorkerMachinesReady"]
-                .iter()
-                .all(|kind| conditions.find(kind).is_some_and(|it| it["status"] == "True")),
+            may_be_blocked: status["controlPlane"]["upToDateReplicas"] == 0
+                && !conditions.has("ControlPlaneMachinesReady", "True"),
         }
     }
 }
@@ -55,7 +51,7 @@ fn unfinished(
     now: Timestamp,
 ) -> Option<String> {
     let spec = &cluster.data["spec"];
-    if items(conditions.0).next().is_none() {
+    if conditions.is_empty() {
         // A restore drops status. A Cluster without a control plane has no machine to wait for.
         return spec["controlPlaneRef"]
             .is_object()
@@ -92,24 +88,8 @@ fn is_about_to_start(cluster: &DynamicObject, conditions: Conditions<'_>, now: T
     let Some(written) = ours.filter_map(|entry| Some(entry.time.as_ref()?.0)).max() else { return false };
     let changed = |kind| conditions.find(kind)?["lastTransitionTime"].as_str()?.parse::<Timestamp>().ok();
     let last_change = changed("RollingOut").max(changed("TopologyReconciled"));
-    last_change.is_some_and(|time| time < written) && now.duration_since(written) < TIME_TO_START
-}
-
-#[derive(Clone, Copy)]
-struct Conditions<'a>(&'a Value);
-
-impl<'a> Conditions<'a> {
-    fn find(self, kind: &str) -> Option<&'a Value> {
-        items(self.0).find(|condition| condition["type"] == kind)
-    }
-
-    /// What the condition says, if it is there and does not have the status `wanted`.
-    fn unless(self, kind: &str, wanted: &str) -> Option<String> {
-        let condition = self.find(kind).filter(|condition| condition["status"] != wanted)?;
-        let text = |field: &str| condition[field].as_str().unwrap_or_default();
-        let detail = if text("message").is_empty() { text("reason") } else { text("message") };
-        Some(format!("{kind} is {}: {}", text("status"), Vec::from_iter(detail.split_whitespace()).join(" ")))
-    }
+    // Times are in seconds, and a change that waited for a rollout is written in the second in which that ended.
+    last_change.is_some_and(|time| time <= written) && now.duration_since(written) < TIME_TO_START
 }
 
 #[cfg(test)]
@@ -136,7 +116,11 @@ mod tests {
         old_machines["workers"] = json!({"versions": [{"version": "v1.33.5"}, {"version": "v1.34.3"}]});
         let mut unseen = says("TopologyReconciled", "True");
         unseen["conditions"][0]["observedGeneration"] = json!(1);
+        let mut just_over = says("RollingOut", "False");
+        just_over["conditions"][0]["lastTransitionTime"] = json!("2026-01-01T11:59:50Z");
         for (status, written, expected) in [
+            (just_over.clone(), "11:59:40", None),
+            (just_over, "11:59:50", Some("It has only just been changed")),
             (says("RollingOut", "False"), "10:00:00", None),
             (says("RollingOut", "False"), "11:59:00", None),
             (says("RollingOut", "False"), "11:59:50", Some("It has only just been changed")),

@@ -26,7 +26,7 @@ use tokio::sync::Mutex;
 use self::decide::Step;
 use self::record::Recorded;
 use self::start::Next;
-use crate::api::{MachineImage, MachineImageStatus};
+use crate::api::MachineImage;
 use crate::takeover;
 
 pub fn controller(builds_per_namespace: NonZeroUsize) -> Controller {
@@ -44,26 +44,39 @@ impl Reconciler for MachineImages {
     type Object = MachineImage;
 
     async fn reconcile(&self, pass: &mut Pass<MachineImage>) -> Result<Outcome> {
-        let stored = status(pass).clone();
-        status(pass).held_since_takeover =
-            takeover::initial_hold(pass, stored.held_since_takeover, &stored.reported);
+        let stored = pass.object_mut().status_mut().clone();
+        pass.object_mut().status_mut().held_since_takeover = takeover::initial_hold(
+            pass.object(),
+            pass.existed_at_start(),
+            stored.held_since_takeover,
+            &stored.reported,
+        );
         if pass.object().spec.id.is_empty() {
             // First, so that no error below can leave an image ready without an id.
-            status(pass).ready = Some(false);
+            pass.object_mut().status_mut().ready = Some(false);
         }
 
         let recorded = observe::recorded(pass).await?;
         let job = recorded.job.as_ref();
-        record::refresh(pass.object_mut(), &recorded);
-        report::readiness(pass.object_mut(), job);
-        if status(pass).held_since_takeover.is_some() && decide::was_left_undone(pass.object(), job) {
-            return Ok(takeover::hold(pass, "give the image an id"));
+        let image = pass.object_mut();
+        record::refresh(image, &recorded);
+        report::readiness(image, job);
+        if image.status_mut().held_since_takeover.is_some() && decide::was_left_undone(image, job) {
+            let held = takeover::held(image, "give the image an id");
+            pass.note(held.to_string());
+            return Ok(held);
         }
-        status(pass).held_since_takeover = None;
+        image.status_mut().held_since_takeover = None;
 
-        match decide::next_step(pass.object(), &recorded, Timestamp::now())? {
-            Step::Rest => Ok(report::at_rest(pass.object_mut(), job)),
-            Step::Report(phase, outcome) => Ok(report::build(pass, phase, outcome)),
+        match decide::next_step(image, &recorded, Timestamp::now())? {
+            Step::Rest => Ok(report::at_rest(image, job)),
+            Step::Report(phase, outcome) => {
+                report::phase(image, phase);
+                for (reason, message) in report::warnings(image, &outcome) {
+                    pass.warn(reason, message);
+                }
+                Ok(outcome)
+            }
             Step::Restore(built) => act::restore_id(pass, built).await,
             Step::Store(built) => act::store_id(pass, built).await,
             Step::Start { deleted_jobs } => self.start_build(pass, &recorded, deleted_jobs).await,
@@ -92,8 +105,4 @@ impl MachineImages {
             None => act::start(pass, start, deleted_jobs).await,
         }
     }
-}
-
-fn status(pass: &mut Pass<MachineImage>) -> &mut MachineImageStatus {
-    pass.object_mut().status.get_or_insert_default()
 }

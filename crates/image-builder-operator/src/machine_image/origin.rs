@@ -49,7 +49,7 @@ pub fn refresh(image: &mut MachineImage, job: Option<&Job>) {
             .iter_mut()
             .for_each(|all| all.retain(|key, _| key != BUILT && key != BUILT_AT));
     }
-    image.status.get_or_insert_default().built = Some(built);
+    image.status_mut().built = Some(built);
 }
 
 /// Whether the Job's id would be one of the present version.

@@ -34,7 +34,7 @@ pub fn mark_served(image: &mut MachineImage) {
 pub fn refresh(image: &mut MachineImage) {
     if let Some(request) = served(image).cloned() {
         image.annotations_mut().insert(SERVED.to_owned(), request.clone());
-        image.status.get_or_insert_default().served_request = Some(request);
+        image.status_mut().served_request = Some(request);
     }
 }
 

@@ -43,13 +43,13 @@ pub fn spec_digest(spec: &MachineImageSpec) -> String {
 /// Makes `job` the one that reports the image's next id.
 pub fn begin(image: &mut MachineImage, job: &Job, deleted_jobs: i32) {
     let build = Build { deleted_jobs: (deleted_jobs > 0).then_some(deleted_jobs), ..describe(image, job) };
-    let status = image.status.get_or_insert_default();
+    let status = image.status_mut();
     reference::point(&mut status.job_ref, job);
     status.build = Some(build);
 }
 
 pub fn end(image: &mut MachineImage) {
-    image.status.get_or_insert_default().build = None;
+    image.status_mut().build = None;
 }
 
 /// Brings all of the image's records up to date with what was seen.
@@ -74,7 +74,7 @@ pub fn refresh(image: &mut MachineImage, recorded: &Recorded) {
         // The Go operator keeps no such record, and its CRD prunes ours. Only later edits count as corrections.
         None => recorded.job.as_ref().filter(|job| is_awaited(image, job)).map(|job| describe(image, job)),
     };
-    image.status.get_or_insert_default().build = build.map(|build| updated(build, recorded));
+    image.status_mut().build = build.map(|build| updated(build, recorded));
 }
 
 fn is_awaited(image: &MachineImage, job: &Job) -> bool {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::jiff::Timestamp;
-use reconcile_core::{Outcome, Pass};
+use reconcile_core::Outcome;
 
 use super::{decide, origin, progress, record, validate};
 use crate::api::{MachineImage, Phase};
@@ -11,27 +11,27 @@ use crate::api::{MachineImage, Phase};
 pub fn readiness(image: &mut MachineImage, job: Option<&Job>) {
     let has_id = !image.spec.id.is_empty();
     let is_ready = has_id && check_id(image, job).is_ok();
-    let status = image.status.get_or_insert_default();
+    let status = image.status_mut();
     status.ready = Some(is_ready);
     status.phase = has_id.then_some(Phase::Created);
 }
 
 pub fn phase(image: &mut MachineImage, phase: Phase) {
     if image.spec.id.is_empty() {
-        image.status.get_or_insert_default().phase = Some(phase);
+        image.status_mut().phase = Some(phase);
     }
 }
 
-/// For a build that is not over, or gave no id.
-pub fn build(pass: &mut Pass<MachineImage>, reached: Phase, outcome: Outcome) -> Outcome {
-    phase(pass.object_mut(), reached);
+/// The reasons and messages of the warning events about a build that is not over, or gave no id.
+pub fn warnings(image: &MachineImage, outcome: &Outcome) -> Vec<(&'static str, String)> {
+    let mut warnings = Vec::new();
     if outcome.reason() == progress::STUCK {
-        pass.warn(progress::STUCK, outcome.to_string());
+        warnings.push((progress::STUCK, outcome.to_string()));
     }
-    if let Some(cause) = record::build(pass.object()).and_then(|build| build.interruption.clone()) {
-        pass.warn("BuildInterrupted", cause);
+    if let Some(cause) = record::build(image).and_then(|build| build.interruption.clone()) {
+        warnings.push(("BuildInterrupted", cause));
     }
-    outcome
+    warnings
 }
 
 pub fn at_rest(image: &mut MachineImage, job: Option<&Job>) -> Outcome {

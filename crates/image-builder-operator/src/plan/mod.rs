@@ -22,13 +22,20 @@ impl Reconciler for Plans {
     type Object = Plan;
 
     async fn reconcile(&self, pass: &mut Pass<Plan>) -> Result<Outcome> {
-        let criteria = Criteria::of(pass.object()).inspect_err(|_| withdraw(pass))?;
+        let criteria = Criteria::of(pass.object()).inspect_err(|_| withdraw(pass.object_mut()))?;
         let images = catalog::list(pass).await?;
         let candidates = criteria.rank(&images);
-        match catalog::first_built(pass, &candidates).await? {
-            Some(image) => Ok(publish(pass, image)),
-            None => Ok(report_none(pass, candidates.first().copied())),
+        let Some(image) = catalog::first_built(pass, &candidates).await? else {
+            withdraw(pass.object_mut());
+            let message = why_none(candidates.first().copied());
+            pass.warn("LatestVersionNotFound", &message);
+            return Ok(Outcome::waiting("LatestVersionNotFound", message));
+        };
+        let message = format!("MachineImage {} has {}", image.name_any(), image.spec.version);
+        if publish(pass.object_mut(), image) != Some(details(image)) {
+            pass.event("FoundMachineImage", &message);
         }
+        Ok(Outcome::ready("FoundMachineImage", message))
     }
 }
 
@@ -36,29 +43,21 @@ pub fn details(image: &MachineImage) -> MachineImageDetails {
     MachineImageDetails { version: image.spec.version.clone(), id: image.spec.id.clone() }
 }
 
-fn publish(pass: &mut Pass<Plan>, image: &MachineImage) -> Outcome {
-    let status = pass.object_mut().status.get_or_insert_default();
+/// Returns what the Plan offered before.
+fn publish(plan: &mut Plan, image: &MachineImage) -> Option<MachineImageDetails> {
+    let status = plan.status.get_or_insert_default();
     status.phase = Some(PlanPhase::FoundMachineImage);
-    let before = status.machine_image_details.replace(details(image));
     reference::point(&mut status.machine_image_ref, image);
-    let message = format!("MachineImage {} has {}", image.name_any(), image.spec.version);
-    if before != Some(details(image)) {
-        pass.event("FoundMachineImage", &message);
-    }
-    Outcome::ready("FoundMachineImage", message)
+    status.machine_image_details.replace(details(image))
 }
 
-fn report_none(pass: &mut Pass<Plan>, best: Option<&MachineImage>) -> Outcome {
-    withdraw(pass);
-    let message = match best {
+fn withdraw(plan: &mut Plan) {
+    plan.status = Some(PlanStatus { phase: Some(PlanPhase::NoSuitableMachineImage), ..Default::default() });
+}
+
+fn why_none(best: Option<&MachineImage>) -> String {
+    match best {
         Some(best) => format!("MachineImage {} fits, but is not ready", best.name_any()),
         None => "No MachineImage fits both spec.machineImageSelector and spec.versionRange".to_owned(),
-    };
-    pass.warn("LatestVersionNotFound", &message);
-    Outcome::waiting("LatestVersionNotFound", message)
-}
-
-fn withdraw(pass: &mut Pass<Plan>) {
-    let phase = Some(PlanPhase::NoSuitableMachineImage);
-    pass.object_mut().status = Some(PlanStatus { phase, ..Default::default() });
+    }
 }

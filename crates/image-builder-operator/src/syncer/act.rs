@@ -41,7 +41,7 @@ pub async fn take(
         }
     }
     if is_complete {
-        pass.object_mut().status.get_or_insert_default().image_spec_digest = Some(image_spec_digest);
+        pass.object_mut().status_mut().image_spec_digest = Some(image_spec_digest);
     }
     Ok(())
 }

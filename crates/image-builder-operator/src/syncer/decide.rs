@@ -11,6 +11,7 @@ use super::{history, image};
 use crate::api::{MachineImage, MachineImageSpec, MachineImageSyncer, MachineImageTemplate, Plan};
 use crate::machine_image::catalog::looks_built;
 use crate::reference;
+use crate::version::Range;
 
 const SCHEDULE: &str = "/spec/rebuildSchedule";
 
@@ -50,14 +51,38 @@ impl fmt::Display for Action<'_> {
     }
 }
 
-impl Changes<'_> {
-    pub fn creation(&self) -> Option<&Action<'_>> {
-        self.actions.iter().find(|action| matches!(action, Action::Create(_)))
+/// Picks the version to build, and records it in status. A takeover's hold ends if nothing can have been left undone.
+pub fn choose_release(
+    syncer: &mut MachineImageSyncer,
+    source: &Value,
+    range: &Range,
+) -> Result<Release, Outcome> {
+    let release = offer::highest(&source["status"], range);
+    let was_idle =
+        release.is_err() && source["status"]["versions"].is_array() && offer::was_readable_before(source);
+    if was_idle || !is_inherited(syncer, source) {
+        syncer.status_mut().held_since_takeover = None;
     }
+    syncer.status_mut().latest_version = release.as_ref().ok().map(|release| release.version.clone());
+    release
+}
+
+/// The image that a takeover holds back. The hold ends if there is none, and the Go operator could read the source.
+pub fn held_creation<'a>(
+    syncer: &mut MachineImageSyncer,
+    source: &Value,
+    changes: &'a Changes<'a>,
+) -> Option<&'a Action<'a>> {
+    let hold = &mut syncer.status_mut().held_since_takeover;
+    let creation = changes.actions.iter().find(|action| matches!(action, Action::Create(_)));
+    if creation.is_none() && offer::was_readable_before(source) {
+        *hold = None;
+    }
+    creation.filter(|_| hold.is_some())
 }
 
 /// Whether the Go operator knew this Syncer, or would have been idle on it.
-pub fn is_inherited(syncer: &MachineImageSyncer, source: &Value) -> bool {
+fn is_inherited(syncer: &MachineImageSyncer, source: &Value) -> bool {
     let passed_its_webhook = syncer.spec.source_ref.namespace.is_some();
     let has_made_images = syncer.status.as_ref().is_some_and(|status| status.latest_version.is_some());
     passed_its_webhook || has_made_images || !offer::was_readable_before(source)
@@ -167,8 +192,7 @@ mod tests {
                 Seen { template: template("first"), images: Vec::new(), latest: None, plans: Vec::new() };
             let mut first = plan(&syncer, &release, &seen, None);
             let Some(Action::Create(mut image)) = first.actions.pop() else { panic!("nothing is created") };
-            syncer.status.get_or_insert_default().image_spec_digest =
-                has_digest.then_some(first.image_spec_digest);
+            syncer.status_mut().image_spec_digest = has_digest.then_some(first.image_spec_digest);
             syncer.spec.rebuild_schedule = schedule.to_owned();
             image.spec.id = id.to_owned();
             image.status = from_value(json!({"conditions": conditions})).unwrap();

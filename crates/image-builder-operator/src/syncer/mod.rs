@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
-use crate::api::{MachineImageSyncer, MachineImageSyncerStatus};
+use crate::api::MachineImageSyncer;
 use crate::schedule::Schedule;
 use crate::takeover;
 use crate::version::Range;
@@ -37,45 +37,33 @@ impl Reconciler for Syncers {
                 "No image is created or deleted while spec.paused is true",
             ));
         }
-        let stored = status(pass).clone();
-        status(pass).held_since_takeover =
-            takeover::initial_hold(pass, stored.held_since_takeover, &stored.reported);
+        let stored = pass.object_mut().status_mut().clone();
+        pass.object_mut().status_mut().held_since_takeover = takeover::initial_hold(
+            pass.object(),
+            pass.existed_at_start(),
+            stored.held_since_takeover,
+            &stored.reported,
+        );
         let range = Range::parse(&spec.version_range)?;
         let limit = history::limit(spec.history_limit)?;
         Schedule::parse(&spec.rebuild_schedule)?;
 
         let source = observe::source(pass).await?;
-        if !decide::is_inherited(pass.object(), &source) {
-            status(pass).held_since_takeover = None;
-        }
-        let release = offer::highest(&source["status"], &range);
-        status(pass).latest_version = release.as_ref().ok().map(|release| release.version.clone());
-        let release = match release {
+        let release = match decide::choose_release(pass.object_mut(), &source, &range) {
             Ok(release) => release,
-            Err(nothing_in_range) => {
-                if source["status"]["versions"].is_array() && offer::was_readable_before(&source) {
-                    status(pass).held_since_takeover = None;
-                }
-                return Ok(nothing_in_range);
-            }
+            Err(nothing_in_range) => return Ok(nothing_in_range),
         };
         let seen = observe::images(pass, &release, limit).await?;
 
         let changes = decide::plan(pass.object(), &release, &seen, limit);
-        if status(pass).held_since_takeover.is_some() {
-            match changes.creation() {
-                Some(creation) => return Ok(takeover::hold(pass, creation)),
-                None if offer::was_readable_before(&source) => status(pass).held_since_takeover = None,
-                None => {}
-            }
+        if let Some(creation) = decide::held_creation(pass.object_mut(), &source, &changes) {
+            let held = takeover::held(pass.object(), creation);
+            pass.note(held.to_string());
+            return Ok(held);
         }
         act::take(pass, changes.actions, changes.image_spec_digest).await?;
         Ok(changes.outcome.recheck_after(interval(spec.interval)))
     }
-}
-
-fn status(pass: &mut Pass<MachineImageSyncer>) -> &mut MachineImageSyncerStatus {
-    pass.object_mut().status.get_or_insert_default()
 }
 
 fn interval(nanoseconds: i64) -> Duration {

@@ -40,6 +40,21 @@ schema:
                   properties: {name: {type: string}, value: {x-kubernetes-preserve-unknown-fields: true}}
 ";
 
+const MACHINE_CRD: &str = "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: machines.cluster.x-k8s.io}
+spec:
+  group: cluster.x-k8s.io
+  names: {kind: Machine, plural: machines}
+  scope: Namespaced
+  versions:
+    - name: v1beta2
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+";
+
 #[derive(Clone, Copy, PartialEq)]
 enum Machines {
     Running,
@@ -52,6 +67,7 @@ async fn start_beside_cluster_api() -> Result<(Namespace, RunningOperator)> {
     let private = Cluster::private().await?;
     let crd = parse_yaml(upgrades::V1BETA1)?.remove(0);
     private.install_crds(&with(crd, "spec.versions", parse_yaml(V1BETA2)?.into()).to_string()).await?;
+    private.install_crds(MACHINE_CRD).await?;
     let ns = private.namespace().await?;
     let operator = Operator::new(OPERATOR).arg("--resync-period=1s").start(&ns).await?;
     Ok((ns, operator))
@@ -84,6 +100,20 @@ async fn report(ns: &Namespace, machines: Machines) -> Result<()> {
     let status =
         json!({"observedGeneration": generation, "conditions": conditions, "controlPlane": control_plane});
     ns.patch_status(CLUSTER, "a", status).await.map(drop)
+}
+
+/// A control-plane Machine of v1.34.1 that has no Node.
+async fn put_machine(ns: &Namespace, cluster: &str) -> Result<()> {
+    let labels = json!({"cluster.x-k8s.io/cluster-name": cluster, "cluster.x-k8s.io/control-plane": ""});
+    let conditions = json!([{"type": "Ready", "status": "Unknown"}, {"type": "UpToDate", "status": "True"}]);
+    let machine = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2",
+        "kind": "Machine",
+        "metadata": {"name": format!("of-{cluster}"), "labels": labels},
+        "spec": {"version": "v1.34.1"},
+        "status": {"conditions": conditions},
+    });
+    ns.apply_object(machine).await.map(drop)
 }
 
 async fn wait_image(ns: &Namespace, image: Value) -> Result<Value> {
@@ -121,9 +151,16 @@ async fn status_follows_the_rollout_and_a_mended_image_ends_one_that_is_stuck() 
     assert!(ns.events(AUTOMATION, "a").await?.iter().all(|it| it["reason"] != "ErrorUpdatingVersion"));
     ns.delete(KIND, "v1.34.2").await?;
 
+    // No image ends a wait for anything but a machine of this Cluster.
+    put_machine(&ns, "another").await?;
     edit(&ns, AUTOMATION, json!({"progressDeadlineSeconds": 2})).await?;
+    says("RolloutStuck", "").await?;
+    assert_eq!(count(&operator, UPGRADE)?, 1);
+    put_machine(&ns, "a").await?;
     assert_eq!(wait_image(&ns, json!("mended")).await?["spec"]["topology"]["version"], "v1.34.1");
     report(&ns, Machines::Rolling).await?;
+    let is_followed = |it: &Value| it["status"]["rollout"]["target"] == "v1.34.1 on mended";
+    ns.wait_for(AUTOMATION, "a", "the new target", is_followed).await?;
     says("RolloutStuck", "register another of v1.34.1").await?;
     report(&ns, Machines::Running).await?;
     says("ClusterUsingLatestVersion", "runs v1.34.1").await?;
