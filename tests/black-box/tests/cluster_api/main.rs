@@ -1,6 +1,8 @@
-//! cloudstack-operator under real Cluster API and real clusterctl. Only CloudStack and the machines' kubelets are played.
+//! Our operators under real Cluster API and real clusterctl. Only CloudStack and the machines' kubelets are played.
 
+mod chain;
 mod subject;
+mod witness;
 
 use std::time::Duration;
 
@@ -25,7 +27,9 @@ async fn enter(management: &Management, namespace: &str) -> Result<(Namespace, R
 
 async fn live_and_die(source: &Management, target: &Management, subject: &Subject) -> Result<()> {
     let (ns, _operator) = enter(source, subject.namespace()).await?;
-    subject.create(source, &ns).await?;
+    for object in subject.manifests(source, &ns).await? {
+        ns.apply_object(object).await?;
+    }
     subject.wait_settled(&ns, "the first machines", 1, 1).await?;
 
     subject.scale(&ns, 3, 2).await?;
@@ -102,7 +106,7 @@ async fn clusters_from_the_template_and_from_the_class_go_through_their_lives() 
     let run = async |subject: &Subject| {
         tokio::select! {
             result = live_and_die(&source, &target, subject) => result,
-            result = subject.run_kubelets() => result,
+            result = subject.run_kubelets(|_| true) => result,
         }
     };
     let both = tokio::try_join!(run(&plain), run(&class));

@@ -82,7 +82,8 @@ impl Subject {
         workspace::parse_yaml(&management.clusterctl(&[&args[..], &counts].concat(), &variables).await?)
     }
 
-    pub async fn create(&self, management: &Management, ns: &Namespace) -> Result<()> {
+    /// The cluster, and the Secrets that it needs.
+    pub async fn manifests(&self, management: &Management, ns: &Namespace) -> Result<Vec<Value>> {
         let data =
             json!({"api-url": self.cloud.url(), "api-key": seed::API_KEY, "secret-key": seed::SECRET_KEY});
         let metadata =
@@ -93,7 +94,7 @@ impl Subject {
         let source =
             if self.flavor == Flavor::Plain { "--infrastructure=cloudstack" } else { "--flavor=topology" };
         objects.extend(self.generate(management, ns, source).await?);
-        for mut object in objects {
+        for object in &mut objects {
             match object["kind"].as_str() {
                 Some("KubeadmControlPlane") => Workload::adapt_control_plane(&mut object["spec"]),
                 Some("KubeadmControlPlaneTemplate") => {
@@ -101,9 +102,8 @@ impl Subject {
                 }
                 _ => {}
             }
-            ns.apply_object(object).await?;
         }
-        Ok(())
+        Ok(objects)
     }
 
     /// The VMs that were made for the cluster and are not destroyed.
@@ -115,14 +115,14 @@ impl Subject {
             .collect()
     }
 
-    /// Registers each VM as a Node once it runs. It returns only with an error.
-    pub async fn run_kubelets(&self) -> Result<()> {
+    /// Registers each VM that `boots` as a Node once it runs. It returns only with an error.
+    pub async fn run_kubelets(&self, boots: impl Fn(&Vm) -> bool) -> Result<()> {
         let mut registered = BTreeSet::new();
         loop {
             for vm in self
                 .vms()
                 .into_iter()
-                .filter(|vm| vm.state == VmState::Running && registered.insert(vm.id.clone()))
+                .filter(|vm| vm.state == VmState::Running && boots(vm) && registered.insert(vm.id.clone()))
             {
                 let node = NodeSpec {
                     provider_id: format!("cloudstack:///{}", vm.id),
@@ -166,7 +166,7 @@ impl Subject {
             let rule = format!("balancer {} from [] to [{}]", self.workload.port()?, names.join(","));
             assert!(self.cloud.inventory().contains(&rule), "{:#?}", self.cloud.inventory());
         }
-        println!("{}: {what}", self.namespace());
+        println!("{}: {what}", ns.name());
         Ok(())
     }
 
@@ -243,7 +243,7 @@ async fn edit_topology(ns: &Namespace, edit: impl FnOnce(&mut Value)) -> Result<
         .context("editing the topology")
 }
 
-fn variable<'a>(topology: &'a mut Value, name: &str) -> &'a mut Value {
+pub fn variable<'a>(topology: &'a mut Value, name: &str) -> &'a mut Value {
     let mut variables = topology["variables"].as_array_mut().into_iter().flatten();
     &mut variables.find(|variable| variable["name"] == name).expect("the template has this variable")["value"]
 }
