@@ -13,7 +13,7 @@ pub const INFRA: &str = "demo-infra";
 const BOOTSTRAP: &str = "#cloud-config\nhostname: {{ ds.meta_data.hostname }}\n";
 
 const OPERATOR: &str = "cloudstack-operator";
-const MACHINE_CRD: &str = "
+pub const MACHINE_CRD: &str = "
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: machines.cluster.x-k8s.io}

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use black_box::provider::MACHINE_CRD;
 use harness::Program;
 use harness::workspace::parse_yaml;
 
@@ -38,21 +39,6 @@ schema:
                   type: object
                   required: [name, value]
                   properties: {name: {type: string}, value: {x-kubernetes-preserve-unknown-fields: true}}
-";
-
-const MACHINE_CRD: &str = "
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: machines.cluster.x-k8s.io}
-spec:
-  group: cluster.x-k8s.io
-  names: {kind: Machine, plural: machines}
-  scope: Namespaced
-  versions:
-    - name: v1beta2
-      served: true
-      storage: true
-      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
 ";
 
 #[derive(Clone, Copy, PartialEq)]
