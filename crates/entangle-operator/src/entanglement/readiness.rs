@@ -103,6 +103,7 @@ fn port_problem(tunnel: &Tunnel, index: usize, port: &ServicePort) -> Option<Fin
 mod tests {
     use serde_json::{Value, json};
 
+    use super::super::plan::plan;
     use super::super::plan::tests::observed;
     use super::*;
 
@@ -129,6 +130,36 @@ mod tests {
         ] {
             let (tunnel, observed) = observed(fields.clone(), json!(null), json!(null));
             assert_eq!(known_fault(&tunnel, &observed).map(|fault| fault.reason()), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn any_name_of_another_running_publisher_is_a_duplicate() {
+        let publisher = |[first, second]: [&str; 2]| {
+            let additional = json!([{"serviceUUID": second, "port": "8080"}]);
+            let env = json!([{"name": "A", "value": "a"}]);
+            let fields =
+                json!({"host": "db", "serviceUUID": first, "additionalPorts": additional, "env": env});
+            observed(fields, json!(null), json!(null))
+        };
+        for (own, others, owner, running, is_duplicate) in [
+            (["db", "web"], ["db", "mail"], "b", 1, true),
+            (["db", "web"], ["web", "mail"], "b", 1, true),
+            (["db", "web"], ["mail", "web"], "b", 1, true),
+            (["db", "web"], ["mail", "dns"], "b", 1, false),
+            (["db", "web"], ["db", "web"], "b", 0, false),
+            (["db", "web"], ["db", "web"], "a", 1, false),
+            (["db", "$(A)"], ["mail", "$(A)"], "b", 1, false),
+        ] {
+            let (other, of_other) = publisher(others);
+            let mut deployment = plan(&other, &of_other, &Default::default()).unwrap().deployment;
+            deployment.metadata.name = Some(owner.to_owned());
+            deployment.status.get_or_insert_default().available_replicas = Some(running);
+            assert_eq!(
+                duplicate(&publisher(own).0, &deployment).is_some(),
+                is_duplicate,
+                "{own:?} {others:?}"
+            );
         }
     }
 
