@@ -18,7 +18,8 @@ use crate::{
 };
 
 /// The independent clients that drive the simulators and Swift, and Swift's own code to read rings with.
-const PYTHON_PACKAGES: [&str; 7] = [
+const PYTHON_PACKAGES: [&str; 8] = [
+    "apache-libcloud==3.9.1",
     "boto3==1.45.8",
     "cs==5.2.0",
     "keystone==30.0.0",

@@ -88,6 +88,18 @@ impl<'a> ScopeParams<'a> {
         Ok(Owners(world.accounts.iter().filter(shown).cloned().collect()))
     }
 
+    /// Networks differ: an admin who names no owner sees those of every account in the domain, and an ID widens nothing.
+    pub fn network_owners(&self, caller: &Account, world: &World) -> Result<Owners> {
+        let usual = self.owners(caller, world)?;
+        if caller.is(Role::User) || self.account.is_some() || !matches!(self.project, ProjectChoice::Unset) {
+            return Ok(usual);
+        }
+        let domain = self.domain.as_ref().unwrap_or(&caller.domain);
+        let recursive = self.recursive || (self.list_all && self.domain.is_none());
+        let shown = |owner: &&Arc<Account>| !owner.is_project() && domain.covers(&owner.domain, recursive);
+        Ok(Owners(world.accounts.iter().filter(shown).cloned().collect()))
+    }
+
     fn named_owner(&self, caller: &Account, world: &World) -> Result<Option<Arc<Account>>> {
         match (self.account, &self.project) {
             (Some(name), ProjectChoice::Unset) => {

@@ -58,8 +58,8 @@ impl Simulator {
         self.state.lock().faults.jobs_held = false;
     }
 
-    /// Makes the next job of `command` fail with this error and do nothing. A create has made its entry
-    /// before its job starts, so that entry stays.
+    /// Makes the next job of `command` fail with this error. Of what the call has made, an entry, an affinity group and a
+    /// VM stay, the VM in the state Error. A VM that was to be destroyed is left Stopped, with its data disks detached.
     pub fn fail_next_job(&self, command: &str, code: u16, text: &str) {
         self.state.lock().faults.jobs.push(served(command), ApiError::new(code, text));
     }

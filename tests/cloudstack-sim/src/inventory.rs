@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
+use crate::by_hand::known;
 use crate::infrastructure::{Purpose, Row, Volume};
 use crate::params::Params;
 use crate::world::{VmState, World};
@@ -34,13 +35,14 @@ impl Simulator {
         world.infrastructure.volumes.insert(name, &owner, Volume { root: false, vm_id: Some(vm_id.into()) });
     }
 
-    /// Replaces the zone's public addresses.
+    /// Replaces the zone's public addresses by these, all free.
     pub fn set_public_addresses(&self, addresses: &[&str]) {
-        self.state.lock().world.infrastructure.public_range =
-            addresses.iter().map(|&it| it.to_owned()).collect();
+        let world = &mut self.state.lock().world;
+        let admin = known(world.account(seed::ADMIN_ACCOUNT_ID), "account", seed::ADMIN_ACCOUNT_ID);
+        world.infrastructure.set_public_range(addresses.iter().map(|&it| it.to_owned()), &admin);
     }
 
-    /// How many VMs each account or project may have.
+    /// How many VMs each account or project may have. A real server exempts a root admin.
     pub fn set_vm_limit(&self, limit: usize) {
         self.state.lock().settings.vm_limit = limit;
     }
@@ -80,8 +82,9 @@ fn describe(world: &World) -> Vec<String> {
         members.sort();
         lines.push(match rule.purpose {
             Purpose::Balancing => format!("balancer {port} from [{cidrs}] to [{}]", members.join(",")),
-            Purpose::Ingress => format!("firewall {port} from {cidrs}"),
-            Purpose::Egress | Purpose::Routing => format!("egress {}", rule.protocol),
+            Purpose::Ingress if rule.address_id.is_some() => format!("firewall {port} from {cidrs}"),
+            Purpose::Ingress => format!("ingress {} {port} from {cidrs}", rule.protocol),
+            Purpose::Egress => format!("egress {}", rule.protocol),
         });
     }
     let vms = world.vms.iter().filter(|vm| vm.state != VmState::Expunged);

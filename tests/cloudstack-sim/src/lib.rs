@@ -30,7 +30,7 @@
 //! |---|---|
 //! | Identity | `listCapabilities`, `listDomains`, `listAccounts`, `listProjects`, `listUsers`, `getUser`, `getUserKeys` |
 //! | Catalog | The lists of zones, offerings, templates and network ACLs; `listApis` |
-//! | Compute | Deploying, listing and destroying VMs; `listVolumes`; affinity groups |
+//! | Compute | Deploying, listing and destroying VMs; listing and deleting volumes; affinity groups |
 //! | Networks | Isolated, routed and shared networks, VPCs, public addresses and tags |
 //! | Rules | Load balancer rules and their members; ingress, egress and routing firewall rules |
 //! | CKS | `createKubernetesCluster`, `listKubernetesClusters`, `deleteKubernetesCluster`, `addVirtualMachinesToKubernetesCluster`, `removeVirtualMachinesFromKubernetesCluster` |
@@ -44,11 +44,22 @@
 //! - Deleting an entry that is already deleted is accepted, and then its job fails.
 //! - A member that is expunged drops out of `virtualmachines` but still counts in `size`, and removing it
 //!   fails with 530 for as long as the entry lives.
-//! - A VM whose deploy fails stays, in the state Error. A destroyed VM keeps its name and its network until it is expunged.
-//! - A network's first public address is its source NAT address, which cannot be released.
-//! - Names are compared without regard to case, as the database does.
+//! - A new VM is Stopped until its job begins. If that fails, the VM stays in the state Error, without its disks.
+//! - A destroyed VM keeps its name and its network until it is expunged. Its data disks are detached first, and those that
+//!   are to go are deleted last, so a destroy that fails leaves them behind.
+//! - An admin's `listNetworks` shows the networks of every account in its domain, without `listall`.
+//! - An isolated network's first address is its source NAT address, and its first VM takes one if there is none. From then
+//!   on it cannot be released. A VPC's source NAT address takes no load balancer rule.
+//! - An address belongs to no network until the job that takes it has run. It keeps its UUID from one owner to the next.
+//! - A routed network has no default range, and a routing firewall rule lets traffic *in* unless it says otherwise.
+//! - The UUID of a deleted object still resolves, except that of an affinity group.
+//! - Lists compare names without regard to case, as the database does.
 //! - A page past the end has a `count` and no rows; an empty list has neither.
 //! - Without `response=json` the answer is XML.
+//!
+//! # What is left out
+//!
+//! Hosts and their capacity, routers, the rules of an ACL, port forwarding, security groups, and every limit but that on VMs.
 
 #![warn(missing_docs)]
 

@@ -41,6 +41,8 @@ pub const VM_IDS: [&str; 3] = [
     "00000000-0000-4000-8000-000000000103",
 ];
 
+const SHARED_OFFERING_ID: &str = "00000000-0000-4000-8000-000000001403";
+
 pub(crate) fn world() -> World {
     let root = Arc::new(Domain { id: ROOT_DOMAIN_ID.into(), name: "ROOT".into(), path: "ROOT".into() });
     let admin = Arc::new(Account {
@@ -61,9 +63,18 @@ pub(crate) fn world() -> World {
     let vms = VM_IDS.into_iter().zip(1..).map(vm).collect();
     let gateway = Ipv4Addr::new(10, 20, 0, 1);
     let cidr = Ipv4Net::new_assert(gateway, 16).trunc();
-    let network = Network { shared: true, routed: false, cidr, gateway, vpc_id: None, acl_id: None };
-    let public_range = (10..30).map(|host| format!("203.0.113.{host}")).collect();
-    let mut infrastructure = Infrastructure { public_range, ..Infrastructure::default() };
+    let network = Network {
+        shared: true,
+        routed: false,
+        implemented: true,
+        offering_id: SHARED_OFFERING_ID.into(),
+        cidr,
+        gateway,
+        vpc_id: None,
+        acl_id: None,
+    };
+    let mut infrastructure = Infrastructure::default();
+    infrastructure.set_public_range((10..30).map(|host| format!("203.0.113.{host}")), &admin);
     infrastructure.networks.insert(NETWORK_NAME, &admin, network).id = NETWORK_ID.into();
     let template = |((name, arch), index): ((&str, _), u8)| Template {
         id: format!("00000000-0000-4000-8000-0000000013{index:02}"),

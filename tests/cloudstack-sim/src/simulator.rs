@@ -112,6 +112,11 @@ impl Simulator {
         self.state.lock().log.clone()
     }
 
+    /// How many requests there have been.
+    pub fn request_count(&self) -> usize {
+        self.state.lock().log.len()
+    }
+
     /// The requests for one command.
     pub fn requests_for(&self, command: &str) -> Vec<Request> {
         self.state.lock().log.iter().filter(|request| request.command == command).cloned().collect()

@@ -99,7 +99,7 @@ pub enum VmState {
     Error,
     /// Up.
     Running,
-    /// Shut down.
+    /// Shut down, or just made and waiting for its deploy to begin.
     Stopped,
     /// Stopped and marked for removal; an admin could still recover it.
     Destroyed,
@@ -227,7 +227,7 @@ pub(crate) struct Template {
     pub arch: &'static str,
 }
 
-/// Rows are kept oldest first, which is the order of every list, and are never dropped: the UUID of a
+/// Rows are kept oldest first, which is the order of most lists, and are never dropped: the UUID of a
 /// deleted object still resolves.
 pub(crate) struct World {
     pub domains: Vec<Arc<Domain>>,
@@ -284,16 +284,20 @@ impl World {
         self.entries.iter_mut().find(|entry| entry.id == id && !entry.deleted)
     }
 
-    /// Moves a VM to `state`, unless it is already expunged. Expunging deletes its root disk, detaches the others and takes
-    /// it out of load balancers.
+    /// Moves a VM to `state`, unless it is already expunged. A VM that fails or is expunged leaves its affinity groups.
+    /// Expunging also deletes its root disk, detaches the others and takes it out of load balancers.
     pub fn set_vm_state(&mut self, id: &str, state: VmState) {
-        if let Some(vm) = self.vms.iter_mut().find(|vm| vm.id == id && vm.state != VmState::Expunged) {
-            vm.state = state;
+        let Some(vm) = self.vms.iter_mut().find(|vm| vm.id == id && vm.state != VmState::Expunged) else {
+            return;
+        };
+        vm.state = state;
+        if matches!(state, VmState::Error | VmState::Expunged) {
+            vm.affinity_group_ids.clear();
         }
         if state == VmState::Expunged {
+            self.infrastructure.detach_data_disks(id);
             let Infrastructure { volumes, rules, .. } = &mut self.infrastructure;
-            volumes.remove_if(|volume| volume.data.root && volume.data.vm_id.as_deref() == Some(id));
-            volumes.iter_mut().for_each(|volume| _ = volume.data.vm_id.take_if(|vm_id| vm_id == id));
+            volumes.remove_if(|volume| volume.data.vm_id.as_deref() == Some(id));
             rules.iter_mut().for_each(|rule| rule.data.vm_ids.retain(|vm_id| vm_id != id));
         }
     }

@@ -9,6 +9,8 @@ use crate::seed::{ZONE_ID, ZONE_NAME};
 use crate::state::State;
 use crate::world::Template;
 
+const ROUTER_OFFERING_ID: &str = "00000000-0000-4000-8000-000000001000";
+
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     ServiceOffering = 1,
@@ -31,7 +33,7 @@ pub(super) fn list_zones(state: &mut State, call: &Call) -> Result<Value> {
 
 impl Kind {
     fn rows(self) -> impl Iterator<Item = Value> {
-        let network = |name, kind, for_vpc| json!({"name": name, "guestiptype": kind, "forvpc": for_vpc, "state": "Enabled"});
+        let network = |name, kind, for_vpc| json!({"name": name, "guestiptype": kind, "forvpc": for_vpc, "state": "Enabled", "serviceofferingid": ROUTER_OFFERING_ID});
         let rows = match self {
             Self::ServiceOffering => vec![
                 json!({"name": "small", "cpunumber": 2, "memory": 2048, "iscustomized": false}),
@@ -47,13 +49,16 @@ impl Kind {
                 network("DefaultIsolatedNetworkOfferingForVpcNetworks", "Isolated", true),
                 network("DefaultIsolatedNetworkOfferingForVpcNetworksNoLB", "Isolated", true),
                 network("DefaultSharedNetworkOffering", "Shared", false),
-                json!({"name": "routed", "guestiptype": "Isolated", "forvpc": false, "networkmode": "ROUTED"}),
+                json!({"name": "routed", "guestiptype": "Isolated", "forvpc": false, "networkmode": "ROUTED", "serviceofferingid": ROUTER_OFFERING_ID}),
             ],
             Self::VpcOffering => vec![
                 json!({"name": "Default VPC offering"}),
                 json!({"name": "Default VPC offering with Netscaler"}),
             ],
-            Self::Acl => vec![json!({"name": "default_deny"}), json!({"name": "default_allow"})],
+            Self::Acl => vec![
+                json!({"name": "default_deny", "description": "Default Network ACL Deny All"}),
+                json!({"name": "default_allow", "description": "Default Network ACL Allow All"}),
+            ],
         };
         rows.into_iter().enumerate().map(move |(index, mut row)| {
             row["id"] = json!(format!("00000000-0000-4000-8000-00000000{:02}{index:02}", self as u8 + 10));
@@ -64,6 +69,13 @@ impl Kind {
 
     pub fn find(self, id: &str) -> Option<Value> {
         self.rows().find(|row| row["id"] == id)
+    }
+
+    pub fn offers_balancing(network_offering_id: &str) -> bool {
+        let offering = Self::NetworkOffering.find(network_offering_id).unwrap_or_default();
+        offering["name"]
+            .as_str()
+            .is_some_and(|name| name.starts_with("DefaultIsolated") && !name.ends_with("NoLB"))
     }
 
     pub fn list(self, state: &State, call: &Call, item: &str) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::catalog::zone;
 use super::listing::Listing;
 use super::rows::{self, owned_by, success};
 use super::{Call, jobs};
@@ -10,15 +11,14 @@ use crate::error::{ApiError, Result};
 use crate::infrastructure::{Group, Row, Volume};
 use crate::seed::{ZONE_ID, ZONE_NAME};
 use crate::state::State;
-use crate::world::{Role, Vm, VmState, same_name};
-
-const DESTROY_CLASS: &str = "org.apache.cloudstack.api.command.user.vm.DestroyVMCmd";
+use crate::world::{Role, Vm, VmState, World, same_name};
 
 pub(super) fn list_vms(state: &mut State, call: &Call) -> Result<Value> {
     let world = &state.world;
     let caller = &call.user.account;
     let listing = Listing::read(&call.params, Some("name"), |id| world.vm(id).is_some())?;
     let owners = ScopeParams::read_with_project(&call.params, world)?.owners(caller, world)?;
+    call.params.entity("zoneid", zone)?;
     let network_id = rows::filter(call, "networkid", &world.infrastructure.networks)?;
     let visible = |vm: &Vm| match vm.state {
         VmState::Destroyed => !caller.is(Role::User),
@@ -37,12 +37,23 @@ pub(super) fn list_volumes(state: &mut State, call: &Call) -> Result<Value> {
         let kind = if row.data.root { "ROOT" } else { "DATADISK" };
         let matches = (vm_id.is_none() || row.data.vm_id == vm_id)
             && call.params.raw("type").is_none_or(|it| it == kind);
-        matches.then(|| json!({"name": row.name, "type": kind, "virtualmachineid": row.data.vm_id, "state": "Ready", "size": 1 << 30}))
+        let fields = json!({"name": row.name, "type": kind, "virtualmachineid": row.data.vm_id, "state": "Ready", "size": 1 << 30});
+        matches.then(|| rows::with_common_fields(fields, row))
     };
-    rows::list(state, call, &state.world.infrastructure.volumes, "volume", show)
+    rows::list(state, call, &state.world.infrastructure.volumes, "volume", Some("name"), show)
 }
 
-/// The volumes that `volumeids` names are deleted. Other data disks are detached when the VM is expunged.
+/// It is no job.
+pub(super) fn delete_volume(state: &mut State, call: &Call) -> Result<Value> {
+    let volume = rows::operand(call, "id", &state.world.infrastructure.volumes, "volume")?;
+    if volume.data.vm_id.is_some() {
+        return Err(ApiError::invalid("Please specify a volume that is not attached to any VM."));
+    }
+    state.world.infrastructure.volumes.remove_if(|row| row.id == volume.id);
+    success()
+}
+
+/// It stops the VM, detaches every data disk, destroys the VM, and only then deletes the disks that `volumeids` names.
 pub(super) fn destroy_vm(state: &mut State, call: &Call) -> Result<Value> {
     let vm = call.params.required_entity("id", |id| state.world.vm(id))?.clone();
     access::check_owner(&call.user.account, &vm.owner)?;
@@ -56,25 +67,33 @@ pub(super) fn destroy_vm(state: &mut State, call: &Call) -> Result<Value> {
     let volumes = &state.world.infrastructure.volumes;
     let named = call.params.raw("volumeids").filter(|ids| !ids.is_empty());
     let doomed = named
-        .map(|_| call.params.required_entities("volumeids", |id| volumes.any(id).cloned()))
+        .map(|_| call.params.required_entities("volumeids", |id| volumes.any(id).map(|it| it.id.clone())))
         .transpose()?
         .unwrap_or_default();
     let end = end_state(call);
-    let job = jobs::submit(state, call, DESTROY_CLASS, move |world, _| {
+    let job = jobs::start_fallible(state, call, move |world, failure| {
         let end = end?;
-        if doomed
-            .iter()
-            .any(|volume| volume.removed || volume.data.root || volume.data.vm_id.as_ref() != Some(&vm.id))
-        {
-            return Err(ApiError::invalid(
-                "Please specify volume of type DATADISK that is attached to the VM",
-            ));
+        check_data_disks(world, &vm.id, &doomed)?;
+        if world.vm(&vm.id).is_some_and(|vm| vm.state == VmState::Running) {
+            world.set_vm_state(&vm.id, VmState::Stopped);
         }
-        world.infrastructure.volumes.remove_if(|volume| doomed.iter().any(|it| it.id == volume.id));
+        world.infrastructure.detach_data_disks(&vm.id);
+        failure.map_or(Ok(()), Err)?;
         world.set_vm_state(&vm.id, end);
+        world.infrastructure.volumes.remove_if(|volume| doomed.contains(&volume.id));
         Ok(json!({"virtualmachine": vm_row(&Vm { state: end, ..vm })}))
     });
-    Ok(json!({"jobid": job}))
+    Ok(json!({"jobid": job.id}))
+}
+
+fn check_data_disks(world: &World, vm_id: &str, volume_ids: &[String]) -> Result<()> {
+    let is_attached = |volume: &Row<Volume>| !volume.data.root && volume.data.vm_id.as_deref() == Some(vm_id);
+    match volume_ids.iter().find(|id| !world.infrastructure.volumes.get(id).is_some_and(is_attached)) {
+        Some(id) => Err(ApiError::invalid(format!(
+            "The following supplied volumes are not DATADISK attached to the VM: {id}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// The state in which a destroying call leaves a VM. Only admins may expunge.
@@ -91,22 +110,26 @@ pub(super) fn end_state(call: &Call) -> Result<VmState> {
 pub(super) fn list_groups(state: &mut State, call: &Call) -> Result<Value> {
     let world = &state.world;
     let show = |row: &Row<Group>| {
-        let members = world
-            .vms
-            .iter()
-            .filter(|vm| vm.state != VmState::Expunged && vm.affinity_group_ids.contains(&row.id));
-        let members: Vec<_> = members.map(|vm| &vm.id).collect();
-        Some(
-            json!({"name": row.name, "type": row.data.kind, "virtualmachineIds": Some(members).filter(|it| !it.is_empty())}),
-        )
+        call.params.raw("type").is_none_or(|kind| kind == row.data.kind).then(|| group_row(&world.vms, row))
     };
-    rows::list(state, call, &world.infrastructure.groups, "affinitygroup", show)
+    rows::list(state, call, &world.infrastructure.groups, "affinitygroup", Some("name"), show)
+}
+
+fn group_row(vms: &[Vm], row: &Row<Group>) -> Value {
+    let members = vms.iter().filter(|vm| vm.affinity_group_ids.contains(&row.id));
+    let members = Some(members.map(|vm| &vm.id).collect::<Vec<_>>()).filter(|ids| !ids.is_empty());
+    owned_by(
+        json!({"id": row.id, "name": row.name, "type": row.data.kind, "virtualmachineIds": members}),
+        &row.owner,
+    )
 }
 
 pub(super) fn create_group(state: &mut State, call: &Call) -> Result<Value> {
     let name = call.params.required("name")?;
     let kind = call.params.required("type")?;
-    if !["host affinity", "host anti-affinity"].contains(&kind) {
+    if !["host affinity", "host anti-affinity", "non-strict host affinity", "non-strict host anti-affinity"]
+        .contains(&kind)
+    {
         return Err(ApiError::invalid(format!(
             "Unable to create affinity group, invalid affinity group type: {kind}"
         )));
@@ -118,16 +141,17 @@ pub(super) fn create_group(state: &mut State, call: &Call) -> Result<Value> {
             "Unable to create affinity group, a group with name {name} already exists."
         )));
     }
-    let id = groups.insert(name, &owner, Group { kind: kind.into() }).id.clone();
-    jobs::start_create(state, call, id, "affinitygroup", |_| Ok(()))
+    let row = groups.insert(name, &owner, Group { kind: kind.into() });
+    let (id, result) = (row.id.clone(), json!({"affinitygroup": group_row(&[], row)}));
+    jobs::start_create(state, call, id, |_, _| Ok(result), |_, _| ())
 }
 
-/// Its VMs simply leave it.
+/// Its VMs simply leave it. Unlike other rows it is dropped, so that its UUID no longer resolves.
 pub(super) fn delete_group(state: &mut State, call: &Call) -> Result<Value> {
     let id = rows::operand(call, "id", &state.world.infrastructure.groups, "affinity group")?.id;
     jobs::start(state, call, move |world, _| {
         world.vms.iter_mut().for_each(|vm| vm.affinity_group_ids.retain(|other| *other != id));
-        world.infrastructure.groups.remove_if(|group| group.id == id);
+        world.infrastructure.groups.expunge(&id);
         success()
     })
 }
@@ -148,6 +172,7 @@ pub(super) fn vm_row(vm: &Vm) -> Value {
         "zonename": ZONE_NAME,
         "templatename": vm.template,
         "details": vm.details,
+        "affinitygroup": vm.affinity_group_ids.iter().map(|id| json!({"id": id})).collect::<Vec<_>>(),
         "nic": vm.nics.iter().enumerate().map(nic).collect::<Vec<_>>(),
         "tags": [],
     });

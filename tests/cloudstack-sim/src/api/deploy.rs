@@ -1,4 +1,4 @@
-//! `deployVirtualMachine`. The VM is listed from the first reply on, and stays in the state Error if its job fails.
+//! `deployVirtualMachine`. The VM is listed from the first reply on, at first as Stopped.
 
 use std::net::Ipv4Addr;
 
@@ -12,7 +12,7 @@ use super::{Call, jobs, rows};
 use crate::error::{ApiError, Result};
 use crate::infrastructure::Volume;
 use crate::state::State;
-use crate::world::{Account, Nic, Vm, VmState, World, new_uuid, same_name};
+use crate::world::{Account, Nic, Vm, VmState, World, new_uuid};
 
 const LONGEST_USER_DATA: usize = 32768;
 
@@ -58,10 +58,10 @@ pub(super) fn deploy(state: &mut State, call: &Call) -> Result<Value> {
 
     let vm = Vm {
         display_name: params.text("displayname")?.unwrap_or(&name).to_owned(),
-        state: VmState::Starting,
+        state: VmState::Stopped,
         template,
         user_data: user_data(call)?,
-        affinity_group_ids: groups(call, world)?,
+        affinity_group_ids: groups(call, world, &owner)?,
         nics,
         details,
         ..Vm::running(&id, &name, &owner)
@@ -74,14 +74,31 @@ pub(super) fn deploy(state: &mut State, call: &Call) -> Result<Value> {
         volumes.insert(&format!("DATA-{number}"), &owner, Volume { root: false, vm_id: Some(id.clone()) });
     }
 
-    let failure = state.faults.jobs.take(params.command());
+    let should_start = params.raw("startvm").is_none() || params.flag("startvm");
     let vm_id = id.clone();
-    let mut reply = jobs::start(state, call, move |world, _| {
-        world.set_vm_state(&vm_id, if failure.is_some() { VmState::Error } else { VmState::Running });
-        failure.map_or_else(|| Ok(json!({"virtualmachine": world.vm(&vm_id).map(vm_row)})), Err)
-    })?;
-    reply["id"] = json!(id);
-    Ok(reply)
+    let job = jobs::start_fallible(state, call, move |world, failure| {
+        if should_start {
+            start(world, &vm_id, failure)?;
+        }
+        Ok(json!({"virtualmachine": world.vm(&vm_id).map(vm_row)}))
+    });
+    if should_start {
+        job.starts(&id);
+    }
+    Ok(json!({"id": id, "jobid": job.id}))
+}
+
+/// A VM that does not start stays in the state Error, and loses its disks.
+fn start(world: &mut World, vm_id: &str, failure: Option<ApiError>) -> Result<()> {
+    let vm = world.vm(vm_id).filter(|vm| matches!(vm.state, VmState::Stopped | VmState::Starting));
+    let nics = vm.ok_or(ApiError::internal("Failed to deploy VM"))?.nics.clone();
+    let implement = || nics.iter().try_for_each(|nic| world.infrastructure.implement(&nic.network_id));
+    let outcome = failure.map_or_else(implement, Err);
+    if outcome.is_err() {
+        world.infrastructure.volumes.remove_if(|volume| volume.data.vm_id.as_deref() == Some(vm_id));
+    }
+    world.set_vm_state(vm_id, if outcome.is_ok() { VmState::Running } else { VmState::Error });
+    outcome
 }
 
 fn nics(call: &Call, world: &World, owner: &Account) -> Result<Vec<Nic>> {
@@ -98,12 +115,13 @@ fn nics(call: &Call, world: &World, owner: &Account) -> Result<Vec<Nic>> {
             ));
         }
         wanted = ids.split(',').map(|id| (id.to_owned(), None)).collect();
+        wanted[0].1 = call.params.raw("ipaddress").map(str::to_owned);
     }
     if wanted.is_empty() {
         return Err(ApiError::invalid("Please specify networkIds"));
     }
     let nic = |(id, fixed): (String, Option<String>)| {
-        let network = world.infrastructure.networks.iter().find(|row| row.id == id);
+        let network = world.infrastructure.networks.get(&id);
         let network = network.ok_or(ApiError::invalid(format!("Unable to find network by id {id}")))?;
         if !network.data.shared && network.owner.id != owner.id {
             return Err(ApiError::denied(format!("Unable to use network with id= {id}, permission denied")));
@@ -126,7 +144,7 @@ fn nics(call: &Call, world: &World, owner: &Account) -> Result<Vec<Nic>> {
     wanted.into_iter().map(nic).collect()
 }
 
-/// A destroyed VM keeps its name until it is expunged.
+/// A name is taken in its networks and in all tiers of their VPCs, to the letter, until its VM is expunged.
 fn check_name(name: &str, nics: &[Nic], world: &World) -> Result<()> {
     let has_valid_characters = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if name.len() > 63
@@ -138,9 +156,14 @@ fn check_name(name: &str, nics: &[Nic], world: &World) -> Result<()> {
             "Invalid name. Vm name can contain ASCII letters 'a' through 'z', the digits '0' through '9', and the hyphen ('-')",
         ));
     }
-    let mut namesakes =
-        world.vms.iter().filter(|vm| vm.state != VmState::Expunged && same_name(&vm.name, name));
-    if namesakes.any(|vm| nics.iter().any(|nic| vm.is_on(&nic.network_id))) {
+    let vpc_of = |nic: &Nic| world.infrastructure.networks.get(&nic.network_id)?.data.vpc_id.as_ref();
+    let is_near = |other: &Nic| {
+        nics.iter().any(|nic| {
+            nic.network_id == other.network_id || (vpc_of(nic).is_some() && vpc_of(nic) == vpc_of(other))
+        })
+    };
+    let mut namesakes = world.vms.iter().filter(|vm| vm.state != VmState::Expunged && vm.name == name);
+    if namesakes.any(|vm| vm.nics.iter().any(is_near)) {
         return Err(ApiError::invalid(format!(
             "The vm with hostName {name} already exists in the network domain"
         )));
@@ -158,14 +181,16 @@ fn user_data(call: &Call) -> Result<Vec<u8>> {
     BASE64_STANDARD.decode(encoded).map_err(|_| ApiError::invalid("User data is not base64 encoded"))
 }
 
-fn groups(call: &Call, world: &World) -> Result<Vec<String>> {
+fn groups(call: &Call, world: &World, owner: &Account) -> Result<Vec<String>> {
     if call.params.raw("affinitygroupids").is_none() {
         return Ok(Vec::new());
     }
     let groups =
         call.params.required_entities("affinitygroupids", |id| world.infrastructure.groups.any(id))?;
-    match groups.iter().find(|group| group.removed) {
-        Some(group) => Err(ApiError::invalid(format!("Unable to find affinity group {}", group.id))),
+    match groups.iter().find(|group| group.owner.id != owner.id) {
+        Some(group) => {
+            Err(ApiError::denied(format!("Affinity Group {} does not belong to the VM's account", group.id)))
+        }
         None => Ok(groups.iter().map(|group| group.id.clone()).collect()),
     }
 }

@@ -6,19 +6,23 @@ use serde_json::{Value, json};
 
 use super::Call;
 use crate::access;
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::reply::timestamp;
 use crate::state::{Settings, State};
-use crate::world::{User, World, new_uuid};
+use crate::world::{User, VmState, World, new_uuid};
 
 type Work = Box<dyn FnOnce(&mut World, &Settings) -> Result<Value> + Send>;
 
+const ANY_CLASS: &str = "org.apache.cloudstack.api.BaseAsyncCmd";
+
 pub(crate) struct Job {
-    id: String,
+    pub(super) id: String,
     user: User,
     class: &'static str,
     created: SystemTime,
     due: Instant,
+    /// A VM that is Stopped while the job waits its turn, and Starting from this time on.
+    starting: Option<(String, Instant)>,
     work: Option<Work>,
     outcome: Option<(SystemTime, Result<Value>)>,
 }
@@ -26,6 +30,12 @@ pub(crate) struct Job {
 impl Job {
     pub fn is_pending(&self) -> bool {
         self.outcome.is_none()
+    }
+
+    /// Has the job start this VM, half way to its end.
+    pub(super) fn starts(&mut self, vm_id: &str) {
+        let halfway = self.due - self.due.saturating_duration_since(Instant::now()) / 2;
+        self.starting = Some((vm_id.into(), halfway));
     }
 }
 
@@ -40,17 +50,20 @@ pub(super) fn submit(
         Some(error) => Box::new(|_, _| Err(error)),
         None => Box::new(work),
     };
-    let id = new_uuid();
-    state.jobs.push(Job {
-        id: id.clone(),
+    enqueue(state, call, class, work).id.clone()
+}
+
+fn enqueue<'a>(state: &'a mut State, call: &Call, class: &'static str, work: Work) -> &'a mut Job {
+    state.jobs.push_mut(Job {
+        id: new_uuid(),
         user: call.user.clone(),
         class,
         created: SystemTime::now(),
         due: Instant::now() + state.settings.job_duration,
+        starting: None,
         work: Some(work),
         outcome: None,
-    });
-    id
+    })
 }
 
 /// Queues `work`, and returns the first reply.
@@ -59,21 +72,32 @@ pub(super) fn start(
     call: &Call,
     work: impl FnOnce(&mut World, &Settings) -> Result<Value> + Send + 'static,
 ) -> Result<Value> {
-    Ok(json!({"jobid": submit(state, call, "org.apache.cloudstack.api.BaseAsyncCmd", work)}))
+    Ok(json!({"jobid": submit(state, call, ANY_CLASS, work)}))
 }
 
-/// Like [`start`], for a command whose row with this ID exists already. The job's result has it under `item`.
+/// Queues work that leaves something behind when it fails. It is handed the failure that a test has asked for.
+pub(super) fn start_fallible<'a>(
+    state: &'a mut State,
+    call: &Call,
+    work: impl FnOnce(&mut World, Option<ApiError>) -> Result<Value> + Send + 'static,
+) -> &'a mut Job {
+    let failure = state.faults.jobs.take(call.params.command());
+    enqueue(state, call, ANY_CLASS, Box::new(|world, _| work(world, failure)))
+}
+
+/// Like [`start`], for a command whose row with this ID exists already. `undo` runs if the job fails.
 pub(super) fn start_create(
     state: &mut State,
     call: &Call,
     id: String,
-    item: &'static str,
-    work: impl FnOnce(&mut World) -> Result<()> + Send + 'static,
+    work: impl FnOnce(&mut World, &str) -> Result<Value> + Send + 'static,
+    undo: fn(&mut World, &str),
 ) -> Result<Value> {
-    let result = json!({item: {"id": id}});
-    let mut reply = start(state, call, move |world, _| work(world).map(|()| result))?;
-    reply["id"] = json!(id);
-    Ok(reply)
+    let row_id = id.clone();
+    let job = start_fallible(state, call, move |world, failure| {
+        failure.map_or_else(|| work(world, &row_id), Err).inspect_err(|_| undo(world, &row_id))
+    });
+    Ok(json!({"id": id, "jobid": job.id}))
 }
 
 /// Does the work of the job with this ID now.
@@ -83,12 +107,14 @@ pub(super) fn finish_now(state: &mut State, id: &str) -> Result<()> {
 }
 
 pub(crate) fn finish_due(state: &mut State) {
-    if state.faults.jobs_held {
-        return;
-    }
     let now = Instant::now();
     for job in &mut state.jobs {
-        if let Some(work) = job.work.take_if(|_| job.due <= now) {
+        if let Some((vm_id, _)) = job.starting.take_if(|(_, time)| *time <= now)
+            && state.world.vm(&vm_id).is_some_and(|vm| vm.state == VmState::Stopped)
+        {
+            state.world.set_vm_state(&vm_id, VmState::Starting);
+        }
+        if let Some(work) = job.work.take_if(|_| job.due <= now && !state.faults.jobs_held) {
             job.outcome = Some((SystemTime::now(), work(&mut state.world, &state.settings)));
         }
     }

@@ -1,15 +1,20 @@
 //! The path of a request: outage, signature, role, command, log.
 
+mod addresses;
+mod balancer;
 mod catalog;
 mod cks;
 mod compute;
 mod deploy;
+mod firewall;
 mod identity;
 pub(crate) mod jobs;
 mod listing;
 mod networks;
 mod rows;
 mod rules;
+mod tags;
+mod vpcs;
 
 use std::time::{Duration, SystemTime};
 
@@ -150,37 +155,39 @@ const CORE: &[(&str, Handler)] = &[
     ("deployVirtualMachine", deploy::deploy),
     ("destroyVirtualMachine", compute::destroy_vm),
     ("listVolumes", compute::list_volumes),
+    ("deleteVolume", compute::delete_volume),
     ("listAffinityGroups", compute::list_groups),
     ("createAffinityGroup", compute::create_group),
     ("deleteAffinityGroup", compute::delete_group),
-    ("listNetworks", networks::list_networks),
-    ("createNetwork", networks::create_network),
-    ("deleteNetwork", networks::delete_network),
-    ("listVPCs", networks::list_vpcs),
-    ("createVPC", networks::create_vpc),
-    ("deleteVPC", networks::delete_vpc),
-    ("listPublicIpAddresses", networks::list_addresses),
-    ("associateIpAddress", networks::associate),
-    ("disassociateIpAddress", networks::disassociate),
-    ("listTags", networks::list_tags),
-    ("createTags", networks::create_tags),
-    ("deleteTags", networks::delete_tags),
-    ("listLoadBalancerRules", |state, call| rules::list(state, call, Purpose::Balancing)),
-    ("createLoadBalancerRule", rules::create_balancing),
-    ("deleteLoadBalancerRule", |state, call| rules::delete(state, call, Purpose::Balancing)),
-    ("listLoadBalancerRuleInstances", rules::list_members),
-    ("assignToLoadBalancerRule", |state, call| rules::set_member(state, call, true)),
-    ("removeFromLoadBalancerRule", |state, call| rules::set_member(state, call, false)),
+    ("listNetworks", networks::list),
+    ("createNetwork", networks::create),
+    ("deleteNetwork", networks::delete),
+    ("listVPCs", vpcs::list),
+    ("createVPC", vpcs::create),
+    ("deleteVPC", vpcs::delete),
+    ("listPublicIpAddresses", addresses::list),
+    ("associateIpAddress", addresses::associate),
+    ("disassociateIpAddress", addresses::disassociate),
+    ("listTags", tags::list),
+    ("createTags", tags::create),
+    ("deleteTags", tags::delete),
+    ("listLoadBalancerRules", balancer::list),
+    ("createLoadBalancerRule", balancer::create),
+    ("deleteLoadBalancerRule", balancer::delete),
+    ("listLoadBalancerRuleInstances", balancer::list_members),
+    ("assignToLoadBalancerRule", balancer::assign),
+    ("removeFromLoadBalancerRule", balancer::unassign),
     ("listPortForwardingRules", rules::list_forwarding),
-    ("listFirewallRules", |state, call| rules::list(state, call, Purpose::Ingress)),
-    ("createFirewallRule", |state, call| rules::create_firewall(state, call, Purpose::Ingress)),
-    ("deleteFirewallRule", |state, call| rules::delete(state, call, Purpose::Ingress)),
-    ("listEgressFirewallRules", |state, call| rules::list(state, call, Purpose::Egress)),
-    ("createEgressFirewallRule", |state, call| rules::create_firewall(state, call, Purpose::Egress)),
-    ("deleteEgressFirewallRule", |state, call| rules::delete(state, call, Purpose::Egress)),
-    ("listRoutingFirewallRules", |state, call| rules::list(state, call, Purpose::Routing)),
-    ("createRoutingFirewallRule", |state, call| rules::create_firewall(state, call, Purpose::Routing)),
-    ("deleteRoutingFirewallRule", |state, call| rules::delete(state, call, Purpose::Routing)),
+    ("listIpForwardingRules", rules::list_forwarding),
+    ("listFirewallRules", |state, call| firewall::list(state, call, Some(Purpose::Ingress))),
+    ("createFirewallRule", firewall::create_ingress),
+    ("deleteFirewallRule", firewall::delete),
+    ("listEgressFirewallRules", |state, call| firewall::list(state, call, Some(Purpose::Egress))),
+    ("createEgressFirewallRule", firewall::create_egress),
+    ("deleteEgressFirewallRule", firewall::delete),
+    ("listRoutingFirewallRules", firewall::list_routing),
+    ("createRoutingFirewallRule", firewall::create_routing),
+    ("deleteRoutingFirewallRule", firewall::delete),
 ];
 
 const CKS: &[(&str, Handler)] = &[

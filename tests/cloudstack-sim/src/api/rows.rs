@@ -35,19 +35,20 @@ pub(super) fn new_owner(call: &Call, world: &World) -> Result<Arc<Account>> {
     Ok(owner)
 }
 
-/// Lists the rows in the caller's scope for which `show` gives fields.
+/// Lists the rows in the caller's scope that `show` gives. `name_param` is the exact filter on names, if there is one.
 pub(super) fn list<T>(
     state: &State,
     call: &Call,
     table: &Table<T>,
     item: &str,
+    name_param: Option<&str>,
     show: impl Fn(&Row<T>) -> Option<Value>,
 ) -> Result<Value> {
-    let listing = Listing::read(&call.params, Some("name"), |id| table.any(id).is_some())?;
+    let listing = Listing::read(&call.params, name_param, |id| table.any(id).is_some())?;
     let owners = ScopeParams::read_with_project(&call.params, &state.world)?
         .owners(&call.user.account, &state.world)?;
     let rows = table.iter().filter(|row| owners.include(&row.owner) && listing.matches(&row.id, &row.name));
-    listing.reply(&state.settings, item, rows.filter_map(|row| Some(with_common_fields(show(row)?, row))))
+    listing.reply(&state.settings, item, rows.filter_map(show))
 }
 
 pub(super) fn with_common_fields<T>(mut fields: Value, row: &Row<T>) -> Value {

@@ -4,6 +4,7 @@ mod client;
 mod entries;
 mod faults;
 mod identity;
+mod infrastructure;
 mod protocol;
 mod python;
 mod schema;

@@ -1,9 +1,25 @@
-//! Drives the simulator with `cs`, a Python client that was written against real servers.
+//! Drives the simulator with `cs` and Apache Libcloud, Python clients that were written against real servers.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::process::Command;
+use std::time::Duration;
 
 use cloudstack_sim::{Options, Role, Simulator, VmState, seed};
+
+/// Libcloud has no method for these, or for `listServiceOfferings` none that reads an offering of custom size.
+const NOT_IN_LIBCLOUD: [&str; 7] = [
+    "createRoutingFirewallRule",
+    "deleteRoutingFirewallRule",
+    "listApis",
+    "listRoutingFirewallRules",
+    "listServiceOfferings",
+    "listTags",
+    "listVirtualMachinesMetrics",
+];
+/// The commands about who is calling, which go with those of CKS.
+const IDENTITY: [&str; 6] =
+    ["getUser", "getUserKeys", "listAccounts", "listCapabilities", "listDomains", "listUsers"];
 
 #[test]
 fn the_cs_client_drives_it() {
@@ -37,21 +53,34 @@ fn the_cs_client_drives_it() {
 }
 
 #[test]
-fn the_cs_client_makes_and_removes_infrastructure() {
-    let Some(python) = python("the_cs_client_makes_and_removes_infrastructure") else { return };
+fn libcloud_drives_each_command_about_infrastructure() {
+    let Some(python) = python("libcloud_drives_each_command_about_infrastructure") else { return };
     let cloud = Simulator::start().unwrap();
+    cloud.set_job_duration(Duration::from_millis(10));
+    cloud.add_project(seed::ROOT_DOMAIN_ID, "shop", &[seed::ADMIN_ACCOUNT_ID]);
     let before = cloud.inventory();
     let mut command = Command::new(python);
     command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cloudstack_sim/drive_infrastructure.py"));
     command.args([cloud.url(), seed::API_KEY, seed::SECRET_KEY]).env("NO_PROXY", "*").env("no_proxy", "*");
     harness::run(&mut command).unwrap();
     assert_eq!(cloud.inventory(), before);
+
+    let sent = |method: &str| -> BTreeSet<String> {
+        cloud.requests().into_iter().filter(|it| it.method == method).map(|it| it.command).collect()
+    };
+    let (by_libcloud, by_cs) = (sent("GET"), sent("POST"));
+    let served = cloud.run_by_hand("listApis", &[]).unwrap();
+    let served = served["api"].as_array().unwrap().iter().filter_map(|row| row["name"].as_str());
+    for command in served.filter(|name| !IDENTITY.contains(name) && !name.contains("Kubernetes")) {
+        let client = if NOT_IN_LIBCLOUD.contains(&command) { &by_cs } else { &by_libcloud };
+        assert!(client.contains(command), "{command} was not sent");
+    }
 }
 
 fn python(test: &str) -> Option<OsString> {
     let python = std::env::var_os("TEST_PYTHON").filter(|path| !path.is_empty());
     if python.is_none() {
-        harness::skip(test, "TEST_PYTHON names no Python that has the package cs");
+        harness::skip(test, "TEST_PYTHON names no Python that has the packages cs and apache-libcloud");
     }
     python
 }
