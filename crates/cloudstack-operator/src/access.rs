@@ -1,12 +1,14 @@
 //! From a failure domain to a CloudStack client that acts for it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use reconcile_core::http::Trust;
-use reconcile_core::{Object, Outcome, Pass, SecretRef};
+use reconcile_core::{Object, Outcome, Pass, SecretData, SecretRef};
 use reqwest::Url;
 
 use crate::api::{FailureDomainSpec, SecretReference};
@@ -18,6 +20,13 @@ pub struct Access {
     same_namespace_secrets: bool,
 }
 
+/// The Secrets that one pass has read. Each pass reads them anew, so an edit applies at once.
+pub struct Credentials<'a> {
+    access: &'a Access,
+    /// By namespace and name.
+    secrets: BTreeMap<(String, String), Result<SecretData, Outcome>>,
+}
+
 impl Access {
     pub fn new(settings: &Settings) -> Self {
         Self {
@@ -26,9 +35,15 @@ impl Access {
         }
     }
 
-    /// A client that acts for the failure domain's tenant. The Secret is read each time, so an edit applies at once.
+    pub fn credentials(&self) -> Credentials<'_> {
+        Credentials { access: self, secrets: BTreeMap::new() }
+    }
+}
+
+impl Credentials<'_> {
+    /// A client that acts for the failure domain's tenant.
     pub async fn connect<K: Object>(
-        &self,
+        &mut self,
         pass: &mut Pass<K>,
         domain: &FailureDomainSpec,
     ) -> Result<Arc<Client>> {
@@ -42,7 +57,7 @@ impl Access {
 
     /// A client that acts as the Secret's own user, who may be allowed more than the tenant.
     pub async fn connect_directly<K: Object>(
-        &self,
+        &mut self,
         pass: &mut Pass<K>,
         domain: &FailureDomainSpec,
     ) -> Result<Arc<Client>> {
@@ -51,7 +66,7 @@ impl Access {
 
     /// Like [`connect`](Self::connect), for a server whose CKS is usable.
     pub async fn connect_to_cks<K: Object>(
-        &self,
+        &mut self,
         pass: &mut Pass<K>,
         domain: &FailureDomainSpec,
     ) -> Result<Arc<Client>> {
@@ -60,27 +75,40 @@ impl Access {
         Ok(client)
     }
 
+    /// The metadata of a Secret in the object's own namespace, if it exists.
+    pub async fn metadata<K: Object>(
+        &mut self,
+        pass: &mut Pass<K>,
+        name: &str,
+    ) -> Result<Option<ObjectMeta>> {
+        let secret = self.read(pass, "", name).await?;
+        Ok(secret.as_ref().ok().map(|secret| secret.metadata().clone()))
+    }
+
     async fn connect_as<K: Object>(
-        &self,
+        &mut self,
         pass: &mut Pass<K>,
         domain: &FailureDomainSpec,
         tenant: Tenant,
     ) -> Result<Arc<Client>> {
-        let connect =
-            async { anyhow::Ok(self.clients.get(self.endpoint(pass, domain).await?, tenant).await?) };
-        connect.await.with_context(|| format!("Failure domain {}", domain.name))
+        let title = || format!("Failure domain {}", domain.name);
+        let endpoint = self.endpoint(pass, domain).await.with_context(title)?;
+        self.access.clients.get(endpoint, tenant).await.with_context(title)
     }
 
-    async fn endpoint<K: Object>(&self, pass: &mut Pass<K>, domain: &FailureDomainSpec) -> Result<Endpoint> {
+    async fn endpoint<K: Object>(
+        &mut self,
+        pass: &mut Pass<K>,
+        domain: &FailureDomainSpec,
+    ) -> Result<Endpoint> {
         let SecretReference { name, namespace } = &domain.acs_endpoint;
         let own = pass.object().namespace().unwrap_or_default();
-        if self.same_namespace_secrets && !namespace.is_empty() && *namespace != own {
+        if self.access.same_namespace_secrets && !namespace.is_empty() && *namespace != own {
             let message =
                 format!("--same-namespace-secrets forbids Secret {namespace}/{name}; use a Secret in {own}");
             bail!(Outcome::stalled("SecretForbidden", message));
         }
-        let reference = SecretRef { namespace: Some(namespace), name, field: "acsEndpoint" };
-        let secret = match pass.secret(reference).await? {
+        let secret = match self.read(pass, namespace, name).await? {
             Ok(secret) => secret,
             Err(refusal) => {
                 pass.note(refusal.to_string());
@@ -89,6 +117,25 @@ impl Access {
             }
         };
         Ok(parse(&secret.entries().collect()).map_err(|problem| secret.invalid(problem))?)
+    }
+
+    async fn read<K: Object>(
+        &mut self,
+        pass: &mut Pass<K>,
+        namespace: &str,
+        name: &str,
+    ) -> Result<&Result<SecretData, Outcome>> {
+        let place = match namespace {
+            "" => pass.object().namespace().unwrap_or_default(),
+            given => given.to_owned(),
+        };
+        Ok(match self.secrets.entry((place, name.to_owned())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let reference = SecretRef { namespace: Some(namespace), name, field: "acsEndpoint" };
+                new.insert(pass.secret(reference).await?)
+            }
+        })
     }
 }
 

@@ -13,8 +13,9 @@ use kube::ResourceExt;
 use reconcile_core::{Pass, digest};
 use serde_json::json;
 
+use crate::access::Credentials;
 use crate::api::{CloudStackCluster, FailureDomainSpec};
-use crate::capi::Cluster;
+use crate::capi::{Cluster, FailureDomain};
 
 /// The names of the Secrets that may bear this cluster's finalizer.
 const HELD: &str = "cloudstack-operator/held-secrets";
@@ -40,12 +41,14 @@ pub fn is_cleaned_up(object: &CloudStackCluster) -> bool {
 }
 
 /// Holds the Secrets that the cluster names, and releases those that it no longer does. Returns when to look again.
-pub async fn keep(pass: &mut Pass<CloudStackCluster>, cluster: &Cluster) -> Result<Option<Duration>> {
+pub async fn keep(
+    pass: &mut Pass<CloudStackCluster>,
+    credentials: &mut Credentials<'_>,
+    cluster: &Cluster,
+    domains: &[FailureDomain],
+) -> Result<Option<Duration>> {
     let listed = secrets_of(pass.object(), &pass.object().spec.failure_domains);
-    // A failure domain that has left the list needs its credentials until it is drained.
-    let domains: Vec<_> =
-        cluster.failure_domains(pass, &[]).await?.into_iter().map(|domain| domain.spec).collect();
-    let needed: BTreeSet<_> = listed.union(&secrets_of(pass.object(), &domains)).cloned().collect();
+    let needed = needed(pass.object(), domains);
     let all: BTreeSet<_> = needed.union(&recorded(pass.object())).cloned().collect();
     if all != recorded(pass.object()) {
         record(pass.object_mut(), &all);
@@ -53,14 +56,15 @@ pub async fn keep(pass: &mut Pass<CloudStackCluster>, cluster: &Cluster) -> Resu
     }
     let mut recheck = None;
     for name in &all {
-        let Some(secret) = pass.get::<Secret>(name).await? else { continue };
-        let deleted_for =
-            secret.metadata.deletion_timestamp.as_ref().map(|time| Timestamp::now().duration_since(time.0));
+        let Some(secret) = credentials.metadata(pass, name).await? else { continue };
+        let is_held = secret.finalizers.unwrap_or_default().contains(&finalizer(pass.object()));
+        let deleted_for = secret.deletion_timestamp.map(|time| Timestamp::now().duration_since(time.0));
         let deleted_for = deleted_for.map(|time| Duration::try_from(time).unwrap_or_default());
         match decide(needed.contains(name), deleted_for, cluster.is_being_deleted || !listed.contains(name)) {
-            Decision::Hold => hold(pass, &secret).await?,
+            Decision::Hold if !is_held => hold(pass, name).await?,
+            Decision::Release if is_held => unhold(pass, name).await?,
             Decision::HoldFor(time) => recheck = Some(time),
-            Decision::Release => unhold(pass, &secret).await?,
+            Decision::Hold | Decision::Release => {}
         }
     }
     record(pass.object_mut(), &needed);
@@ -71,9 +75,7 @@ pub async fn keep(pass: &mut Pass<CloudStackCluster>, cluster: &Cluster) -> Resu
 pub async fn release(pass: &mut Pass<CloudStackCluster>) -> Result<()> {
     let listed = secrets_of(pass.object(), &pass.object().spec.failure_domains);
     for name in listed.union(&recorded(pass.object())) {
-        if let Some(secret) = pass.get::<Secret>(name).await? {
-            unhold(pass, &secret).await?;
-        }
+        unhold(pass, name).await?;
     }
     record(pass.object_mut(), &BTreeSet::new());
     Ok(())
@@ -86,6 +88,12 @@ pub async fn release_after_cleanup(pass: &mut Pass<CloudStackCluster>) -> Result
     release(pass).await
 }
 
+/// A failure domain that has left the list needs its credentials until it is drained.
+fn needed(object: &CloudStackCluster, domains: &[FailureDomain]) -> BTreeSet<String> {
+    let stored = domains.iter().map(|domain| &domain.spec);
+    secrets_of(object, object.spec.failure_domains.iter().chain(stored))
+}
+
 fn decide(is_needed: bool, deleted_for: Option<Duration>, user_is_going: bool) -> Decision {
     match deleted_for {
         _ if !is_needed => Decision::Release,
@@ -95,23 +103,26 @@ fn decide(is_needed: bool, deleted_for: Option<Duration>, user_is_going: bool) -
     }
 }
 
-async fn hold(pass: &mut Pass<CloudStackCluster>, secret: &Secret) -> Result<()> {
+/// Other clusters hold the same Secret, so a patch rests on a read of its own, made just before.
+async fn hold(pass: &mut Pass<CloudStackCluster>, name: &str) -> Result<()> {
+    let Some(secret) = pass.get::<Secret>(name).await? else { return Ok(()) };
     let finalizer = finalizer(pass.object());
     // The server takes no new finalizer for an object that is being deleted.
     if secret.finalizers().contains(&finalizer) || secret.metadata.deletion_timestamp.is_some() {
         return Ok(());
     }
     let finalizers = [secret.finalizers(), &[finalizer]].concat();
-    set_finalizers(pass, secret, format!("hold Secret {}", secret.name_any()), finalizers).await
+    set_finalizers(pass, &secret, format!("hold Secret {name}"), finalizers).await
 }
 
-async fn unhold(pass: &mut Pass<CloudStackCluster>, secret: &Secret) -> Result<()> {
+async fn unhold(pass: &mut Pass<CloudStackCluster>, name: &str) -> Result<()> {
+    let Some(secret) = pass.get::<Secret>(name).await? else { return Ok(()) };
     let finalizer = finalizer(pass.object());
     if !secret.finalizers().contains(&finalizer) {
         return Ok(());
     }
     let others = secret.finalizers().iter().filter(|other| **other != finalizer).cloned().collect();
-    set_finalizers(pass, secret, format!("release Secret {}", secret.name_any()), others).await
+    set_finalizers(pass, &secret, format!("release Secret {name}"), others).await
 }
 
 async fn set_finalizers(
@@ -130,9 +141,12 @@ fn finalizer(object: &CloudStackCluster) -> String {
     format!("cloudstack-operator/held-for-{cluster}")
 }
 
-fn secrets_of(object: &CloudStackCluster, domains: &[FailureDomainSpec]) -> BTreeSet<String> {
+fn secrets_of<'a>(
+    object: &CloudStackCluster,
+    domains: impl IntoIterator<Item = &'a FailureDomainSpec>,
+) -> BTreeSet<String> {
     let own = object.namespace().unwrap_or_default();
-    let references = domains.iter().map(|domain| &domain.acs_endpoint);
+    let references = domains.into_iter().map(|domain| &domain.acs_endpoint);
     let at_home = references.filter(|secret| secret.namespace.is_empty() || secret.namespace == own);
     at_home.map(|secret| secret.name.clone()).filter(|name| !name.is_empty() && !name.contains(',')).collect()
 }
@@ -148,7 +162,19 @@ fn record(object: &mut CloudStackCluster, names: &BTreeSet<String>) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::from_value;
+
     use super::*;
+
+    #[test]
+    fn the_secret_of_a_failure_domain_that_is_being_drained_is_still_needed() {
+        let domain = |name, namespace| json!({"acsEndpoint": {"name": name, "namespace": namespace}});
+        let listed = [domain("listed", ""), domain("named", "ns"), domain("foreign", "other")];
+        let object = json!({"metadata": {"namespace": "ns"}, "spec": {"failureDomains": listed}});
+        let draining = FailureDomain { spec: from_value(domain("draining", "")).unwrap(), ready: true };
+        let names = Vec::from_iter(needed(&from_value(object).unwrap(), &[draining]));
+        assert_eq!(names, ["draining", "listed", "named"]);
+    }
 
     #[test]
     fn a_deleted_secret_is_held_for_long_only_if_the_cluster_goes_too() {

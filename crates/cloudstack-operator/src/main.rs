@@ -9,8 +9,10 @@ mod check;
 mod cks;
 mod cloudstack;
 mod holds;
+mod jobs;
 mod outcomes;
 mod provider;
+mod recent;
 mod settings;
 
 use std::process::ExitCode;

@@ -88,6 +88,13 @@ spec:
               offering:
                 description: The name of the offering to make it from.
                 type: string
+              outboundCIDRs:
+                description: >-
+                  The ranges that its machines' requests come from. They are added to the
+                  cluster's `allowedCIDRs`.
+                items:
+                  type: string
+                type: array
               vpc:
                 description: The VPC of which it is a tier.
                 properties:
@@ -234,6 +241,13 @@ spec:
               offering:
                 description: The name of the offering to make it from.
                 type: string
+              outboundCIDRs:
+                description: >-
+                  The ranges that its machines' requests come from. They are added to the
+                  cluster's `allowedCIDRs`.
+                items:
+                  type: string
+                type: array
               vpc:
                 description: The VPC of which it is a tier.
                 properties:

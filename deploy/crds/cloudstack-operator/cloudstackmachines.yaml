@@ -248,6 +248,9 @@ spec:
                     description: Whether the object has been set up. Once true, it stays true.
                     type: boolean
                 type: object
+              instanceID:
+                description: The VM's UUID. The spec gets it back from here after a `kubectl replace`.
+                type: string
               instanceState:
                 description: The VM's state as CloudStack reports it, such as `Running`.
                 type: string
@@ -494,6 +497,9 @@ spec:
                     description: Whether the object has been set up. Once true, it stays true.
                     type: boolean
                 type: object
+              instanceID:
+                description: The VM's UUID. The spec gets it back from here after a `kubectl replace`.
+                type: string
               instanceState:
                 description: The VM's state as CloudStack reports it, such as `Running`.
                 type: string

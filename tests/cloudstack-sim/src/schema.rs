@@ -46,10 +46,11 @@ pub(crate) fn violations(folder: &Path, requests: &[Request]) -> Result<Vec<Stri
                 let details = details.params(command).unwrap_or_default();
                 check(request, known, &[details, &added_since(command)].concat())
             }
-            // Neither description has it. These parameters are from the server's source.
+            // Neither description has these two. Their parameters are from the server's source.
             None if command == "listPortForwardingRules" => {
                 check(request, &["ipaddressid", "projectid"].map(String::from), &[])
             }
+            None if command == "deleteVolume" => check(request, &["id".to_owned()], &[]),
             None => vec!["unknown command".into()],
         };
         found.extend(problems.into_iter().map(|problem| format!("{command}: {problem}")));

@@ -10,6 +10,7 @@ use super::failure_domain::FailureDomainSpec;
 
 /// A copy of the entry's ID, because `clusterctl move` and restores from backup drop status.
 const ENTRY_ID: &str = "cloudstack-operator/entry-id";
+const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 
 /// The zones, networks and API endpoint of one Cluster API cluster.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, Serialize)]
@@ -91,6 +92,11 @@ impl CloudStackCluster {
     /// Whether status says so in the words of both contracts.
     pub fn has_been_reported_ready(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.ready && status.initialization.provisioned)
+    }
+
+    /// Whether another program sets up its zones, networks and endpoint.
+    pub fn is_managed_elsewhere(&self) -> bool {
+        self.annotations().contains_key(MANAGED_BY)
     }
 
     /// The failure domain of this name in the spec.

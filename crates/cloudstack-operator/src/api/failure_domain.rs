@@ -108,6 +108,13 @@ impl FailureDomainSpec {
         self.acs_endpoint == other.acs_endpoint
             && (&self.account, &self.domain, &self.project) == (&other.account, &other.domain, &other.project)
     }
+
+    /// Whether both mean one network by its name. Their zones must have been looked up.
+    pub fn names_same_network_as(&self, other: &Self) -> bool {
+        self.shares_identity_with(other)
+            && self.zone.id == other.zone.id
+            && self.zone.network.name.to_lowercase() == other.zone.network.name.to_lowercase()
+    }
 }
 
 impl CloudStackFailureDomain {

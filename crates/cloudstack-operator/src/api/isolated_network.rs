@@ -36,6 +36,9 @@ pub struct IsolatedNetworkSpec {
     /// The VPC of which it is a tier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vpc: Option<Vpc>,
+    /// The ranges that its machines' requests come from. They are added to the cluster's `allowedCIDRs`.
+    #[serde(rename = "outboundCIDRs", skip_serializing_if = "Vec::is_empty")]
+    pub outbound_cidrs: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]

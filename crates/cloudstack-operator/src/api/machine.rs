@@ -98,6 +98,9 @@ pub struct MachineStatus {
     pub addresses: Vec<NodeAddress>,
     /// The failure domain that the VM is in.
     pub failure_domain: String,
+    /// The VM's UUID. The spec gets it back from here after a `kubectl replace`.
+    #[serde(rename = "instanceID")]
+    pub instance_id: String,
     /// The VM's state as CloudStack reports it, such as `Running`.
     pub instance_state: String,
     /// When that state was first seen.

@@ -11,6 +11,7 @@ use crate::api::CloudStackMachine;
 
 const GROUP: &str = "cluster.x-k8s.io";
 
+#[cfg_attr(test, derive(serde::Deserialize))]
 pub struct Machine(DynamicObject);
 
 /// The Machine that owns a CloudStackMachine.
@@ -38,7 +39,7 @@ impl Machine {
     }
 
     pub fn failure_domain(&self) -> Option<&str> {
-        self.0.data["spec"]["failureDomain"].as_str()
+        self.0.data["spec"]["failureDomain"].as_str().filter(|name| !name.is_empty())
     }
 
     pub fn bootstrap_secret(&self) -> Option<&str> {

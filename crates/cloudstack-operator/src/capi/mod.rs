@@ -54,13 +54,21 @@ pub fn cluster_name(object: &impl ResourceExt) -> Option<String> {
     object.labels().get(CLUSTER_LABEL).filter(|name| !name.is_empty()).or(owner).cloned()
 }
 
+pub fn is_deleting(object: &impl ResourceExt) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
+pub fn is_owner(owner: &impl ResourceExt, object: &impl ResourceExt) -> bool {
+    object.owner_references().iter().any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
+}
+
 /// Finds the object's Cluster. Fails if a live object has none yet.
 pub async fn cluster_of<K: Object>(pass: &mut Pass<K>) -> Result<Cluster> {
     let paused = |cause: &str| Outcome::paused(format!("Nothing is changed or deleted while {cause}"));
     let annotation =
         [PAUSED, DELETE_FOR_MOVE].into_iter().find(|name| pass.object().annotations().contains_key(*name));
     let mut pause = annotation.map(|name| paused(&format!("this object has the annotation {name}")));
-    let deleting = pass.object().meta().deletion_timestamp.is_some();
+    let deleting = is_deleting(pass.object());
     let Some(name) = cluster_name(pass.object()) else {
         let unlabelled = if deleting {
             Outcome::stalled(
@@ -111,18 +119,46 @@ impl Cluster {
         }
     }
 
+    /// The same, for a pass that cannot go on without it.
+    pub async fn require_cloudstack_cluster<K: Object>(
+        &self,
+        pass: &mut Pass<K>,
+    ) -> Result<CloudStackCluster> {
+        let Some(infrastructure) = self.cloudstack_cluster(pass).await? else {
+            let message = format!("The CloudStackCluster of Cluster {} does not exist", self.name);
+            bail!(Outcome::waiting("WaitingForCluster", message));
+        };
+        Ok(infrastructure)
+    }
+
     /// Its failure domains in the order of `listed`, followed by those that are still being drained.
     pub async fn failure_domains<K: Object>(
         &self,
         pass: &mut Pass<K>,
         listed: &[FailureDomainSpec],
     ) -> Result<Vec<FailureDomain>> {
-        Ok(merge(listed, pass.list(CLUSTER_LABEL, &self.name).await?))
+        Ok(merge_domains(listed, pass.list(CLUSTER_LABEL, &self.name).await?))
     }
 }
 
+/// Whether a Cluster, given as its spec and status, still lets Machines choose a failure domain.
+pub fn offers_domain(cluster: &Value, domain: &str) -> bool {
+    match &cluster["status"]["failureDomains"] {
+        Value::Array(items) => items.iter().any(|item| item["name"] == domain),
+        map => !map[domain].is_null(),
+    }
+}
+
+/// Whether a MachineSet puts each new Machine in this failure domain.
+pub fn insists_on_domain(owner: &Value, domain: &str) -> bool {
+    owner["spec"]["template"]["spec"]["failureDomain"] == domain
+}
+
 /// CAPC deletes the objects as soon as the cluster is being deleted, so clean-up cannot rely on them.
-fn merge(listed: &[FailureDomainSpec], objects: Vec<CloudStackFailureDomain>) -> Vec<FailureDomain> {
+pub fn merge_domains(
+    listed: &[FailureDomainSpec],
+    objects: Vec<CloudStackFailureDomain>,
+) -> Vec<FailureDomain> {
     let mut domains: Vec<_> =
         listed.iter().map(|spec| FailureDomain { spec: spec.clone(), ready: false }).collect();
     for CloudStackFailureDomain { spec, status, .. } in objects {
@@ -145,7 +181,7 @@ mod tests {
     fn the_cluster_gives_the_order_and_the_objects_give_the_ids() {
         let object = |name| json!({"metadata": {}, "spec": {"name": name, "zone": {"id": "z"}}, "status": {"ready": true}});
         let listed: Vec<_> = from_value(json!([{"name": "gone"}, {"name": "b"}, {"name": "a"}])).unwrap();
-        let merged = merge(&listed, from_value(json!(["draining", "a", "b"].map(object))).unwrap());
+        let merged = merge_domains(&listed, from_value(json!(["draining", "a", "b"].map(object))).unwrap());
         let seen: Vec<_> = merged.iter().map(|it| (&*it.spec.name, &*it.spec.zone.id, it.ready)).collect();
         assert_eq!(seen, [("gone", "", false), ("b", "z", true), ("a", "z", true), ("draining", "z", true)]);
     }

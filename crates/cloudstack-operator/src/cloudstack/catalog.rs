@@ -34,6 +34,8 @@ pub struct Offering {
     pub cpunumber: Option<u64>,
     /// In MiB.
     pub memory: Option<u64>,
+    /// `NATTED` or `ROUTED`, for a network offering.
+    pub networkmode: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -143,7 +145,7 @@ impl Client {
         self.look_up("listTemplates", "template", "template", template, &params).await
     }
 
-    pub async fn network_offering(&self, offering: Reference<'_>, zone_id: &str) -> Result<Named, Error> {
+    pub async fn network_offering(&self, offering: Reference<'_>, zone_id: &str) -> Result<Offering, Error> {
         self.look_up(
             "listNetworkOfferings",
             "networkoffering",

@@ -60,10 +60,6 @@ impl Entry {
         self.virtualmachines.iter().any(|vm| vm.id.eq_ignore_ascii_case(vm_id))
     }
 
-    pub fn member_ids(&self) -> impl Iterator<Item = &str> {
-        self.virtualmachines.iter().map(|vm| vm.id.as_str())
-    }
-
     pub fn is_empty(&self) -> bool {
         self.virtualmachines.is_empty()
     }

@@ -1,6 +1,7 @@
 //! Signed calls and paged lists.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
@@ -9,6 +10,7 @@ use reqwest::{Method, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 
+use super::identity::Account;
 use super::reply::Reply;
 use super::{Error, signature};
 
@@ -33,6 +35,8 @@ pub struct Client {
     url: Url,
     pub(super) keys: Keys,
     pub(super) project_id: Option<String>,
+    /// The account that it acts as, once that has been needed.
+    pub(super) account: OnceLock<Account>,
     /// A digest of the endpoint and the tenant. Clients that share it see the same things.
     pub scope: String,
     refused: AtomicBool,
@@ -43,7 +47,15 @@ pub(super) type Params<'a> = [(&'a str, &'a str)];
 
 impl Client {
     pub(super) fn new(http: http::Client, url: Url, keys: Keys, scope: String) -> Self {
-        Self { http, url, keys, project_id: None, scope, refused: AtomicBool::new(false) }
+        Self {
+            http,
+            url,
+            keys,
+            project_id: None,
+            account: OnceLock::new(),
+            scope,
+            refused: AtomicBool::new(false),
+        }
     }
 
     /// Whether the server has refused a call, which may mean that the keys or the project's ID are out of

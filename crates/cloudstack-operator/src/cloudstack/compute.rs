@@ -41,6 +41,8 @@ pub struct Volume {
     /// `ROOT` or `DATADISK`.
     #[serde(rename = "type")]
     pub kind: String,
+    state: String,
+    virtualmachineid: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -105,6 +107,15 @@ impl Vm {
     }
 }
 
+impl Volume {
+    /// Whether it has no VM, and is not on its way out.
+    pub fn is_detached(&self) -> bool {
+        self.virtualmachineid.is_empty()
+            && !self.state.starts_with("Destroy")
+            && !self.state.starts_with("Expung")
+    }
+}
+
 impl Client {
     pub async fn vm(&self, id: &str) -> Result<Option<Vm>, Error> {
         let filter = Reference { id, name: "", field: "spec.instanceID" }.filter("name")?;
@@ -127,6 +138,11 @@ impl Client {
 
     pub async fn volumes_of(&self, vm_id: &str) -> Result<Vec<Volume>, Error> {
         self.list_own("listVolumes", "volume", &[("virtualmachineid", vm_id)]).await
+    }
+
+    pub async fn volume(&self, id: &str) -> Result<Option<Volume>, Error> {
+        let volumes: Vec<Volume> = self.list_own("listVolumes", "volume", &[("id", id)]).await?;
+        Ok(volumes.into_iter().find(|volume| volume.id == id))
     }
 
     pub async fn may_expunge(&self) -> Result<bool, Error> {
@@ -180,6 +196,10 @@ pub fn destroy(vm_id: &str, volume_id: Option<&str>, expunge: bool) -> Change {
     let params =
         [("id", vm_id), ("volumeids", volume_id.unwrap_or_default()), ("expunge", &expunge.to_string())];
     Change::new("destroyVirtualMachine", &params)
+}
+
+pub fn delete_volume(id: &str) -> Change {
+    Change::new("deleteVolume", &[("id", id)])
 }
 
 pub fn create_affinity_group(name: &str, kind: &str) -> Change {

@@ -17,9 +17,9 @@ pub struct Tenant {
 }
 
 #[derive(Clone, PartialEq)]
-struct Account {
-    name: String,
-    domain_id: String,
+pub(super) struct Account {
+    pub name: String,
+    pub domain_id: String,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +63,14 @@ impl Client {
             self.keys = self.keys_of(&account).await?;
         }
         Ok(self)
+    }
+
+    pub(super) async fn acting_account(&self) -> Result<&Account, Error> {
+        if let Some(known) = self.account.get() {
+            return Ok(known);
+        }
+        let account = self.own_account().await?;
+        Ok(self.account.get_or_init(|| account))
     }
 
     async fn own_account(&self) -> Result<Account, Error> {

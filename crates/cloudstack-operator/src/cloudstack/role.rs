@@ -19,12 +19,14 @@ pub const COMMANDS: &[(&str, &[&str])] = &[
             "listLoadBalancerRules",
             "deployVirtualMachine",
             "destroyVirtualMachine",
+            "deleteVolume",
         ],
     ),
     ("affinity", &["listAffinityGroups", "createAffinityGroup", "deleteAffinityGroup"]),
     (
         "isolated networks",
         &[
+            "listUsers",
             "listNetworkOfferings",
             "createNetwork",
             "deleteNetwork",

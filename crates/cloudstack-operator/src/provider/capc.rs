@@ -1,7 +1,6 @@
 //! Finds out whether CAPC is running. Two providers would each deploy a VM for every machine.
 
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -10,29 +9,31 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use reconcile_core::list_paged;
 
+use crate::recent::Recent;
+
 pub const LEASE: &str = "capc-leader-election-controller";
 /// How long an answer is used. CAPC takes longer from its election to its first write.
 const REMEMBERED_FOR: Duration = Duration::from_secs(1);
 /// Allows for clocks that differ, and for requests that CAPC had under way.
 const MARGIN_SECONDS: i64 = 15;
 
-#[derive(Default)]
-pub struct Capc(Mutex<Option<(Instant, Option<String>)>>);
+pub struct Capc(Recent<Option<String>>);
 
 impl Capc {
+    pub fn new() -> Self {
+        Self(Recent::new(REMEMBERED_FOR))
+    }
+
     /// The namespace in which CAPC holds its Lease.
     pub async fn running_in(&self, client: Client) -> Result<Option<String>> {
-        let remembered = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        if let Some((_, answer)) = remembered.filter(|(asked, _)| asked.elapsed() < REMEMBERED_FOR) {
-            return Ok(answer);
-        }
-        let by_name = ListParams::default().fields(&format!("metadata.name={LEASE}"));
-        let leases =
-            list_paged(&Api::<Lease>::all(client), by_name).await.context("Looking for CAPC's Lease")?;
-        let answer = leases.iter().find(|lease| is_held(lease, Timestamp::now())).and_then(Lease::namespace);
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), answer.clone()));
-        Ok(answer)
+        self.0.get_or_fetch(LEASE, find_holder(client)).await
     }
+}
+
+async fn find_holder(client: Client) -> Result<Option<String>> {
+    let by_name = ListParams::default().fields(&format!("metadata.name={LEASE}"));
+    let leases = list_paged(&Api::<Lease>::all(client), by_name).await.context("Looking for CAPC's Lease")?;
+    Ok(leases.iter().find(|lease| is_held(lease, Timestamp::now())).and_then(Lease::namespace))
 }
 
 fn is_held(lease: &Lease, now: Timestamp) -> bool {

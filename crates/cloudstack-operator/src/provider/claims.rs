@@ -18,6 +18,15 @@ impl Claims {
         self.0.contains_key(key)
     }
 
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// The keys whose create has not been answered.
+    pub fn unanswered(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, id)| id.is_empty()).map(|(key, _)| key.as_str())
+    }
+
     pub fn owns(&self, id: &str) -> bool {
         self.0.values().any(|claimed| claimed == id)
     }

@@ -5,62 +5,54 @@ use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
+use reconcile_core::{Controller, Outcome, Pass, async_trait};
 
-use super::context::{self, Gate, Provider};
+use super::capc::Capc;
+use super::domains;
+use super::driver::{self, Driver};
+use crate::access::Access;
 use crate::api::{CloudStackMachineTemplate, MachineSpec, MachineTemplateStatus, NodeInfo};
 use crate::capi::{self, Cluster};
 use crate::cloudstack::{Offering, Template};
 
-pub fn controller(provider: Arc<Provider>) -> Controller {
-    context::controller(Templates(provider))
+type TemplatePass = Pass<CloudStackMachineTemplate>;
+
+pub fn controller(capc: &Arc<Capc>, access: Arc<Access>) -> Controller {
+    driver::controller(capc, Templates { access })
         .resync_every(Duration::from_secs(3600))
-        .wake_on("CloudStackCluster", &["/spec"])
-        .wake_on("CloudStackFailureDomain", &["/spec"])
+        .wake_on("CloudStackCluster", &["/spec/failureDomains"])
+        .wake_on("CloudStackFailureDomain", &["/spec/zone/id"])
 }
 
-struct Templates(Arc<Provider>);
+struct Templates {
+    access: Arc<Access>,
+}
 
 #[async_trait]
-impl Reconciler for Templates {
+impl Driver for Templates {
     type Object = CloudStackMachineTemplate;
 
-    async fn reconcile(&self, pass: &mut Pass<CloudStackMachineTemplate>) -> Result<Outcome> {
-        // A ClusterClass's own templates belong to no cluster, and so have no credentials.
-        if capi::cluster_name(pass.object()).is_none() {
-            return Ok(Outcome::ignored());
-        }
-        match self.0.gate(pass).await? {
-            Gate::Open(cluster) => self.measure(pass, &cluster).await.or_else(context::explain),
-            Gate::Paused(outcome) | Gate::CapcRunning(outcome) => Ok(outcome),
-        }
-    }
-}
-
-impl Templates {
-    async fn measure(
-        &self,
-        pass: &mut Pass<CloudStackMachineTemplate>,
-        cluster: &Cluster,
-    ) -> Result<Outcome> {
+    async fn reconcile(&self, pass: &mut TemplatePass, cluster: &Cluster) -> Result<Outcome> {
         let spec = pass.object().spec.template.spec.clone();
         super::machine::validate_spec(&spec)?;
-        let infrastructure = context::cloudstack_cluster(pass, cluster).await?;
+        let infrastructure = cluster.require_cloudstack_cluster(pass).await?;
         let first = infrastructure.spec.failure_domains.first().map_or("", |domain| &domain.name);
         let name = if spec.failure_domain_name.is_empty() { first } else { &spec.failure_domain_name };
-        let domain = context::failure_domain(pass, cluster, name).await?;
-        if domain.zone.id.is_empty() {
-            return Ok(context::waiting_for_domain(name));
-        }
-        let client = self.0.access.connect(pass, &domain).await?;
-        let offering = client
-            .service_offering(spec.offering.reference("spec.template.spec.offering"), &domain.zone.id)
-            .await?;
+        let domain = domains::read(pass, cluster, name).await?.spec;
+        let client = self.access.credentials().connect(pass, &domain).await?;
+        let zone_id = domains::zone_id(&client, &domain).await?;
+        let offering = spec.offering.reference("spec.template.spec.offering");
+        let offering = client.service_offering(offering, &zone_id).await?;
         let template =
-            client.template(spec.template.reference("spec.template.spec.template"), &domain.zone.id).await?;
+            client.template(spec.template.reference("spec.template.spec.template"), &zone_id).await?;
 
         pass.object_mut().status = Some(status(&spec, &offering, &template));
         Ok(Outcome::ready("Measured", "The offering and the template exist"))
+    }
+
+    /// A ClusterClass's own templates belong to no cluster, and so have no credentials.
+    async fn answer_early(&self, pass: &mut TemplatePass) -> Result<Option<Outcome>> {
+        Ok(capi::cluster_name(pass.object()).is_none().then(Outcome::ignored))
     }
 }
 

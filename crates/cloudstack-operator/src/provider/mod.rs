@@ -2,11 +2,12 @@
 
 mod affinity_group;
 mod capc;
+mod cks_condition;
 mod claims;
 mod cluster;
-mod context;
+mod domains;
+mod driver;
 mod failure_domain;
-mod inventory;
 mod machine;
 mod machine_template;
 mod network;
@@ -16,19 +17,24 @@ use std::sync::Arc;
 
 use reconcile_core::Controller;
 
-use self::context::Provider;
+use self::capc::Capc;
+use crate::access::Access;
 use crate::settings::Settings;
 
 pub fn controllers(settings: &Settings) -> Vec<Controller> {
-    let provider = Arc::new(Provider::new(settings));
+    let capc = Arc::new(Capc::new());
+    let access = Arc::new(Access::new(settings));
     let limits = &settings.concurrency;
     let controllers = [
-        (cluster::controller(provider.clone()), limits.cloudstackcluster_concurrency),
-        (failure_domain::controller(provider.clone()), limits.cloudstackfailuredomain_concurrency),
-        (network::controller(provider.clone()), None),
-        (affinity_group::controller(provider.clone()), limits.cloudstackaffinitygroup_concurrency),
-        (machine::controller(provider.clone(), settings.poll_period), limits.cloudstackmachine_concurrency),
-        (machine_template::controller(provider), None),
+        (cluster::controller(&capc, access.clone()), limits.cloudstackcluster_concurrency),
+        (failure_domain::controller(&capc, access.clone()), limits.cloudstackfailuredomain_concurrency),
+        (network::controller(&capc, access.clone()), None),
+        (affinity_group::controller(&capc, access.clone()), limits.cloudstackaffinitygroup_concurrency),
+        (
+            machine::controller(&capc, access.clone(), settings.poll_period),
+            limits.cloudstackmachine_concurrency,
+        ),
+        (machine_template::controller(&capc, access), None),
     ];
     let limited = |(controller, limit): (Controller, Option<u16>)| match limit {
         Some(limit) => controller.concurrency(limit.into()),

@@ -5,14 +5,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
-use reconcile_core::operation::{
-    Backend, Failure, Followed, Journal, Progress, Repeats, Started, Step, Underway,
-};
-use reconcile_core::{Object, Outcome, Pass, async_trait};
+use reconcile_core::operation::{Failure, Followed, Journal, Repeats, Started, Step, Underway};
+use reconcile_core::{Object, Outcome, Pass};
 use serde::{Deserialize, Serialize};
 
 use super::claims::Claims;
-use crate::cloudstack::{Change, Client, Error, Job, REQUEST_LIFETIME};
+use crate::cloudstack::{Change, Client, Error};
+use crate::jobs::{self, StoredForm};
 
 /// Status would not do, since `clusterctl move` drops it.
 const ANNOTATION: &str = "cloudstack-operator/state";
@@ -62,8 +61,16 @@ pub struct Taken {
     pub id: Option<String>,
 }
 
-/// The jobs of one client.
-pub struct Jobs(pub Arc<Client>);
+pub type Jobs = jobs::Jobs<InState>;
+
+/// Keeps the journal in the object's [`State`].
+pub struct InState;
+
+impl AsRef<str> for RunningJob {
+    fn as_ref(&self) -> &str {
+        &self.id
+    }
+}
 
 impl Action {
     pub fn new(description: impl Into<String>, change: Change) -> Self {
@@ -102,6 +109,10 @@ impl State {
 }
 
 impl Jobs {
+    pub fn new(client: Arc<Client>) -> Self {
+        Self { client, form: InState }
+    }
+
     /// The outcome to answer with, unless no earlier action can change anything any more. Call it before looking.
     pub async fn await_earlier<K: Object>(&mut self, pass: &mut Pass<K>) -> Result<Option<Outcome>> {
         match pass.follow(self).await? {
@@ -111,7 +122,7 @@ impl Jobs {
     }
 
     pub async fn take<K: Object>(&mut self, pass: &mut Pass<K>, action: &Action) -> Result<Taken> {
-        let client = self.0.clone();
+        let client = self.client.clone();
         let mut step = Step::repeatable(&action.description);
         let mut expiry = None;
         if let Some(key) = &action.claim {
@@ -149,36 +160,21 @@ impl Jobs {
     }
 }
 
-#[async_trait]
-impl<K: Object> Backend<K> for Jobs {
-    type Handle = RunningJob;
-
-    const FAILED: &'static str = "JobFailed";
+impl<K: Object> StoredForm<K> for InState {
+    type Job = RunningJob;
 
     fn load(&self, object: &K) -> Journal<RunningJob> {
         let state = State::of(object);
-        // Neither an edited time nor a server whose clock is far behind may hold the object for ever.
-        let now = SystemTime::now();
-        let plausible = seconds(now - REQUEST_LIFETIME)..seconds(now + REQUEST_LIFETIME * 2);
-        let unanswered = state.unanswered_until.filter(|until| plausible.contains(until)).map(time);
+        let unanswered = state.unanswered_until.map(time);
         Journal { unanswered, running: state.job, failure: state.failure, repeats: state.repeats }
     }
 
-    fn store(&mut self, object: &mut K, journal: Journal<RunningJob>) -> Result<()> {
+    fn store(&self, object: &mut K, journal: Journal<RunningJob>) -> Result<()> {
         State::edit(object, |state| {
             state.unanswered_until = journal.unanswered.map(seconds);
             state.job = journal.running;
             state.failure = journal.failure;
             state.repeats = journal.repeats;
-        })
-    }
-
-    async fn progress(&self, job: &RunningJob) -> Result<Progress> {
-        Ok(match self.0.job(&job.id).await? {
-            Job::Pending => Progress::Running,
-            Job::Succeeded => Progress::Succeeded,
-            Job::Failed(error) => Progress::Failed(format!("Trying to {}: {error}", job.action)),
-            Job::Unknown => Progress::Unknown,
         })
     }
 
@@ -191,12 +187,8 @@ impl<K: Object> Backend<K> for Jobs {
         }
     }
 
-    fn is_unanswered(&self, error: &anyhow::Error) -> bool {
-        !error.downcast_ref().is_none_or(Error::is_final)
-    }
-
-    async fn has_passed(&self, time: SystemTime) -> Result<bool> {
-        Ok(self.0.has_passed(time).await?)
+    fn describe_failure(&self, job: &RunningJob, error: &Error) -> String {
+        format!("Trying to {}: {error}", job.action)
     }
 }
 
@@ -205,7 +197,7 @@ fn seconds(time: SystemTime) -> u64 {
 }
 
 fn time(seconds: u64) -> SystemTime {
-    UNIX_EPOCH + Duration::from_secs(seconds)
+    UNIX_EPOCH.checked_add(Duration::from_secs(seconds)).unwrap_or(UNIX_EPOCH)
 }
 
 #[cfg(test)]

@@ -47,8 +47,11 @@ async fn a_vm_gets_all_that_its_spec_says_and_takes_only_its_own_disk_along() ->
     assert_eq!(status["nodeInfo"]["architecture"], "arm64");
 
     world.cloud.attach_volume(&vm.id, "pvc");
+    // CloudStack has detached both disks by the time it fails.
+    world.cloud.fail_next_job("destroyVirtualMachine", 530, "Failed to expunge vm");
     world.delete_all().await?;
-    assert_eq!(world.made(), ["volume pvc of nobody"]);
+    // CloudStack gave the user's network a source NAT address when the VM started.
+    assert_eq!(world.made(), ["address 203.0.113.10", "volume pvc of nobody"]);
     assert!(world.cloud.entries().is_empty());
     Ok(())
 }
@@ -84,6 +87,31 @@ async fn status_follows_the_vm_and_machines_at_rest_cost_one_list() -> Result<()
     world.not_ready(MACHINE, "one", "VMNotFound").await?;
     assert_eq!(world.count(DEPLOY), 2);
     world.finish().await
+}
+
+#[tokio::test]
+async fn machines_that_are_made_together_share_their_lookups() -> Result<()> {
+    let world = World::new().await?;
+    let _operator = provider().arg("--cloudstackmachine-concurrency=1").start(&world.ns).await?;
+    let mut spec = on_shared_network();
+    spec["syncWithACS"] = json!(true);
+    world.apply(CLUSTER, INFRA, spec).await?;
+    world.ns.wait_condition(CLUSTER, INFRA, "CKSSynced", "True", "Synced").await?;
+    let shared = ["listServiceOfferings", "listTemplates", "listKubernetesClusters"];
+    let before = shared.map(|command| world.count(command));
+
+    let names: Vec<_> = (0..10).map(|number| format!("web-{number}")).collect();
+    for name in &names {
+        world.add_machine(name, json!({})).await?;
+    }
+    for name in &names {
+        world.ns.wait_condition(MACHINE, name, "CKSSynced", "True", "Synced").await?;
+    }
+    assert_eq!(world.cloud.entries()[0].members.len(), names.len());
+    for (command, before) in shared.into_iter().zip(before) {
+        assert!(world.count(command) - before < names.len(), "{command}");
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -76,6 +76,14 @@ async fn the_policies_refuse_what_cannot_work_and_what_the_writer_may_not_reach(
     let user = world.ns.as_user(Rights::new().here(kinds)).await?;
     let cluster = World::object(CLUSTER, "other", on_shared_network());
     assert!(refusal(user.apply_object(cluster).await).contains("may not read"));
+    // Acting as another account is a new use of a Secret that the cluster names already.
+    let mut as_other = domain("b", json!({"name": "x"}));
+    as_other["account"] = json!("other");
+    for (added, is_refused) in [(as_other, true), (domain("b", json!({"name": "x"})), false)] {
+        let domains = json!([on_shared_network()["failureDomains"][0], added]);
+        let patched = user.patch(CLUSTER, INFRA, json!({"spec": {"failureDomains": domains}})).await;
+        assert_eq!(patched.is_err_and(|error| format!("{error:#}").contains("may not read")), is_refused);
+    }
     let mut spec = template("small")["template"]["spec"].take();
     user.apply_object(World::object(MACHINE, "new", spec.clone())).await?;
     spec["instanceID"] = json!(seed::VM_IDS[0]);

@@ -113,7 +113,13 @@ async fn a_vpc_and_a_routed_network_come_and_go() -> Result<()> {
         let (world, _operator) = World::provisioned(spec).await?;
         assert_eq!(
             world.made(),
-            ["egress icmp", "egress tcp", "egress udp", &format!("network routed {TAGS}")]
+            [
+                "egress icmp",
+                "egress tcp",
+                "egress udp",
+                "ingress tcp 6443 from 0.0.0.0/0",
+                &format!("network routed {TAGS}")
+            ]
         );
         assert_eq!(world.ns.get(NETWORK, "demo-infra-routed").await?["status"]["routingMode"], "Static");
         world.finish().await
@@ -124,9 +130,12 @@ async fn a_vpc_and_a_routed_network_come_and_go() -> Result<()> {
 #[tokio::test]
 async fn deleting_any_object_of_a_live_cluster_by_mistake_destroys_nothing() -> Result<()> {
     let (world, _operator) = World::provisioned(on_network(json!({"name": "shop"}))).await?;
-    world.run_machine("control", json!({})).await?;
+    world.run_machine("control", json!({"affinity": "anti"})).await?;
     let (made, writes) = (world.made(), world.cloud.writes().len());
 
+    let group = world.ns.get(MACHINE, "control").await?["spec"]["cloudstackAffinityRef"]["name"].take();
+    world.ns.delete("CloudStackAffinityGroup", group.as_str().unwrap()).await?;
+    world.not_ready("CloudStackAffinityGroup", group.as_str().unwrap(), "WaitingForMachines").await?;
     for kind in [NETWORK, DOMAIN] {
         let old = world.ns.list(kind, "").await?.remove(0);
         let name = old["metadata"]["name"].as_str().unwrap();
@@ -150,6 +159,21 @@ async fn deleting_any_object_of_a_live_cluster_by_mistake_destroys_nothing() -> 
 }
 
 #[tokio::test]
+async fn a_slow_job_whose_reply_was_lost_takes_the_only_address() -> Result<()> {
+    let world = World::new().await?;
+    world.add_network("office")?;
+    world.cloud.hold_jobs();
+    world.cloud.drop_next_reply("associateIpAddress");
+    let _operator = provider().start(&world.ns).await?;
+    world.apply(CLUSTER, INFRA, on_network(json!({"name": "office"}))).await?;
+    assert!(world.not_ready(NETWORK, "demo-infra-office", "Working").await?.contains("take the address"));
+    world.cloud.release_jobs();
+    world.ns.wait_ready(CLUSTER, INFRA).await?;
+    assert_eq!(world.count("associateIpAddress"), 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn deleting_the_namespace_removes_all_that_was_made() -> Result<()> {
     let world = World::new().await?;
     let home = world.ns.cluster().namespace().await?;
@@ -169,11 +193,14 @@ async fn the_clusters_mode_covers_its_network() -> Result<()> {
     let (world, _operator) = World::provisioned(on_network(json!({"name": "shop"}))).await?;
     let made = world.made();
     let metadata = json!({"annotations": {"reconcile-core/mode": "DryRun"}});
-    let spec = json!({"apiServerLoadBalancer": {"additionalPorts": [9345]}});
+    let domains = [domain("a", json!({"name": "shop"})), domain("b", json!({"name": "shop"}))];
+    let spec = json!({"apiServerLoadBalancer": {"additionalPorts": [9345]}, "failureDomains": domains});
     world.ns.patch(CLUSTER, INFRA, json!({"metadata": metadata})).await?;
     world.ns.wait_condition(CLUSTER, INFRA, "DryRun", "True", "DryRun").await?;
     world.ns.patch(CLUSTER, INFRA, json!({"spec": spec})).await?;
     assert!(world.not_ready(NETWORK, "demo-infra-shop", "DryRun").await?.contains("balance port 9345"));
+    let cluster = world.ns.wait_condition(CLUSTER, INFRA, "Ready", "False", "DryRun").await?;
+    assert!(cluster["status"]["failureDomains"][1].is_null(), "Cluster API would put machines there");
     assert_eq!(world.made(), made);
     Ok(())
 }

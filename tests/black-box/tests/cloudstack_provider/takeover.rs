@@ -28,11 +28,11 @@ async fn capcs_cluster_on_a_users_network_is_taken_over_untouched_and_cleaned_up
     let mut world = World::new().await?;
     let network = world.add_network("office")?;
     world.add("associateIpAddress", &[("networkid", &network)])?;
-    for protocol in ["tcp", "udp", "icmp"] {
-        world.add(
-            "createEgressFirewallRule",
-            &[("networkid", &network), ("protocol", protocol), ("icmptype", "-1"), ("icmpcode", "-1")],
-        )?;
+    for (protocol, any) in [("tcp", ""), ("udp", ""), ("icmp", "-1")] {
+        let mut rule =
+            vec![("networkid", &*network), ("protocol", protocol), ("icmptype", any), ("icmpcode", any)];
+        rule.retain(|(_, value)| !value.is_empty());
+        world.add("createEgressFirewallRule", &rule)?;
     }
     world.before = world.cloud.inventory();
 

@@ -64,7 +64,7 @@ async fn create(
 /// Starts or follows the deletion. It never answers "done": only a later search that finds nothing proves that.
 pub async fn delete(pass: &mut Pass<CloudStackCluster>, Found { entry, client }: &Found) -> Result<Outcome> {
     let mut jobs = Jobs::deleting(client.clone(), &entry.id);
-    let deleting = jobs.underway.clone().outcome();
+    let deleting = jobs.form.underway.clone().outcome();
     pass.confirm_start(&mut jobs)?;
     match pass.follow(&mut jobs).await? {
         Followed::Running(outcome) | Followed::Failed(outcome) => return Ok(outcome),

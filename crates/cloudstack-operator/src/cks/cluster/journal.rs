@@ -5,13 +5,13 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use kube::ResourceExt;
-use reconcile_core::async_trait;
-use reconcile_core::operation::{Backend, Journal, Progress, Underway};
+use reconcile_core::operation::{Journal, Underway};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::CloudStackCluster;
-use crate::cloudstack::{Client, Error, Job, REQUEST_LIFETIME};
+use crate::cloudstack::Client;
+use crate::jobs::{self, StoredForm};
 
 /// When the last create expires, by the server's clock. It stays until the reply or the entry is seen.
 const CREATE_EXPIRY: &str = "cloudstack-operator/create-expires-at";
@@ -20,72 +20,57 @@ const JOB: &str = "cloudstack-operator/job-id";
 const FAILURE: &str = "cloudstack-operator/failure";
 const REPEATS: &str = "cloudstack-operator/repeats";
 
-/// The jobs of one client. The server allows duplicates and takes no idempotency key, so a second create must wait for as
-/// long as the first could still arrive.
-pub struct Jobs {
-    pub client: Arc<Client>,
+pub type Jobs = jobs::Jobs<Annotations>;
+
+/// An annotation for each part of the journal.
+pub struct Annotations {
     /// What to report while a job runs.
     pub underway: Underway,
 }
 
 impl Jobs {
     pub fn creating(client: Arc<Client>) -> Self {
-        let message = "Creating the cluster's entry".to_owned();
-        Self { client, underway: Underway { reason: "Creating", message, since: None } }
+        Self::reporting(client, "Creating", "Creating the cluster's entry".to_owned())
     }
 
     pub fn deleting(client: Arc<Client>, entry_id: &str) -> Self {
-        let message = format!("Deleting entry {entry_id}; its VMs are left alone");
-        Self { client, underway: Underway { reason: "Deleting", message, since: None } }
+        Self::reporting(client, "Deleting", format!("Deleting entry {entry_id}; its VMs are left alone"))
+    }
+
+    fn reporting(client: Arc<Client>, reason: &'static str, message: String) -> Self {
+        Self { client, form: Annotations { underway: Underway { reason, message, since: None } } }
     }
 }
 
-#[async_trait]
-impl Backend<CloudStackCluster> for Jobs {
-    type Handle = String;
-
-    const FAILED: &'static str = "JobFailed";
+impl StoredForm<CloudStackCluster> for Annotations {
+    type Job = String;
 
     fn load(&self, object: &CloudStackCluster) -> Journal<String> {
         Journal {
-            unanswered: unanswered_create(object, SystemTime::now()),
+            unanswered: create_expiry(object),
             running: object.annotations().get(JOB).cloned(),
             failure: from_annotation(object, FAILURE),
             repeats: from_annotation(object, REPEATS),
         }
     }
 
-    fn store(&mut self, object: &mut CloudStackCluster, journal: Journal<String>) -> Result<()> {
+    fn store(&self, object: &mut CloudStackCluster, journal: Journal<String>) -> Result<()> {
         store(object, journal)
-    }
-
-    async fn progress(&self, job_id: &String) -> Result<Progress> {
-        Ok(match self.client.job(job_id).await? {
-            Job::Pending => Progress::Running,
-            Job::Succeeded => Progress::Succeeded,
-            Job::Failed(error) => Progress::Failed(error.to_string()),
-            Job::Unknown => Progress::Unknown,
-        })
     }
 
     fn describe(&self, _job_id: &String) -> Underway {
         self.underway.clone()
     }
-
-    fn is_unanswered(&self, error: &anyhow::Error) -> bool {
-        !error.downcast_ref().is_none_or(Error::is_final)
-    }
-
-    async fn has_passed(&self, time: SystemTime) -> Result<bool> {
-        Ok(self.client.has_passed(time).await?)
-    }
 }
 
-/// The expiry of a create that got no reply.
+/// The expiry of a create that got no reply, however long ago.
+pub fn create_expiry(object: &CloudStackCluster) -> Option<SystemTime> {
+    humantime::parse_rfc3339(object.annotations().get(CREATE_EXPIRY)?).ok()
+}
+
+/// The same, if it is worth waiting for.
 pub fn unanswered_create(object: &CloudStackCluster, now: SystemTime) -> Option<SystemTime> {
-    let expiry = humantime::parse_rfc3339(object.annotations().get(CREATE_EXPIRY)?).ok()?;
-    // Neither an edited time nor a server whose clock is far behind may hold the object for ever.
-    (now - REQUEST_LIFETIME..now + REQUEST_LIFETIME * 2).contains(&expiry).then_some(expiry)
+    create_expiry(object).filter(|expiry| jobs::is_plausible(*expiry, now))
 }
 
 pub fn store(object: &mut CloudStackCluster, journal: Journal<String>) -> Result<()> {

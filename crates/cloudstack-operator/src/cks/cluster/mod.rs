@@ -15,9 +15,9 @@ use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
 pub use self::name::EntryName;
 use self::search::{Search, Searched};
-use crate::access::Access;
+use crate::access::{Access, Credentials};
 use crate::api::CloudStackCluster;
-use crate::capi::Cluster;
+use crate::capi::{Cluster, FailureDomain};
 use crate::{capi, holds, outcomes};
 
 pub const FINALIZER: &str = "ckscluster.infrastructure.cluster.x-k8s.io";
@@ -47,12 +47,15 @@ impl Reconciler for Clusters {
             holds::release(pass).await?;
             return Ok(paused);
         }
+        let listed = pass.object().spec.failure_domains.clone();
+        let domains = cluster.failure_domains(pass, &listed).await?;
+        let credentials = &mut self.access.credentials();
         let outcome = match wants_entry {
-            true => sync(pass, &self.access, &cluster).await.or_else(outcomes::explain),
+            true => sync(pass, credentials, &cluster, &domains).await.or_else(outcomes::explain),
             false => Ok(Outcome::ignored()),
         };
         if pass.object().has_finalizer(FINALIZER) || pass.object().entry_id().is_some() {
-            let recheck = holds::keep(pass, &cluster).await?;
+            let recheck = holds::keep(pass, credentials, &cluster, &domains).await?;
             return Ok(recheck.into_iter().fold(outcome?, Outcome::recheck_after));
         }
         outcome
@@ -64,7 +67,9 @@ impl Reconciler for Clusters {
             if let Some(paused) = cluster.paused {
                 return Ok(paused);
             }
-            let answer = unsync(pass, &self.access, &cluster).await;
+            let listed = pass.object().spec.failure_domains.clone();
+            let domains = cluster.failure_domains(pass, &listed).await?;
+            let answer = unsync(pass, &mut self.access.credentials(), &cluster, &domains).await;
             let outcome = outcomes::conclude_cleanup(pass, answer)?;
             if !outcome.is_ready() {
                 return Ok(outcome);
@@ -87,24 +92,27 @@ impl Reconciler for Clusters {
 
 /// Whether an entry was ever asked for. The intent is stored before each create.
 pub fn may_have_entry(object: &CloudStackCluster) -> bool {
-    let is_in_doubt = journal::unanswered_create(object, SystemTime::now()).is_some();
+    let is_in_doubt = journal::create_expiry(object).is_some();
     is_in_doubt || object.entry_id().is_some() || object.has_finalizer(FINALIZER)
 }
 
-pub async fn sync(pass: &mut Pass<CloudStackCluster>, access: &Access, cluster: &Cluster) -> Result<Outcome> {
+pub async fn sync(
+    pass: &mut Pass<CloudStackCluster>,
+    credentials: &mut Credentials<'_>,
+    cluster: &Cluster,
+    domains: &[FailureDomain],
+) -> Result<Outcome> {
     let unanswered = journal::unanswered_create(pass.object(), SystemTime::now());
     if pass.object().entry_id().is_some() || unanswered.is_some() {
         // A stale write by CAPC can drop it, and it must come back even while CloudStack is down.
         pass.add_finalizer().await?;
     }
-    let listed = pass.object().spec.failure_domains.clone();
-    let domains = cluster.failure_domains(pass, &listed).await?;
     let name = EntryName::new(&cluster.name, pass.object());
-    let desired = name::desired_entry(&name, pass.object(), &domains)?;
-    let (found, home) = match (Search { access, name: &name, domains: &domains }).run(pass).await? {
+    let desired = name::desired_entry(&name, pass.object(), domains)?;
+    let (found, home) = match (Search { name: &name, domains }).run(pass, credentials).await? {
         Searched::InDoubt(waiting) => return Ok(waiting),
         Searched::Found(found) if found.is_empty() => {
-            (found, access.connect_to_cks(pass, &domains[0].spec).await?)
+            (found, credentials.connect_to_cks(pass, &domains[0].spec).await?)
         }
         Searched::Found(found) => {
             let client = found[0].client.clone();
@@ -134,11 +142,10 @@ pub async fn sync(pass: &mut Pass<CloudStackCluster>, access: &Access, cluster: 
 
 pub async fn unsync(
     pass: &mut Pass<CloudStackCluster>,
-    access: &Access,
+    credentials: &mut Credentials<'_>,
     cluster: &Cluster,
+    domains: &[FailureDomain],
 ) -> Result<Outcome> {
-    let listed = pass.object().spec.failure_domains.clone();
-    let domains = cluster.failure_domains(pass, &listed).await?;
     // Looking as the wrong account would find nothing, and prove nothing.
     let hides_identity = |path: &String| path.starts_with("spec.failureDomains") && !path.contains(".zone");
     if domains.is_empty() || pass.unreadable_fields().iter().any(hides_identity) {
@@ -147,7 +154,7 @@ pub async fn unsync(
     }
 
     let name = EntryName::new(&cluster.name, pass.object());
-    let found = match (Search { access, name: &name, domains: &domains }).run(pass).await? {
+    let found = match (Search { name: &name, domains }).run(pass, credentials).await? {
         Searched::InDoubt(waiting) => return Ok(waiting),
         Searched::Found(found) => found,
     };

@@ -11,7 +11,7 @@ use reconcile_core::{Outcome, Pass};
 
 use super::journal::{self, Jobs};
 use super::name::EntryName;
-use crate::access::Access;
+use crate::access::Credentials;
 use crate::api::CloudStackCluster;
 use crate::capi::FailureDomain;
 use crate::cloudstack::{Client, Entry};
@@ -32,33 +32,40 @@ pub enum Searched {
 }
 
 pub struct Search<'a> {
-    pub access: &'a Access,
     pub name: &'a EntryName,
     pub domains: &'a [FailureDomain],
 }
 
 impl Search<'_> {
-    pub async fn run(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Searched> {
-        let found = self.look(pass).await?;
+    pub async fn run(
+        &self,
+        pass: &mut Pass<CloudStackCluster>,
+        credentials: &mut Credentials<'_>,
+    ) -> Result<Searched> {
+        let found = self.look(pass, credentials).await?;
         let is_in_doubt =
             found.is_empty() && journal::unanswered_create(pass.object(), SystemTime::now()).is_some();
         let Some(home) = self.domains.first().filter(|_| is_in_doubt) else {
             return Ok(Searched::Found(found));
         };
-        let mut jobs = Jobs::creating(self.access.connect_to_cks(pass, &home.spec).await?);
+        let mut jobs = Jobs::creating(credentials.connect_to_cks(pass, &home.spec).await?);
         if let Some(waiting) = pass.await_unanswered(&mut jobs).await? {
             return Ok(Searched::InDoubt(waiting));
         }
         // Only a look that begins after the expiry proves anything.
-        self.look(pass).await.map(Searched::Found)
+        self.look(pass, credentials).await.map(Searched::Found)
     }
 
-    async fn look(&self, pass: &mut Pass<CloudStackCluster>) -> Result<Vec<Found>> {
+    async fn look(
+        &self,
+        pass: &mut Pass<CloudStackCluster>,
+        credentials: &mut Credentials<'_>,
+    ) -> Result<Vec<Found>> {
         let recorded = pass.object().entry_id().unwrap_or_default().to_owned();
         let mut clients = Vec::new();
         let mut first_is_off = None;
         for (index, domain) in self.distinct_domains().enumerate() {
-            let client = match self.access.connect_to_cks(pass, &domain.spec).await {
+            let client = match credentials.connect_to_cks(pass, &domain.spec).await {
                 // A cloud without CKS must not hide the entry that another one has.
                 Err(error) if is_cks_unavailable(&error) => {
                     first_is_off = first_is_off.or((index == 0).then_some(error));

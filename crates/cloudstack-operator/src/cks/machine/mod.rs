@@ -6,14 +6,14 @@ mod recent;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
 
 use self::membership::{Change, Membership};
 pub use self::recent::RecentMembers;
 use super::cluster::EntryName;
-use crate::access::Access;
-use crate::api::CloudStackMachine;
+use crate::access::{Access, Credentials};
+use crate::api::{CloudStackCluster, CloudStackMachine};
 use crate::capi::Cluster;
 use crate::cloudstack::{Client, Entry, is_uuid};
 use crate::{capi, outcomes};
@@ -41,9 +41,10 @@ impl Reconciler for Machines {
         if let Some(paused) = cluster.paused {
             return Ok(paused);
         }
-        join(pass, &self.access, &RecentMembers::new(Duration::ZERO), &cluster)
-            .await
-            .or_else(outcomes::explain)
+        let infrastructure = cluster.require_cloudstack_cluster(pass).await?;
+        let recent = RecentMembers::new(Duration::ZERO);
+        let joined = join(pass, &mut self.access.credentials(), &recent, &cluster, &infrastructure).await;
+        joined.or_else(outcomes::explain)
     }
 
     async fn cleanup(&self, pass: &mut Pass<CloudStackMachine>) -> Result<Outcome> {
@@ -51,7 +52,7 @@ impl Reconciler for Machines {
         if let Some(paused) = cluster.paused {
             return Ok(paused);
         }
-        let answer = leave(pass, &self.access, &cluster).await;
+        let answer = leave(pass, &mut self.access.credentials(), &cluster).await;
         outcomes::conclude_cleanup(pass, answer)
     }
 
@@ -63,14 +64,11 @@ impl Reconciler for Machines {
 
 pub async fn join(
     pass: &mut Pass<CloudStackMachine>,
-    access: &Access,
+    credentials: &mut Credentials<'_>,
     recent: &RecentMembers,
     cluster: &Cluster,
+    infrastructure: &CloudStackCluster,
 ) -> Result<Outcome> {
-    let Some(infrastructure) = cluster.cloudstack_cluster(pass).await? else {
-        let message = format!("The CloudStackCluster of Cluster {} does not exist", cluster.name);
-        return Ok(Outcome::waiting("WaitingForCluster", message));
-    };
     if !infrastructure.spec.sync_with_acs || infrastructure.metadata.deletion_timestamp.is_some() {
         return Ok(Outcome::ignored());
     }
@@ -81,19 +79,20 @@ pub async fn join(
         return Ok(synced(entry_id));
     }
     let domains = cluster.failure_domains(pass, &infrastructure.spec.failure_domains).await?;
-    let wanted = Membership::validate(pass.object(), &infrastructure, &domains)?;
-    let client = access.connect_to_cks(pass, wanted.domain).await?;
-    let name = EntryName::new(&cluster.name, &infrastructure);
-    let Some(entry) = client.entry(wanted.entry_id).await?.filter(|entry| name.claims(&entry.name)) else {
+    let wanted = Membership::validate(pass.object(), infrastructure, &domains)?;
+    let client = credentials.connect(pass, wanted.domain).await?;
+    let name = EntryName::new(&cluster.name, infrastructure);
+    let entry = find_entry(&client, recent, &wanted).await?;
+    let Some(entry) = entry.filter(|entry| name.claims(&entry.name)) else {
         return Ok(wanted.why_unseen(&domains));
     };
-    recent.remember(&entry);
 
     let change = Change::to_join(pass.object(), &entry);
 
     pass.add_finalizer().await?;
     for change in pass.approve(change) {
         apply(&client, &entry, &change).await?;
+        recent.note_member(&entry.id, &vm_id);
         pass.event("MemberAdded", format!("Added VM {} to entry {}", wanted.vm_id, entry.id));
     }
     Ok(synced(&entry.id))
@@ -101,7 +100,7 @@ pub async fn join(
 
 pub async fn leave(
     pass: &mut Pass<CloudStackMachine>,
-    access: &Access,
+    credentials: &mut Credentials<'_>,
     cluster: &Cluster,
 ) -> Result<Outcome> {
     let done = Outcome::ready("Deleted", "The VM is no member of the cluster's entry");
@@ -117,7 +116,7 @@ pub async fn leave(
         let message = "Clean-up needs credentials; restore spec.failureDomains of the CloudStackCluster";
         return Ok(Outcome::stalled("FailureDomainNotFound", message));
     };
-    let client = access.connect_to_cks(pass, &domain.spec).await?;
+    let client = credentials.connect_to_cks(pass, &domain.spec).await?;
     let name = EntryName::new(&cluster.name, &infrastructure);
     let Some(entry) = client.entry(entry_id).await?.filter(|entry| name.claims(&entry.name)) else {
         return Ok(done);
@@ -129,6 +128,20 @@ pub async fn leave(
         apply(&client, &entry, &change).await?;
     }
     Ok(done)
+}
+
+/// An entry comes with all its VMs, so reading it for each new machine would take quadratic time.
+async fn find_entry(
+    client: &Client,
+    recent: &RecentMembers,
+    wanted: &Membership<'_>,
+) -> Result<Option<Arc<Entry>>> {
+    if let Some(entry) = recent.entry(client, wanted.entry_id) {
+        return Ok(Some(entry));
+    }
+    client.require_cks().await.with_context(|| format!("Failure domain {}", wanted.domain.name))?;
+    let entry = client.entry(wanted.entry_id).await?.map(Arc::new);
+    Ok(entry.inspect(|entry| recent.note_entry(client, entry)))
 }
 
 async fn apply(client: &Client, entry: &Entry, change: &Change) -> Result<()> {

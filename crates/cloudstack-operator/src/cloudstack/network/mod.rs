@@ -18,6 +18,9 @@ pub struct Network {
     pub gateway: String,
     pub netmask: String,
     pub vpcid: String,
+    /// Its owner, unless that is a domain or a project.
+    account: String,
+    domainid: String,
     /// Set for a routed network, which has no public addresses.
     pub ip4routing: String,
     /// Whether traffic may leave without a rule.
@@ -40,6 +43,7 @@ pub struct Address {
     pub ipaddress: String,
     /// When it was taken. It is empty while the address is free.
     pub allocated: String,
+    state: String,
     pub associatednetworkid: String,
     pub vpcid: String,
     pub issourcenat: bool,
@@ -67,6 +71,8 @@ pub struct NewNetwork<'a> {
     pub offering_id: &'a str,
     pub gateway: &'a str,
     pub netmask: &'a str,
+    /// The length of the prefix, for a routed network whose range CloudStack chooses.
+    pub cidr_size: &'a str,
     pub vpc_id: &'a str,
     pub acl_id: &'a str,
 }
@@ -90,11 +96,16 @@ impl Network {
 }
 
 impl Client {
-    /// Only CloudStack 4.22 and later can filter networks by name.
+    /// A name means a shared network or one of the tenant's own. Only CloudStack 4.22 and later can filter by it.
     pub async fn network(&self, network: Reference<'_>, zone_id: &str) -> Result<Option<Network>, Error> {
-        let rows = self
-            .list_own("listNetworks", "network", &[network.filter("keyword")?, ("zoneid", zone_id)])
-            .await?;
+        let filters = [network.filter("keyword")?, ("zoneid", zone_id)];
+        let mut rows: Vec<Network> = self.list_own("listNetworks", "network", &filters).await?;
+        // Unlike the other lists, this one shows an administrator the rows of every account in the domain.
+        let is_private = |row: &Network| row.kind != "Shared" && !row.account.is_empty();
+        if network.id.is_empty() && self.project_id.is_none() && rows.iter().any(is_private) {
+            let own = self.acting_account().await?;
+            rows.retain(|row| !is_private(row) || (row.account == own.name && row.domainid == own.domain_id));
+        }
         network.choose("network", rows)
     }
 
@@ -111,11 +122,20 @@ impl Client {
 
     /// The addresses of a network, or of its VPC.
     pub async fn addresses_of(&self, network: &Network) -> Result<Vec<Address>, Error> {
-        let filter = match network.vpcid.as_str() {
-            "" => ("associatednetworkid", network.named.id.as_str()),
-            vpc_id => ("vpcid", vpc_id),
-        };
-        self.list_own("listPublicIpAddresses", "publicipaddress", &[filter]).await
+        match network.vpcid.as_str() {
+            "" => self.addresses(&[("associatednetworkid", &network.named.id)]).await,
+            vpc_id => self.addresses_of_vpc(vpc_id).await,
+        }
+    }
+
+    pub async fn addresses_of_vpc(&self, vpc_id: &str) -> Result<Vec<Address>, Error> {
+        self.addresses(&[("vpcid", vpc_id)]).await
+    }
+
+    /// Whether a job is taking this address. Until that ends, the address has no network.
+    pub async fn is_allocating(&self, address: &str) -> Result<bool, Error> {
+        let rows = self.addresses(&[("ipaddress", address), ("state", "Allocating")]).await?;
+        Ok(rows.iter().any(|row| row.ipaddress == address && row.state == "Allocating"))
     }
 
     /// A free address of the zone: `wanted`, or any if that is empty.
@@ -126,10 +146,13 @@ impl Client {
             ("allocatedonly", "false"),
             ("forvirtualnetwork", "true"),
         ];
-        let rows: Vec<Address> = self.list_own("listPublicIpAddresses", "publicipaddress", &params).await?;
-        Ok(rows
-            .into_iter()
-            .find(|row| row.allocated.is_empty() && (wanted.is_empty() || row.ipaddress == wanted)))
+        let is_it =
+            |row: &Address| row.allocated.is_empty() && (wanted.is_empty() || row.ipaddress == wanted);
+        Ok(self.addresses(&params).await?.into_iter().find(is_it))
+    }
+
+    async fn addresses(&self, filters: &[(&str, &str)]) -> Result<Vec<Address>, Error> {
+        self.list_own("listPublicIpAddresses", "publicipaddress", filters).await
     }
 }
 
@@ -152,6 +175,7 @@ pub fn create_network(network: &NewNetwork<'_>) -> Change {
         ("networkofferingid", network.offering_id),
         ("gateway", network.gateway),
         ("netmask", network.netmask),
+        ("cidrsize", network.cidr_size),
         ("vpcid", network.vpc_id),
         ("aclid", network.acl_id),
     ];

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::Network;
+use super::{Address, Network};
 use crate::cloudstack::{Change, Client, Error};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -88,17 +88,20 @@ impl Client {
     }
 
     pub async fn egress_rules_of(&self, network: &Network) -> Result<Vec<FirewallRule>, Error> {
-        let of_network = ("networkid", network.named.id.as_str());
         if network.is_routed() {
-            self.list_own(
-                "listRoutingFirewallRules",
-                "firewallrule",
-                &[of_network, ("traffictype", "Egress")],
-            )
-            .await
-        } else {
-            self.list_own("listEgressFirewallRules", "firewallrule", &[of_network]).await
+            return self.routing_rules_of(network, "Egress").await;
         }
+        self.list_own("listEgressFirewallRules", "firewallrule", &[("networkid", &network.named.id)]).await
+    }
+
+    /// The rules that let traffic into a routed network.
+    pub async fn ingress_rules_of(&self, network: &Network) -> Result<Vec<FirewallRule>, Error> {
+        self.routing_rules_of(network, "Ingress").await
+    }
+
+    async fn routing_rules_of(&self, network: &Network, direction: &str) -> Result<Vec<FirewallRule>, Error> {
+        let filters = [("networkid", network.named.id.as_str()), ("traffictype", direction)];
+        self.list_own("listRoutingFirewallRules", "firewallrule", &filters).await
     }
 }
 
@@ -131,20 +134,21 @@ pub fn leave_balancer(rule_id: &str, vm_id: &str) -> Change {
     Change::new("removeFromLoadBalancerRule", &[("id", rule_id), ("virtualmachineids", vm_id)])
 }
 
-pub fn open_port(address_id: &str, port: i32, cidr: &str) -> Change {
+/// Opens a port of a public address. Without one, it opens that port of all machines of a routed network.
+pub fn open_port(network: &Network, address: Option<&Address>, port: i32, cidr: &str) -> Change {
     let port = port.to_string();
-    let params = [
-        ("ipaddressid", address_id),
-        ("protocol", "tcp"),
-        ("startport", &port),
-        ("endport", &port),
-        ("cidrlist", cidr),
-    ];
-    Change::new("createFirewallRule", &params)
+    let params = [("protocol", "tcp"), ("startport", &port), ("endport", &port), ("cidrlist", cidr)];
+    match address {
+        Some(address) => Change::new("createFirewallRule", &params).with("ipaddressid", &address.id),
+        None => Change::new("createRoutingFirewallRule", &params)
+            .with("networkid", &network.named.id)
+            .with("traffictype", "Ingress"),
+    }
 }
 
-pub fn delete_firewall_rule(id: &str) -> Change {
-    Change::new("deleteFirewallRule", &[("id", id)])
+pub fn close_port(network: &Network, rule_id: &str) -> Change {
+    let command = if network.is_routed() { "deleteRoutingFirewallRule" } else { "deleteFirewallRule" };
+    Change::new(command, &[("id", rule_id)])
 }
 
 pub fn open_egress(network: &Network, protocol: &str) -> Change {

@@ -1,20 +1,16 @@
 //! Decides a CloudStackCluster's failure domain objects, endpoint and status.
 
 use kube::ResourceExt;
-use reconcile_core::{Outcome, Readiness, digest};
+use reconcile_core::{Outcome, Readiness};
 use serde_json::{Value, json};
 
-use crate::api::{
-    CloudStackCluster, CloudStackFailureDomain, CloudStackIsolatedNetwork, Endpoint, FailureDomainSpec,
-};
-use crate::capi::{CLUSTER_LABEL, Contract};
-use crate::provider::context::waiting_for_domain;
-
-/// A digest of the list item that the object was made from. Its own spec gains IDs, so it cannot be compared.
-const SOURCE: &str = "cloudstack-operator/made-from";
+use crate::api::{CloudStackCluster, CloudStackFailureDomain, CloudStackIsolatedNetwork, Endpoint};
+use crate::capi::{self, Contract};
+use crate::provider::domains;
 
 #[derive(Debug, Default)]
 pub struct Plan {
+    /// The objects that are missing, or have lost their owner.
     pub create: Vec<CloudStackFailureDomain>,
     /// The names of objects to delete.
     pub delete: Vec<String>,
@@ -25,30 +21,16 @@ pub fn failure_domains(
     cluster: &str,
     existing: &[CloudStackFailureDomain],
 ) -> Plan {
-    let mut plan = Plan::default();
-    for live in existing {
-        let made_from = live.annotations().get(SOURCE);
-        let is_wanted = object.listed(&live.spec.name).is_some_and(|listed| {
-            // One that never worked starts afresh when its mistake is corrected.
-            live.is_ready() || made_from.is_none_or(|made_from| *made_from == source(listed))
-        });
-        if !is_wanted {
-            plan.delete.push(live.name_any());
-        }
-    }
-    for listed in &object.spec.failure_domains {
-        let name = CloudStackFailureDomain::name_for(&listed.name, cluster);
-        let is_going =
-            existing.iter().any(|live| live.name_any() == name && live.metadata.deletion_timestamp.is_some());
-        if is_going || plan.delete.contains(&name) {
-            continue;
-        }
-        let mut child = CloudStackFailureDomain::new(&name, listed.clone());
-        child.labels_mut().insert(CLUSTER_LABEL.to_owned(), cluster.to_owned());
-        child.annotations_mut().insert(SOURCE.to_owned(), source(listed));
-        plan.create.push(child);
-    }
-    plan
+    let unwanted = existing.iter().filter(|live| !domains::is_wanted(live, object));
+    let needs_nothing = |live: &CloudStackFailureDomain| {
+        capi::is_owner(object, live) || capi::is_deleting(live) || !domains::is_wanted(live, object)
+    };
+    let mut create: Vec<_> =
+        object.spec.failure_domains.iter().map(|listed| domains::desired(listed, cluster)).collect();
+    create.retain(|child| {
+        !existing.iter().any(|live| live.name_any() == child.name_any() && needs_nothing(live))
+    });
+    Plan { create, delete: unwanted.map(ResourceExt::name_any).collect() }
 }
 
 /// The spec's endpoint, completed by the network that serves it.
@@ -121,16 +103,12 @@ pub fn obstacle(
                     format!("Failure domain {name}: {message}"),
                 ));
             }
-            _ => return Some(waiting_for_domain(name)),
+            _ => return Some(domains::not_ready(name)),
         }
     }
     let message =
         "No load balancer of the provider's serves this cluster; set spec.controlPlaneEndpoint.host";
     endpoint.host.is_empty().then(|| Outcome::stalled("EndpointMissing", message))
-}
-
-fn source(listed: &FailureDomainSpec) -> String {
-    digest(json!(listed).to_string())
 }
 
 #[cfg(test)]

@@ -2,6 +2,9 @@
 
 use serde_json::Value;
 
+use crate::api::{CloudStackCluster, CloudStackIsolatedNetwork};
+use crate::capi::{self, FailureDomain};
+
 /// What the decision rests on. The values are objects of Cluster API.
 pub struct Situation<'a> {
     pub domain: &'a str,
@@ -19,15 +22,11 @@ pub fn obstacle(Situation { domain, strands_endpoint, cluster, owner }: &Situati
             "the cluster's endpoint is on this network; list a failure domain that has it".to_owned(),
         );
     }
-    let status = &cluster["status"];
-    let is_offered = match &status["failureDomains"] {
-        Value::Array(items) => items.iter().any(|item| item["name"] == *domain),
-        map => !map[*domain].is_null(),
-    };
-    if is_offered {
+    if capi::offers_domain(cluster, domain) {
         return Some("Cluster API has yet to notice that the failure domain was removed".to_owned());
     }
-    let condition = |kind: &str| status["conditions"].as_array()?.iter().find(|it| it["type"] == kind);
+    let condition =
+        |kind: &str| cluster["status"]["conditions"].as_array()?.iter().find(|it| it["type"] == kind);
     // Cluster API had no `Available` before 1.11.
     if condition("Available").or(condition("Ready")).is_none_or(|it| it["status"] != "True") {
         return Some("the Cluster is not available".to_owned());
@@ -35,6 +34,11 @@ pub fn obstacle(Situation { domain, strands_endpoint, cluster, owner }: &Situati
     let Some(owner) = owner else {
         return Some("nothing would replace it; delete its Machine yourself".to_owned());
     };
+    if capi::insists_on_domain(owner, domain) {
+        return Some(
+            "its replacement would come here too; change failureDomain in its MachineDeployment".to_owned(),
+        );
+    }
     let desired = owner["spec"]["replicas"].as_u64().unwrap_or_default();
     if desired < 2 {
         return Some(
@@ -46,11 +50,41 @@ pub fn obstacle(Situation { domain, strands_endpoint, cluster, owner }: &Situati
     (!is_whole).then(|| "not all of its owner's replicas are ready".to_owned())
 }
 
+/// Whether the endpoint's load balancer is on this network, and no failure domain that stays has it.
+pub fn strands_endpoint(
+    network_id: &str,
+    infrastructure: &CloudStackCluster,
+    domains: &[FailureDomain],
+    networks: &[CloudStackIsolatedNetwork],
+) -> bool {
+    let serves_endpoint = networks.iter().any(|it| it.spec.id == network_id && !it.rule_ids().is_empty());
+    let mut remaining = domains.iter().filter(|domain| infrastructure.listed(&domain.spec.name).is_some());
+    serves_endpoint && remaining.all(|domain| domain.spec.zone.network.id != network_id)
+}
+
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn the_endpoint_is_stranded_unless_a_listed_failure_domain_has_its_network() {
+        let cluster =
+            from_value(json!({"metadata": {}, "spec": {"failureDomains": [{"name": "new"}]}})).unwrap();
+        let domain = |name, id| FailureDomain {
+            spec: from_value(json!({"name": name, "zone": {"network": {"id": id}}})).unwrap(),
+            ready: true,
+        };
+        for (rules, network_of_new, expected) in
+            [(json!(["rule"]), "2", true), (json!(["rule"]), "1", false), (json!([]), "2", false)]
+        {
+            let network =
+                json!({"metadata": {}, "spec": {"id": "1"}, "status": {"loadBalancerRuleIDs": rules}});
+            let domains = [domain("old", "1"), domain("new", network_of_new)];
+            assert_eq!(strands_endpoint("1", &cluster, &domains, &[from_value(network).unwrap()]), expected);
+        }
+    }
 
     #[test]
     fn the_network_of_the_endpoint_is_never_left_empty() {
@@ -69,6 +103,7 @@ mod tests {
                 json!({"spec": {"replicas": desired}, "status": {"replicas": current, "readyReplicas": ready}}),
             )
         };
+        let insistent = json!({"spec": {"template": {"spec": {"failureDomain": "old"}}}});
         let available = cluster("Available", "True", json!([{"name": "other"}]));
         for (cluster, owner, expected) in [
             (available.clone(), owner(3, 3, 3), None),
@@ -77,6 +112,7 @@ mod tests {
             (cluster("Ready", "True", json!({"old": {}})), owner(3, 3, 3), Some("yet to notice")),
             (cluster("Available", "False", json!([])), owner(3, 3, 3), Some("not available")),
             (available.clone(), None, Some("nothing would replace")),
+            (available.clone(), Some(insistent), Some("would come here too")),
             (available.clone(), owner(1, 1, 1), Some("only replica")),
             (available.clone(), owner(3, 3, 2), Some("not all")),
             (available, owner(3, 4, 3), Some("not all")),

@@ -1,5 +1,6 @@
 //! Reconciles a CloudStackFailureDomain: finds its zone and network, and drains it when it is removed.
 
+mod cleanup;
 mod drain;
 mod network;
 
@@ -7,65 +8,75 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use reconcile_core::{Controller, Outcome, Pass, Readiness, Reconciler, async_trait};
+use reconcile_core::{Controller, Outcome, Pass, Readiness, async_trait};
 
+use self::cleanup::Next;
 use self::network::Choice;
 pub use self::network::object_name;
-use super::context::{self, Gate, Provider};
+use super::capc::Capc;
+use super::driver::{self, Driver};
+use crate::access::Access;
 use crate::api::{
-    CloudStackAffinityGroup, CloudStackFailureDomain, CloudStackIsolatedNetwork, CloudStackMachine,
+    CloudStackAffinityGroup, CloudStackCluster, CloudStackFailureDomain, CloudStackIsolatedNetwork,
+    CloudStackMachine, FailureDomainSpec,
 };
 use crate::capi::{self, CLUSTER_LABEL, Cluster};
-use crate::cloudstack::Reference;
+use crate::cloudstack::network::Network;
+use crate::cloudstack::{Named, Reference};
 
 type DomainPass = Pass<CloudStackFailureDomain>;
 
-pub fn controller(provider: Arc<Provider>) -> Controller {
-    context::controller(Domains(provider))
+pub fn controller(capc: &Arc<Capc>, access: Arc<Access>) -> Controller {
+    driver::controller(capc, Domains { access })
         .finalizer("cloudstackfailuredomain.infrastructure.cluster.x-k8s.io")
+        .wake_on("CloudStackCluster", &["/spec/failureDomains"])
+        .wake_on("CloudStackFailureDomain", &["/spec"])
 }
 
-struct Domains(Arc<Provider>);
+struct Domains {
+    access: Arc<Access>,
+}
 
 #[async_trait]
-impl Reconciler for Domains {
+impl Driver for Domains {
     type Object = CloudStackFailureDomain;
 
-    async fn reconcile(&self, pass: &mut DomainPass) -> Result<Outcome> {
-        let cluster = match self.0.gate(pass).await? {
-            Gate::Open(cluster) => cluster,
-            Gate::Paused(outcome) | Gate::CapcRunning(outcome) => return Ok(outcome),
-        };
+    async fn reconcile(&self, pass: &mut DomainPass, cluster: &Cluster) -> Result<Outcome> {
         pass.add_finalizer().await?;
-        self.resolve(pass, &cluster).await.or_else(context::explain)
-    }
-
-    async fn cleanup(&self, pass: &mut DomainPass) -> Result<Outcome> {
-        let cluster = match self.0.gate(pass).await? {
-            Gate::Open(cluster) => cluster,
-            Gate::Paused(outcome) | Gate::CapcRunning(outcome) => return Ok(outcome),
-        };
-        let name = pass.object().spec.name.clone();
-        let infrastructure = cluster.cloudstack_cluster(pass).await?;
-        let infrastructure = infrastructure.filter(|it| it.metadata.deletion_timestamp.is_none());
-        if infrastructure.as_ref().is_some_and(|it| it.listed(&name).is_some()) {
-            return Ok(context::still_needed(pass.object()));
+        let spec = pass.object().spec.clone();
+        let client = self.access.credentials().connect(pass, &spec).await?;
+        let zone = client.zone(Reference::id_or_name(&spec.zone.id, &spec.zone.name, "zone")).await?;
+        let wanted = Reference::id_or_name(&spec.zone.network.id, &spec.zone.network.name, "zone.network");
+        let found = client.network(wanted, &zone.id).await?;
+        let must_exist = !wanted.id.is_empty() || spec.zone.network.kind.eq_ignore_ascii_case("shared");
+        if found.is_none() && must_exist {
+            bail!(wanted.missing("network"));
         }
 
-        let mut machines: Vec<CloudStackMachine> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
-        let is_busy = machines.iter().any(|machine| machine.metadata.deletion_timestamp.is_some());
-        machines.retain(|machine| machine.spec.failure_domain_name == name);
-        match machines.iter().min_by_key(|machine| machine.name_any()) {
-            None => delete_children(pass, &cluster).await,
-            // Only leaving the list of a cluster that goes on asks for machines to be replaced.
-            Some(next) if infrastructure.is_some() && !cluster.is_being_deleted && !is_busy => {
-                drain(pass, &cluster, next).await
-            }
-            Some(_) => Ok(Outcome::waiting(
-                "WaitingForMachines",
-                format!("{} machines are still in it", machines.len()),
-            )),
+        let is_isolated = found.as_ref().is_none_or(|network| network.kind == "Isolated");
+        record_ids(&mut pass.object_mut().spec, zone, found);
+        let outcome = match is_isolated {
+            true => isolated_network(pass, cluster).await?,
+            false => resolved(&pass.object().spec),
+        };
+        if outcome.is_ready() {
+            pass.object_mut().status.get_or_insert_default().ready = true;
+        }
+        Ok(outcome)
+    }
+
+    async fn cleanup(&self, pass: &mut DomainPass, cluster: &Cluster) -> Result<Outcome> {
+        let observed = cleanup::Observed {
+            infrastructure: cluster.cloudstack_cluster(pass).await?.filter(|it| !capi::is_deleting(it)),
+            cluster_is_being_deleted: cluster.is_being_deleted,
+            machines: pass.list(CLUSTER_LABEL, &cluster.name).await?,
+        };
+        match cleanup::next(pass.object(), &observed, Timestamp::now()) {
+            Next::Report(outcome) => Ok(outcome),
+            Next::Drain(machine, infrastructure) => drain(pass, cluster, infrastructure, machine).await,
+            Next::DeleteChildren => delete_children(pass, cluster).await,
         }
     }
 
@@ -85,53 +96,34 @@ impl Reconciler for Domains {
         }
         Ok(Outcome::ready("Abandoned", "What was made in CloudStack stays"))
     }
+}
 
-    fn wants_finalizer(&self, _: &CloudStackFailureDomain) -> bool {
-        false
+fn record_ids(spec: &mut FailureDomainSpec, zone: Named, network: Option<Network>) {
+    spec.zone.id = zone.id;
+    spec.zone.name = zone.name;
+    let Some(found) = network else { return };
+    let network = &mut spec.zone.network;
+    network.id = found.named.id;
+    network.kind = found.kind;
+    network.routing_mode = found.ip4routing;
+    if network.name.is_empty() {
+        network.name = found.named.name;
     }
 }
 
-impl Domains {
-    async fn resolve(&self, pass: &mut DomainPass, cluster: &Cluster) -> Result<Outcome> {
-        let spec = pass.object().spec.clone();
-        let client = self.0.access.connect(pass, &spec).await?;
-        let zone = client.zone(Reference::id_or_name(&spec.zone.id, &spec.zone.name, "zone")).await?;
-        let wanted = Reference::id_or_name(&spec.zone.network.id, &spec.zone.network.name, "zone.network");
-        let found = client.network(wanted, &zone.id).await?;
-        if found.is_none() && (!wanted.id.is_empty() || spec.zone.network.kind.eq_ignore_ascii_case("shared"))
-        {
-            bail!(wanted.missing("network"));
-        }
-
-        let resolved = &mut pass.object_mut().spec.zone;
-        resolved.id = zone.id;
-        resolved.name = zone.name;
-        if let Some(found) = found {
-            resolved.network.id = found.named.id;
-            resolved.network.kind = found.kind;
-            resolved.network.routing_mode = found.ip4routing;
-            if resolved.network.name.is_empty() {
-                resolved.network.name = found.named.name;
-            }
-        }
-        let network = resolved.network.clone();
-        let is_isolated = network.id.is_empty() || network.kind == "Isolated";
-        let outcome = match is_isolated {
-            true => isolated_network(pass, cluster).await?,
-            false => Outcome::ready("Resolved", format!("Machines use the network {}", network.name)),
-        };
-        if outcome.is_ready() {
-            pass.object_mut().status.get_or_insert_default().ready = true;
-        }
-        Ok(outcome)
-    }
+fn resolved(spec: &FailureDomainSpec) -> Outcome {
+    Outcome::ready("Resolved", format!("Machines use the network {}", spec.zone.network.name))
 }
 
 async fn isolated_network(pass: &mut DomainPass, cluster: &Cluster) -> Result<Outcome> {
     let spec = pass.object().spec.clone();
-    let infrastructure = context::cloudstack_cluster(pass, cluster).await?;
-    let domains = cluster.failure_domains(pass, &[]).await?;
     let existing: Vec<CloudStackIsolatedNetwork> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
+    if let Some(own) = existing.iter().find(|network| pass.controls(*network) && !capi::is_deleting(*network))
+    {
+        return Ok(outcome_with(&spec, own));
+    }
+    let infrastructure = cluster.require_cloudstack_cluster(pass).await?;
+    let domains = cluster.failure_domains(pass, &[]).await?;
     let same_place = domains.iter().map(|other| &other.spec);
     let same_place =
         same_place.filter(|other| other.zone.id == spec.zone.id && other.shares_identity_with(&spec));
@@ -144,24 +136,34 @@ async fn isolated_network(pass: &mut DomainPass, cluster: &Cluster) -> Result<Ou
             Choice::Own(desired) => pass.create(*desired).await?,
             Choice::Shared(network) => network.clone(),
         };
+    Ok(outcome_with(&spec, &network))
+}
 
+fn outcome_with(spec: &FailureDomainSpec, network: &CloudStackIsolatedNetwork) -> Outcome {
     let title = format!("CloudStackIsolatedNetwork {}", network.name_any());
-    Ok(match network.status.map(|status| status.reported.readiness(network.metadata.generation)) {
-        Some(Readiness::Ready { .. }) if !spec.zone.network.id.is_empty() => {
-            Outcome::ready("Resolved", format!("Machines use the network {}", spec.zone.network.name))
-        }
+    match network.status.as_ref().map(|status| status.reported.readiness(network.metadata.generation)) {
+        Some(Readiness::Ready { .. }) if !spec.zone.network.id.is_empty() => resolved(spec),
         Some(Readiness::NotReady { message, stalled: true, .. }) => {
             Outcome::stalled("NetworkStalled", format!("{title}: {message}"))
+        }
+        // Repeating each step would cost two more writes of status and a pass over the cluster.
+        Some(Readiness::NotReady { reason, .. }) if reason == "Working" => {
+            Outcome::waiting("WaitingForNetwork", format!("{title} is being set up"))
         }
         Some(Readiness::NotReady { message, .. }) => {
             Outcome::waiting("WaitingForNetwork", format!("{title}: {message}"))
         }
         _ => Outcome::waiting("WaitingForNetwork", format!("{title} is not ready"))
             .recheck_after(Duration::from_secs(5)),
-    })
+    }
 }
 
-async fn drain(pass: &mut DomainPass, cluster: &Cluster, next: &CloudStackMachine) -> Result<Outcome> {
+async fn drain(
+    pass: &mut DomainPass,
+    cluster: &Cluster,
+    infrastructure: &CloudStackCluster,
+    next: &CloudStackMachine,
+) -> Result<Outcome> {
     let name = next.name_any();
     // Changes of the Cluster's status wake nothing here.
     let waiting = |message| Outcome::waiting("Draining", message).recheck_after(Duration::from_secs(5));
@@ -170,10 +172,17 @@ async fn drain(pass: &mut DomainPass, cluster: &Cluster, next: &CloudStackMachin
     };
     if !machine.is_being_deleted() {
         let owner = machine.controller(pass).await?;
-        let strands_endpoint = strands_endpoint(pass, cluster).await?;
+        let networks = pass.list(CLUSTER_LABEL, &cluster.name).await?;
+        let domains = cluster.failure_domains(pass, &[]).await?;
+        let spec = &pass.object().spec;
         let situation = drain::Situation {
-            strands_endpoint,
-            domain: &pass.object().spec.name,
+            strands_endpoint: drain::strands_endpoint(
+                &spec.zone.network.id,
+                infrastructure,
+                &domains,
+                &networks,
+            ),
+            domain: &spec.name,
             cluster: &cluster.content,
             owner: owner.as_ref(),
         };
@@ -183,16 +192,6 @@ async fn drain(pass: &mut DomainPass, cluster: &Cluster, next: &CloudStackMachin
         machine.delete(pass).await?;
     }
     Ok(waiting(format!("Machine {} is being replaced", machine.name())))
-}
-
-async fn strands_endpoint(pass: &mut DomainPass, cluster: &Cluster) -> Result<bool> {
-    let network_id = pass.object().spec.zone.network.id.clone();
-    let infrastructure = context::cloudstack_cluster(pass, cluster).await?;
-    let networks: Vec<CloudStackIsolatedNetwork> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
-    let domains = cluster.failure_domains(pass, &[]).await?;
-    let serves_endpoint = networks.iter().any(|it| it.spec.id == network_id && !it.rule_ids().is_empty());
-    let mut remaining = domains.iter().filter(|domain| infrastructure.listed(&domain.spec.name).is_some());
-    Ok(serves_endpoint && remaining.all(|domain| domain.spec.zone.network.id != network_id))
 }
 
 async fn delete_children(pass: &mut DomainPass, cluster: &Cluster) -> Result<Outcome> {

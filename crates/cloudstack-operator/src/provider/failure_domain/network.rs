@@ -43,6 +43,7 @@ pub fn choose<'a>(
         netmask: network.netmask.clone(),
         offering: network.offering.clone(),
         vpc: network.vpc.clone(),
+        outbound_cidrs: Vec::new(),
     };
     let mut child = CloudStackIsolatedNetwork::new(&name, spec);
     child.labels_mut().insert(CLUSTER_LABEL.to_owned(), cluster.to_owned());

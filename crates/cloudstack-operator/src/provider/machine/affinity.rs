@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use super::validate::Affinity;
 use crate::api::{AffinityGroupSpec, CloudStackAffinityGroup, CloudStackMachine};
 use crate::capi::CLUSTER_LABEL;
+use crate::cloudstack::is_uuid;
 use crate::provider::failure_domain::object_name;
 
 pub struct Placement<'a> {
@@ -14,29 +15,22 @@ pub struct Placement<'a> {
     pub cluster_uid: &'a str,
     pub domain: &'a str,
     /// The MachineSet or control plane whose machines share the group.
-    pub siblings: &'a OwnerReference,
+    pub siblings: OwnerReference,
 }
 
 impl Placement<'_> {
-    /// The group that the machine refers to, or else its siblings'. A move changes the UIDs that names are made from.
+    /// The group that the machine refers to, or else its siblings'. A move or a restore changes the UIDs in names.
     pub fn find<'g>(
         &self,
         object: &CloudStackMachine,
         groups: &'g [CloudStackAffinityGroup],
     ) -> Option<&'g CloudStackAffinityGroup> {
         let desired = self.desired();
-        let is_siblings = |group: &&CloudStackAffinityGroup| {
-            let mut owners = group.owner_references().iter();
-            let has_owner =
-                owners.any(|owner| owner.kind == self.siblings.kind && owner.name == self.siblings.name);
-            has_owner && group.spec.failure_domain_name == self.domain && group.spec.kind == desired.spec.kind
-        };
-        let named = |name: &str| groups.iter().find(|group| group.name_any() == name);
-        object
-            .affinity_group()
-            .and_then(named)
-            .or_else(|| groups.iter().find(is_siblings))
-            .or_else(|| named(&desired.name_any()))
+        let in_domain = || groups.iter().filter(|group| group.spec.failure_domain_name == self.domain);
+        let referred = in_domain().find(|group| object.affinity_group() == group.metadata.name.as_deref());
+        referred.or_else(|| {
+            in_domain().find(|group| without_uids(&group.spec.name) == without_uids(&desired.spec.name))
+        })
     }
 
     /// The group with the name that CAPC would give it, and no owners yet.
@@ -62,33 +56,49 @@ impl Placement<'_> {
     }
 }
 
+fn without_uids(name: &str) -> String {
+    let parts: Vec<_> = name.split('-').collect();
+    let is_in_uid = |index: usize| {
+        let mut starts = index.saturating_sub(4)..=index;
+        starts.any(|start| parts.get(start..start + 5).is_some_and(|five| is_uuid(&five.join("-"))))
+    };
+    (0..parts.len())
+        .filter(|index| !is_in_uid(*index))
+        .map(|index| parts[index])
+        .collect::<Vec<_>>()
+        .join("-")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn after_a_move_a_new_machine_joins_its_siblings_group() {
-        let set = |uid: &str| OwnerReference {
-            kind: "MachineSet".into(),
-            name: "md".into(),
-            uid: uid.into(),
-            ..Default::default()
-        };
-        let sets = [set("1"), set("2")];
-        let placement = |cluster_uid, domain, siblings| Placement {
+    fn after_a_move_or_a_restore_a_new_machine_joins_its_siblings_group() {
+        let old = "00000000-0000-4000-8000-000000000001";
+        let new = "00000000-0000-4000-8000-000000000002";
+        let placement = |uid: &'static str, set: &str, domain| Placement {
             affinity: Affinity::Apart,
             cluster: "c",
-            cluster_uid,
+            cluster_uid: uid,
             domain,
-            siblings,
+            siblings: OwnerReference {
+                kind: "MachineSet".into(),
+                name: set.into(),
+                uid: uid.into(),
+                ..Default::default()
+            },
         };
-        let mut group = placement("old", "a", &sets[0]).desired();
-        assert_eq!(group.spec.name, "c-old-AntiAffinity-md-1-a");
-        group.owner_references_mut().push(set("2"));
+        let groups = [placement(old, "md", "a").desired()];
+        assert_eq!(groups[0].spec.name, format!("c-{old}-AntiAffinity-md-{old}-a"));
 
-        let groups = [group];
         let machine = CloudStackMachine::new("new", Default::default());
-        assert!(placement("new", "a", &sets[1]).find(&machine, &groups).is_some());
-        assert!(placement("new", "b", &sets[1]).find(&machine, &groups).is_none());
+        for (set, domain, joins) in [("md", "a", true), ("md", "b", false), ("other", "a", false)] {
+            assert_eq!(
+                placement(new, set, domain).find(&machine, &groups).is_some(),
+                joins,
+                "{set} {domain}"
+            );
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Gathers what a new VM is made from.
+//! Gathers what a new VM is made from, and deploys it.
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -8,132 +8,142 @@ use kube::{Api, Resource, ResourceExt};
 use reconcile_core::{Outcome, Pass, SecretRef};
 
 use super::affinity::Placement;
-use super::{plan, user_data, validate};
-use crate::api::{CloudStackAffinityGroup, CloudStackFailureDomain, CloudStackMachine, MachineSpec};
-use crate::capi::{CLUSTER_LABEL, Cluster, Machine};
+use super::catalog::{Catalog, Resolved};
+use super::observe::Related;
+use super::{ownership, plan, status, user_data, validate};
+use crate::api::{CloudStackAffinityGroup, CloudStackMachine, MachineSpec};
+use crate::capi::{self, CLUSTER_LABEL};
+use crate::cloudstack::Offering;
 use crate::cloudstack::compute::{self, NewVm, OWNER_DETAIL};
-use crate::cloudstack::{Client, Offering};
-use crate::provider::context::waiting_for_domain;
-use crate::provider::operations::Action;
+use crate::provider::domains;
+use crate::provider::operations::{Action, Jobs};
 
-pub const CLAIM: &str = "vm";
+pub async fn run(
+    pass: &mut Pass<CloudStackMachine>,
+    jobs: &mut Jobs,
+    catalog: &Catalog,
+    related: &Related<'_>,
+) -> Result<Outcome> {
+    let Related { machine, infrastructure, domain, .. } = related;
+    if let Some(failure) = pass.backoff(jobs) {
+        return Ok(failure);
+    }
+    validate::validate_spec(&pass.object().spec)?;
+    validate::validate_name(&pass.object().name_any())?;
+    // A cluster that another program manages has no failure domain objects.
+    if !infrastructure.is_managed_elsewhere() && (!domain.is_ready() || capi::is_deleting(domain)) {
+        return Ok(domains::not_ready(&domain.spec.name));
+    }
+    let Some(name) = machine.bootstrap_secret() else { return Ok(plan::no_bootstrap_data()) };
 
-pub enum Deploy {
-    Ready(Action),
-    Waiting(Outcome),
+    let resolved = catalog.resolve(&jobs.client, &pass.object().spec, &domain.spec).await?;
+    let Some(group_ids) = affinity_groups(pass, related).await? else {
+        let message = "The machine's CloudStackAffinityGroup is not ready";
+        return Ok(Outcome::waiting("WaitingForAffinityGroup", message));
+    };
+    let secret =
+        pass.secret(SecretRef { namespace: None, name, field: "the Machine's spec.bootstrap" }).await??;
+    let data = user_data::fill_in(secret.bytes("value")?, machine.name(), &domain.spec.name);
+
+    let action = deployment(pass.object(), machine.name(), &resolved, &group_ids, data)?;
+
+    status::record_placement(pass.object_mut(), domain);
+    let taken = jobs.take(pass, &action).await?;
+    if let Some(id) = taken.id {
+        pass.object_mut().spec.instance_id = id;
+    }
+    Ok(taken.outcome)
 }
 
-pub async fn prepare(
+/// `kubectl replace` drops the reference, and the group would no longer wait for this machine.
+pub async fn restore_affinity_reference(
     pass: &mut Pass<CloudStackMachine>,
-    client: &Client,
-    cluster: &Cluster,
-    machine: &Machine,
-) -> Result<Deploy> {
-    let object = pass.object().clone();
-    let spec = &object.spec;
-    validate::validate_spec(spec)?;
-    validate::validate_name(&object.name_any())?;
-    let domain_name = CloudStackFailureDomain::name_for(&spec.failure_domain_name, &cluster.name);
-    let domain = pass.get::<CloudStackFailureDomain>(&domain_name).await?;
-    let Some(domain) =
-        domain.filter(|domain| domain.is_ready() && domain.metadata.deletion_timestamp.is_none())
-    else {
-        return Ok(Deploy::Waiting(waiting_for_domain(&spec.failure_domain_name)));
-    };
-    let Some(secret_name) = machine.bootstrap_secret() else {
-        return Ok(Deploy::Waiting(Outcome::waiting(
-            "WaitingForBootstrapData",
-            "The Machine has no bootstrap data yet",
-        )));
-    };
-
-    let zone = &domain.spec.zone;
-    let offering = client.service_offering(spec.offering.reference("spec.offering"), &zone.id).await?;
-    let template = client.template(spec.template.reference("spec.template"), &zone.id).await?;
-    let disk = match &spec.disk_offering.offering {
-        offering if offering.is_empty() => None,
-        offering => Some(client.disk_offering(offering.reference("spec.diskOffering"), &zone.id).await?),
-    };
-    let mut network_ids = Vec::new();
-    for nic in &spec.networks {
-        let reference = nic.network.reference("spec.networks");
-        network_ids.push(
-            client.network(reference, &zone.id).await?.ok_or_else(|| reference.missing("network"))?.named.id,
-        );
+    related: &Related<'_>,
+) -> Result<()> {
+    if pass.object().affinity_group().is_none()
+        && let Some(placement) = placement(pass.object(), related)
+    {
+        refer_to_group(pass, &placement).await?;
     }
-    let Some(affinity_group_ids) = affinity_groups(pass, cluster, machine, &domain).await? else {
-        return Ok(Deploy::Waiting(Outcome::waiting(
-            "WaitingForAffinityGroup",
-            "The machine's CloudStackAffinityGroup is not ready",
-        )));
-    };
-    let secret = pass
-        .secret(SecretRef { namespace: None, name: secret_name, field: "the Machine's spec.bootstrap" })
-        .await??;
+    Ok(())
+}
 
-    let mut data = user_data::fill_in(secret.bytes("value")?, machine.name(), &spec.failure_domain_name);
+fn deployment(
+    object: &CloudStackMachine,
+    display_name: &str,
+    resolved: &Resolved,
+    affinity_group_ids: &[String],
+    mut data: Vec<u8>,
+) -> Result<Action> {
+    let spec = &object.spec;
     if !spec.uncompressed_user_data {
         data = user_data::compress(&data)?;
     }
     let mut details = spec.details.clone();
-    details.insert(OWNER_DETAIL.to_owned(), plan::mark(&object));
+    details.insert(OWNER_DETAIL.to_owned(), ownership::mark(object));
+    let disk = resolved.disk_offering.as_ref();
     let change = compute::deploy(&NewVm {
         name: &object.name_any(),
-        display_name: machine.name(),
-        zone_id: &zone.id,
-        offering_id: &offering.named.id,
-        template_id: &template.named.id,
-        disk_offering_id: disk.as_ref().map_or("", |disk| &disk.named.id),
-        disk_gigabytes: disk_size(spec, disk.as_ref())?,
+        display_name,
+        zone_id: &resolved.zone_id,
+        offering_id: &resolved.offering_id,
+        template_id: &resolved.template_id,
+        disk_offering_id: disk.map_or("", |disk| &disk.named.id),
+        disk_gigabytes: disk_size(spec, disk)?,
         key_pair: &spec.ssh_key,
-        affinity_group_ids: &affinity_group_ids,
-        nics: nics(spec, &network_ids, &zone.network.id)?,
+        affinity_group_ids,
+        nics: nics(spec, &resolved.nic_network_ids, &resolved.network_id)?,
         details,
         user_data: &user_data::encode(&data),
     });
-    Ok(Deploy::Ready(Action::new(format!("deploy the VM {}", object.name_any()), change).claiming(CLAIM)))
+    Ok(Action::new(format!("deploy the VM {}", object.name_any()), change).claiming(ownership::VM_CLAIM))
 }
 
 /// The IDs of the machine's affinity groups, or `None` while its own is being made.
 async fn affinity_groups(
     pass: &mut Pass<CloudStackMachine>,
-    cluster: &Cluster,
-    machine: &Machine,
-    domain: &CloudStackFailureDomain,
+    related: &Related<'_>,
 ) -> Result<Option<Vec<String>>> {
-    let Some(affinity) = validate::affinity(&pass.object().spec) else {
+    let Some(placement) = placement(pass.object(), related) else {
         return Ok(Some(pass.object().spec.affinity_group_ids.clone()));
     };
-    let own = pass.object().owner_ref(&()).context("The machine has no UID")?;
-    let siblings = machine.controller_reference().map_or(own, |owner| OwnerReference {
-        controller: None,
-        block_owner_deletion: None,
-        ..owner.clone()
-    });
-    let placement = Placement {
+    if let Some(group) = refer_to_group(pass, &placement).await? {
+        return Ok((!group.spec.id.is_empty()).then(|| vec![group.spec.id]));
+    }
+    let mut group = placement.desired();
+    group.labels_mut().extend(pass.selected_labels());
+    group.owner_references_mut().extend(domains::as_controller(&related.domain));
+    group.owner_references_mut().push(placement.siblings);
+    create_group(pass, &group).await?;
+    Ok(None)
+}
+
+fn placement<'a>(object: &CloudStackMachine, related: &'a Related<'_>) -> Option<Placement<'a>> {
+    let affinity = validate::affinity(&object.spec)?;
+    let owner = related.machine.controller_reference().cloned().or_else(|| object.owner_ref(&()))?;
+    Some(Placement {
         affinity,
-        cluster: &cluster.name,
-        cluster_uid: &cluster.uid,
-        domain: &domain.spec.name,
-        siblings: &siblings,
-    };
-    let groups: Vec<CloudStackAffinityGroup> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
-    let Some(group) = placement.find(pass.object(), &groups) else {
-        let mut group = placement.desired();
-        group.labels_mut().extend(pass.selected_labels());
-        group.owner_references_mut().extend(domain.owner_ref(&()).into_iter().chain([siblings]));
-        create_group(pass, &group).await?;
-        return Ok(None);
-    };
-    let reference = ObjectReference {
+        cluster: &related.cluster.name,
+        cluster_uid: &related.cluster.uid,
+        domain: &related.domain.spec.name,
+        siblings: OwnerReference { controller: None, block_owner_deletion: None, ..owner },
+    })
+}
+
+/// Makes the machine refer to its group, if that exists.
+async fn refer_to_group(
+    pass: &mut Pass<CloudStackMachine>,
+    placement: &Placement<'_>,
+) -> Result<Option<CloudStackAffinityGroup>> {
+    let groups: Vec<CloudStackAffinityGroup> = pass.list(CLUSTER_LABEL, placement.cluster).await?;
+    let Some(group) = placement.find(pass.object(), &groups) else { return Ok(None) };
+    pass.object_mut().spec.cloudstack_affinity_ref = Some(ObjectReference {
         kind: Some("CloudStackAffinityGroup".into()),
         name: group.metadata.name.clone(),
         namespace: group.namespace(),
         ..Default::default()
-    };
-    pass.object_mut().spec.cloudstack_affinity_ref = Some(reference);
-    let is_usable = !group.spec.id.is_empty() && group.metadata.deletion_timestamp.is_none();
-    Ok(is_usable.then(|| vec![group.spec.id.clone()]))
+    });
+    Ok(Some(group.clone()))
 }
 
 /// The group is no child of this machine, and a sibling may be quicker to make it.

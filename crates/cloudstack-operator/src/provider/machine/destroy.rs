@@ -3,59 +3,75 @@
 use anyhow::Result;
 use reconcile_core::{Outcome, Pass};
 
-use super::plan::{self, Found};
-use super::{deploy, observe};
+use super::ownership::{self, DISK_CLAIM, Found};
+use super::{observe, placement, plan};
+use crate::access::Credentials;
 use crate::api::CloudStackMachine;
 use crate::capi::Cluster;
 use crate::cks;
-use crate::provider::context::{self, Provider};
-use crate::provider::operations::{Jobs, State};
+use crate::cloudstack::compute::{self, Volume};
+use crate::cloudstack::{Client, Error};
+use crate::provider::domains;
+use crate::provider::operations::{Action, Jobs, State};
 
 pub async fn run(
     pass: &mut Pass<CloudStackMachine>,
-    provider: &Provider,
+    credentials: &mut Credentials<'_>,
     cluster: &Cluster,
 ) -> Result<Outcome> {
     let object = pass.object().clone();
-    provider.inventory.forget(&object.spec.instance_id);
     // This needs no credentials, so a machine whose credentials never worked can go.
-    if object.spec.instance_id.is_empty() && !State::of(&object).claims.has(deploy::CLAIM) {
+    if !plan::may_have_vm(&object) {
         return Ok(Outcome::ready("Deleted", "No VM was deployed"));
     }
-    let domain = context::failure_domain(pass, cluster, &object.spec.failure_domain_name).await?;
-    let tenant = provider.access.connect(pass, &domain).await?;
+    let mut name = object.spec.failure_domain_name.clone();
+    // One that was written with an instanceID can be deleted before it is placed.
+    if name.is_empty() {
+        name = placement::choose(&object, None, &cluster.require_cloudstack_cluster(pass).await?);
+    }
+    let domain = domains::read(pass, cluster, &name).await?.spec;
+    let tenant = credentials.connect(pass, &domain).await?;
     // The Secret's own user may be allowed to expunge where the tenant is not.
-    let mut jobs = Jobs(provider.access.connect_directly(pass, &domain).await?);
+    let mut jobs = Jobs::new(credentials.connect_directly(pass, &domain).await?);
     if let Some(outcome) = jobs.await_earlier(pass).await? {
         return Ok(outcome);
     }
-    let vm = match observe::find_vm(&tenant, &object, &domain).await? {
-        Found::Own(vm) => vm,
-        Found::Stranger(vm) => {
-            return Ok(Outcome::ready(
-                "Deleted",
-                format!("The VM {} is not this machine's, and stays", vm.id),
-            ));
-        }
-        Found::Nothing => return Ok(Outcome::ready("Deleted", "The VM is gone")),
-    };
 
-    if object.is_control_plane() && !vm.is_destroyed() {
-        let (rule_ids, joined) = observe::balancer_rules(pass, &tenant, cluster, &domain, &vm).await?;
-        if let Some(action) = plan::balancing(&vm.id, &rule_ids, &joined, true) {
+    let mut action = None;
+    let found = observe::find_vm(&tenant, &object, &domain).await?;
+    if let Found::Own(vm) = &found {
+        let balancing = observe::balancing(pass, &tenant, cluster, &domain, vm).await?;
+        if let Some(action) = plan::balancing(&vm.id, &balancing, true) {
             return Ok(jobs.take(pass, &action).await?.outcome);
         }
-    }
-    // A destroyed VM no longer shows in the entry, so trouble with CKS need not keep it running.
-    if let Err(error) = cks::machine::leave(pass, &provider.access, cluster).await {
-        pass.warn("CleanupSkipped", format!("The VM could not leave the cluster's entry in CKS: {error:#}"));
-    }
-    let volumes = tenant.volumes_of(&vm.id).await?;
-    match plan::destruction(&object, &vm, &volumes, jobs.0.may_expunge().await?) {
-        Some(action) => {
-            pass.confirm().await?;
-            Ok(jobs.take(pass, &action).await?.outcome)
+        // A destroyed VM no longer shows in the entry, so trouble with CKS need not keep it running.
+        if let Err(error) = cks::machine::leave(pass, credentials, cluster).await {
+            pass.warn(
+                "CleanupSkipped",
+                format!("The VM could not leave the cluster's entry in CKS: {error:#}"),
+            );
         }
-        None => Ok(Outcome::ready("Deleted", "The VM is destroyed, and CloudStack will expunge it")),
+        let volumes = tenant.volumes_of(&vm.id).await?;
+        let disk = ownership::own_disk(&object, &volumes);
+        if let Some(id) = disk {
+            State::edit(pass.object_mut(), |state| state.claims.set(DISK_CLAIM, id))?;
+        }
+        action = plan::destruction(vm, disk, jobs.client.may_expunge().await?);
     }
+    if action.is_none() {
+        action = leftover_disk(&tenant, &object).await?;
+    }
+
+    let Some(action) = action else { return Ok(plan::destroyed(&found)) };
+    pass.checkpoint().await?;
+    pass.confirm().await?;
+    Ok(jobs.take(pass, &action).await?.outcome)
+}
+
+/// CloudStack detaches the disk first and deletes it last, so a destroy that fails in between leaves it behind.
+async fn leftover_disk(client: &Client, object: &CloudStackMachine) -> Result<Option<Action>, Error> {
+    let claims = State::of(object).claims;
+    let Some(id) = claims.get(DISK_CLAIM) else { return Ok(None) };
+    let disk = client.volume(id).await?.filter(Volume::is_detached);
+    Ok(disk.map(|disk| Action::new(format!("delete the disk {}", disk.name), compute::delete_volume(id))))
 }

@@ -1,10 +1,15 @@
 //! Reconciles a CloudStackMachine: one VM, its place in the load balancer, and its membership in CKS.
 
 mod affinity;
+mod catalog;
 mod deploy;
 mod destroy;
+mod inventory;
 mod observe;
+mod ownership;
+mod placement;
 mod plan;
+mod status;
 mod user_data;
 mod validate;
 
@@ -12,49 +17,65 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::NodeAddress;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
-use reconcile_core::{Controller, Outcome, Pass, Reconciler, async_trait};
+use reconcile_core::{Controller, Outcome, Pass, async_trait};
 
-use self::deploy::Deploy;
-use self::plan::Found;
+use self::catalog::Catalog;
+use self::inventory::Inventory;
+use self::observe::Related;
+use self::ownership::Found;
+use self::plan::Next;
 pub use self::validate::validate_spec;
-use super::context::{self, Gate, Provider};
-use super::operations::{Jobs, State};
-use crate::api::{CloudStackFailureDomain, CloudStackMachine};
+use super::capc::Capc;
+use super::driver::{self, Driver};
+use super::operations::Jobs;
+use super::{cks_condition, domains};
+use crate::access::{Access, Credentials};
+use crate::api::CloudStackMachine;
 use crate::capi::{self, Cluster, Machine};
-use crate::cloudstack::compute::Vm;
-use crate::{cks, outcomes};
+use crate::cks;
+use crate::cks::machine::RecentMembers;
 
 type MachinePass = Pass<CloudStackMachine>;
 
-const DOMAIN_LABEL: &str = "cloudstackfailuredomain.infrastructure.cluster.x-k8s.io/name";
-const CKS_SYNCED: &str = "CKSSynced";
-
-pub fn controller(provider: Arc<Provider>, poll_period: Duration) -> Controller {
-    context::controller(Machines(provider))
+pub fn controller(capc: &Arc<Capc>, access: Arc<Access>, poll_period: Duration) -> Controller {
+    let machines = Machines {
+        access,
+        inventory: Inventory::new(poll_period),
+        catalog: Catalog::new(),
+        cks_members: RecentMembers::new(cks_condition::TRUSTED_FOR),
+    };
+    let of_cluster =
+        &["/spec/failureDomains", "/spec/syncWithACS", "/status/ready", "/status/cloudStackClusterId"];
+    driver::controller(capc, machines)
         .finalizer("cloudstackmachine.infrastructure.cluster.x-k8s.io")
         .former_finalizer(cks::machine::FINALIZER)
-        .transient_conditions(&[CKS_SYNCED])
+        .transient_conditions(&[cks_condition::NAME])
         .poll_every(poll_period)
-        .wake_on("Machine", &["/spec/bootstrap", "/spec/failureDomain", "/metadata/deletionTimestamp"])
-        .wake_on("CloudStackCluster", &["/spec", "/status/ready", "/status/cloudStackClusterId"])
+        .wake_on("Machine", &["/spec/bootstrap", "/spec/failureDomain"])
+        .wake_on("CloudStackCluster", of_cluster)
         .wake_on("CloudStackFailureDomain", &["/spec", "/status/ready"])
+        .wake_on("CloudStackIsolatedNetwork", &["/spec/id", "/status/loadBalancerRuleIDs"])
+        .wake_on("CloudStackAffinityGroup", &["/spec"])
 }
 
-struct Machines(Arc<Provider>);
+struct Machines {
+    access: Arc<Access>,
+    inventory: Inventory,
+    catalog: Catalog,
+    cks_members: RecentMembers,
+}
 
 #[async_trait]
-impl Reconciler for Machines {
+impl Driver for Machines {
     type Object = CloudStackMachine;
 
-    async fn reconcile(&self, pass: &mut MachinePass) -> Result<Outcome> {
-        let cluster = match self.0.gate(pass).await? {
-            Gate::Open(cluster) => cluster,
-            Gate::Paused(outcome) | Gate::CapcRunning(outcome) => return Ok(outcome),
-        };
+    async fn reconcile(&self, pass: &mut MachinePass, cluster: &Cluster) -> Result<Outcome> {
+        status::restore_spec(pass.object_mut());
+        let may_have_vm = plan::may_have_vm(pass.object());
+        if may_have_vm {
+            pass.add_finalizer().await?;
+        }
         let object = pass.object().clone();
         let Some(machine) = capi::machine_of(pass, &object).await? else {
             return Ok(Outcome::waiting(
@@ -62,36 +83,39 @@ impl Reconciler for Machines {
                 "Cluster API has not given this object its Machine",
             ));
         };
-        let infrastructure = context::cloudstack_cluster(pass, &cluster).await?;
-        if !infrastructure.is_ready() && object.spec.instance_id.is_empty() {
-            return Ok(Outcome::waiting("WaitingForInfrastructure", "The CloudStackCluster is not ready"));
+        let infrastructure = cluster.require_cloudstack_cluster(pass).await?;
+        let domain = placement::choose(&object, machine.failure_domain(), &infrastructure);
+        if !may_have_vm {
+            if infrastructure.is_ready() && infrastructure.listed(&domain).is_none() {
+                return replace_misplaced(pass, cluster, &machine, &domain).await;
+            }
+            if let Some(waiting) = plan::too_early(&machine, &infrastructure) {
+                return Ok(waiting);
+            }
+            pass.add_finalizer().await?;
         }
-        pass.add_finalizer().await?;
-        let domain = plan::placement(&object, machine.failure_domain(), &infrastructure);
-        let label = CloudStackFailureDomain::name_for(&domain, &cluster.name);
-        pass.object_mut().labels_mut().insert(DOMAIN_LABEL.to_owned(), label);
-        pass.object_mut().spec.failure_domain_name = domain;
 
-        let outcome = self.provision(pass, &cluster, &machine).await.or_else(context::explain)?;
-        if outcome.is_ready() && infrastructure.spec.sync_with_acs {
-            return self.join_cks(pass, &cluster, outcome).await;
+        let domain = domains::read(pass, cluster, &domain).await?;
+        if may_have_vm {
+            status::record_placement(pass.object_mut(), &domain);
+        }
+        let related = Related { cluster, machine, infrastructure, domain };
+        let credentials = &mut self.access.credentials();
+        let outcome = self.provision(pass, credentials, &related).await?;
+        if outcome.is_ready() && related.infrastructure.spec.sync_with_acs {
+            return self.join_cks(pass, credentials, &related, outcome).await;
         }
         Ok(outcome)
     }
 
-    async fn cleanup(&self, pass: &mut MachinePass) -> Result<Outcome> {
-        match self.0.gate(pass).await? {
-            Gate::Open(cluster) => destroy::run(pass, &self.0, &cluster).await.or_else(context::explain),
-            Gate::Paused(outcome) | Gate::CapcRunning(outcome) => Ok(outcome),
-        }
-    }
-
-    fn wants_finalizer(&self, _: &CloudStackMachine) -> bool {
-        false
+    async fn cleanup(&self, pass: &mut MachinePass, cluster: &Cluster) -> Result<Outcome> {
+        status::restore_spec(pass.object_mut());
+        self.inventory.forget(&pass.object().spec.instance_id);
+        destroy::run(pass, &mut self.access.credentials(), cluster).await
     }
 
     async fn poll(&self) -> Vec<String> {
-        self.0.inventory.poll().await
+        self.inventory.poll().await
     }
 }
 
@@ -99,136 +123,66 @@ impl Machines {
     async fn provision(
         &self,
         pass: &mut MachinePass,
-        cluster: &Cluster,
-        machine: &Machine,
+        credentials: &mut Credentials<'_>,
+        related: &Related<'_>,
     ) -> Result<Outcome> {
-        let spec = pass.object().spec.clone();
-        let domain = context::failure_domain(pass, cluster, &spec.failure_domain_name).await?;
-        let mut jobs = Jobs(self.0.access.connect(pass, &domain).await?);
+        let mut jobs = Jobs::new(credentials.connect(pass, &related.domain.spec).await?);
         if let Some(outcome) = jobs.await_earlier(pass).await? {
             return Ok(outcome);
         }
-        let has_run = !spec.provider_id.is_empty();
-        let found = match has_run {
-            true => {
-                plan::identify_by_id(pass.object(), self.0.inventory.vm(&jobs.0, &spec.instance_id).await?)
-            }
-            false => observe::find_vm(&jobs.0, pass.object(), &domain).await?,
-        };
-        let vm = match found {
-            Found::Own(vm) => vm,
-            Found::Stranger(vm) => return Ok(plan::stranger(pass.object(), &vm)),
-            Found::Nothing if has_run => {
-                record_state(pass.object_mut(), "Gone");
-                return Ok(plan::lost(&spec.instance_id));
-            }
-            Found::Nothing => return deploy_vm(pass, &mut jobs, cluster, machine).await,
-        };
+        let observed = observe::look(pass, &jobs.client, &self.inventory, related).await?;
+        status::record(pass.object_mut(), &observed.found, &related.domain)?;
+        if let Found::Own(vm) = &observed.found {
+            pass.subscribe(&vm.id);
+            self.inventory.watch(&jobs.client, vm);
+            deploy::restore_affinity_reference(pass, related).await?;
+        }
 
-        record_vm(pass.object_mut(), &vm);
-        pass.subscribe(&vm.id);
-        self.0.inventory.watch(&jobs.0, &vm);
-        if !vm.is_running() {
-            return report_halt(pass, machine, &vm).await;
-        }
-        if pass.object().is_control_plane() {
-            let (rule_ids, joined) = observe::balancer_rules(pass, &jobs.0, cluster, &domain, &vm).await?;
-            if let Some(action) = plan::balancing(&vm.id, &rule_ids, &joined, machine.is_being_deleted()) {
-                return Ok(jobs.take(pass, &action).await?.outcome);
+        match plan::next(pass.object(), &related.machine, &observed, Timestamp::now()) {
+            Next::Report(outcome) => Ok(outcome),
+            Next::Deploy => deploy::run(pass, &mut jobs, &self.catalog, related).await,
+            Next::Take(action) => Ok(jobs.take(pass, &action).await?.outcome),
+            Next::Replace(outcome) => related.machine.delete(pass).await.map(|()| outcome),
+            Next::Settle(vm) => {
+                pass.settle(&mut jobs)?;
+                // Cluster API acts on this, so a dry run leaves it out.
+                if !status::says_provisioned(pass.object())
+                    && pass.approve_one("report the machine as provisioned")
+                {
+                    status::record_provisioned(pass.object_mut(), vm);
+                }
+                Ok(Outcome::ready("Running", format!("The VM {} is running", vm.id)))
             }
         }
-        pass.settle(&mut jobs)?;
-        report_provisioned(pass, &vm);
-        Ok(Outcome::ready("Running", format!("The VM {} is running", vm.id)))
     }
 
-    /// The entry is only a record, so its troubles leave the machine ready.
-    async fn join_cks(&self, pass: &mut MachinePass, cluster: &Cluster, ready: Outcome) -> Result<Outcome> {
-        let joined = cks::machine::join(pass, &self.0.access, &self.0.cks_members, cluster).await;
-        let joined = joined.or_else(|error| error.downcast::<Outcome>().or_else(outcomes::explain))?;
-        pass.set_condition(CKS_SYNCED, joined.is_ready(), joined.reason(), joined.to_string());
-        Ok(match joined.reason() {
-            "CloudStackUnreachable" | "CloudStackError" => ready.recheck_after(Duration::from_secs(30)),
+    async fn join_cks(
+        &self,
+        pass: &mut MachinePass,
+        credentials: &mut Credentials<'_>,
+        related: &Related<'_>,
+        ready: Outcome,
+    ) -> Result<Outcome> {
+        let Related { cluster, infrastructure, .. } = related;
+        let answer = cks::machine::join(pass, credentials, &self.cks_members, cluster, infrastructure).await;
+        Ok(match cks_condition::set(pass, answer)?.reason() {
+            "CloudStackUnreachable" | "CloudStackError" => ready.recheck_after(cks_condition::RETRY),
             _ => ready,
         })
     }
 }
 
-async fn deploy_vm(
+/// For a machine that has no VM, and whose failure domain the cluster does not list.
+async fn replace_misplaced(
     pass: &mut MachinePass,
-    jobs: &mut Jobs,
     cluster: &Cluster,
     machine: &Machine,
+    domain: &str,
 ) -> Result<Outcome> {
-    if machine.is_being_deleted() {
-        return Ok(Outcome::waiting("Deleting", "The Machine is being deleted"));
-    }
-    if let Some(failure) = pass.backoff(jobs) {
-        return Ok(failure);
-    }
-    let action = match deploy::prepare(pass, &jobs.0.clone(), cluster, machine).await? {
-        Deploy::Ready(action) => action,
-        Deploy::Waiting(outcome) => return Ok(outcome),
-    };
-    let taken = jobs.take(pass, &action).await?;
-    if let Some(id) = taken.id {
-        pass.object_mut().spec.instance_id = id;
-    }
-    Ok(taken.outcome)
-}
-
-/// A VM that never started is replaced along with its Machine. One that has run is for a MachineHealthCheck to judge.
-async fn report_halt(pass: &mut MachinePass, machine: &Machine, vm: &Vm) -> Result<Outcome> {
-    let object = pass.object();
-    // CAPC sets the provider ID before the VM runs.
-    let has_run = machine.has_node()
-        || (!object.spec.provider_id.is_empty() && vm.owner().is_some())
-        || object.status.as_ref().is_some_and(|it| it.ready);
-    let failure = State::of(object).failure.map(|failure| failure.message);
-    let outcome = plan::not_running(vm, has_run, failure.as_deref());
-    let since = object.status.as_ref().and_then(|status| status.instance_state_last_updated.as_ref());
-    let was_shown = since.is_some_and(|since| since.0 + plan::SHOWN_FOR <= Timestamp::now());
-    if outcome.reason() == "VMFailed"
-        && was_shown
-        && machine.controller_reference().is_some()
-        && !machine.is_being_deleted()
-    {
+    let owner = machine.controller(pass).await?;
+    if placement::would_differ(machine, owner.as_ref(), &cluster.content, domain) {
         machine.delete(pass).await?;
     }
-    Ok(outcome)
-}
-
-fn record_vm(object: &mut CloudStackMachine, vm: &Vm) {
-    object.spec.instance_id = vm.id.clone();
-    record_state(object, &vm.state);
-    let status = object.status.get_or_insert_default();
-    status.addresses = vm
-        .addresses()
-        .map(|address| NodeAddress { address: address.to_owned(), type_: "InternalIP".to_owned() })
-        .collect();
-    status.failure_domain = object.spec.failure_domain_name.clone();
-}
-
-fn record_state(object: &mut CloudStackMachine, state: &str) {
-    let status = object.status.get_or_insert_default();
-    if status.instance_state != state {
-        status.instance_state = state.to_owned();
-        status.instance_state_last_updated = Some(Time(Timestamp::now()));
-    }
-}
-
-/// Cluster API acts on this, so a dry run leaves it out.
-fn report_provisioned(pass: &mut MachinePass, vm: &Vm) {
-    let object = pass.object();
-    let is_reported =
-        object.status.as_ref().is_some_and(|status| status.ready && status.initialization.provisioned);
-    if (!is_reported || object.spec.provider_id.is_empty())
-        && pass.approve_one("report the machine as provisioned")
-    {
-        let object = pass.object_mut();
-        object.spec.provider_id = format!("cloudstack:///{}", vm.id);
-        let status = object.status.get_or_insert_default();
-        status.ready = true;
-        status.initialization.provisioned = true;
-    }
+    // Changes of the Cluster's status wake nothing here.
+    Ok(domains::not_found(domain).recheck_after(Duration::from_secs(15)))
 }

@@ -1,70 +1,71 @@
-//! Decides what a machine's VM is to it, and what to do about that.
+//! Decides what to do about a machine's VM.
 
 use std::time::Duration;
 
-use kube::ResourceExt;
-use reconcile_core::{Outcome, digest};
+use k8s_openapi::jiff::Timestamp;
+use reconcile_core::Outcome;
 
+use super::observe::{Balancing, Observed};
+use super::ownership::{Found, VM_CLAIM};
+use super::status;
 use crate::api::{CloudStackCluster, CloudStackMachine};
-use crate::cloudstack::compute::{self, Vm, Volume};
+use crate::capi::Machine;
+use crate::cloudstack::compute::{self, Vm};
 use crate::cloudstack::network::rules;
-use crate::provider::operations::Action;
+use crate::provider::operations::{Action, State};
 
 /// How long a VM that failed to start is shown before its Machine is replaced.
-pub const SHOWN_FOR: Duration = Duration::from_secs(30);
+const SHOWN_FOR: Duration = Duration::from_secs(30);
+/// A new VM is `Stopped` until its job begins. One that stays so for this long is not about to start.
+const LONGEST_QUEUED: Duration = Duration::from_secs(300);
 
-/// What a look for the machine's VM found.
-#[derive(Debug, PartialEq)]
-pub enum Found {
-    Own(Vm),
-    /// A VM that has the machine's name or ID, and is someone else's.
-    Stranger(Vm),
-    Nothing,
+pub enum Next<'a> {
+    Report(Outcome),
+    Deploy,
+    Take(Action),
+    /// Delete the Machine, and report this.
+    Replace(Outcome),
+    /// The VM runs, and nothing is left to do.
+    Settle(&'a Vm),
 }
 
-/// The value of the detail that marks a VM as this object's.
-pub fn mark(object: &CloudStackMachine) -> String {
-    format!("{}{}", mark_stem(object), object.uid().unwrap_or_default())
+pub fn may_have_vm(object: &CloudStackMachine) -> bool {
+    !object.spec.instance_id.is_empty() || State::of(object).claims.has(VM_CLAIM)
 }
 
-fn mark_stem(object: &CloudStackMachine) -> String {
-    format!("{}/{}/", object.namespace().unwrap_or_default(), object.name_any())
+/// Why a machine that has no VM need not ask CloudStack anything yet.
+pub fn too_early(machine: &Machine, infrastructure: &CloudStackCluster) -> Option<Outcome> {
+    if !infrastructure.is_ready() {
+        return Some(Outcome::waiting("WaitingForInfrastructure", "The CloudStackCluster is not ready"));
+    }
+    machine.bootstrap_secret().is_none().then(no_bootstrap_data)
 }
 
-/// Judges the VM that `spec.instanceID` names. A move changes the UID, and CAPC's VMs bear no mark.
-pub fn identify_by_id(object: &CloudStackMachine, vm: Option<Vm>) -> Found {
-    let Some(vm) = vm.filter(|vm| !vm.is_expunged()) else { return Found::Nothing };
-    let is_own = match vm.owner() {
-        Some(owner) => owner.starts_with(&mark_stem(object)),
-        None => vm.name.eq_ignore_ascii_case(&object.name_any()),
-    };
-    if is_own { Found::Own(vm) } else { Found::Stranger(vm) }
+pub fn no_bootstrap_data() -> Outcome {
+    Outcome::waiting("WaitingForBootstrapData", "The Machine has no bootstrap data yet")
 }
 
-/// Judges the VMs that have the name of a machine whose ID is not on record.
-pub fn identify_by_name(object: &CloudStackMachine, mut vms: Vec<Vm>) -> Found {
-    vms.retain(|vm| !vm.is_expunged());
-    let mark = mark(object);
-    match vms.iter().position(|vm| vm.owner() == Some(&mark)) {
-        Some(own) => Found::Own(vms.swap_remove(own)),
-        None => vms.into_iter().find(|vm| !vm.is_destroyed()).map_or(Found::Nothing, Found::Stranger),
+/// `object` has the VM's state on record.
+pub fn next<'a>(
+    object: &CloudStackMachine,
+    machine: &Machine,
+    observed: &'a Observed,
+    now: Timestamp,
+) -> Next<'a> {
+    match &observed.found {
+        Found::Stranger(vm) => Next::Report(stranger(object, vm)),
+        Found::Nothing if status::was_provisioned(object) => Next::Report(lost(&object.spec.instance_id)),
+        Found::Nothing if machine.is_being_deleted() => {
+            Next::Report(Outcome::waiting("Deleting", "The Machine is being deleted"))
+        }
+        Found::Nothing => Next::Deploy,
+        Found::Own(vm) if !vm.is_running() => not_running(object, machine, vm, now),
+        Found::Own(vm) => balancing(&vm.id, &observed.balancing, machine.is_being_deleted())
+            .map_or(Next::Settle(vm), Next::Take),
     }
 }
 
-/// The machine's failure domain: its own choice, its Machine's, or one of the cluster's that its name picks.
-pub fn placement(
-    object: &CloudStackMachine,
-    machines_choice: Option<&str>,
-    cluster: &CloudStackCluster,
-) -> String {
-    let listed = &cluster.spec.failure_domains;
-    let number = digest(object.name_any()).bytes().map(usize::from).sum::<usize>();
-    let spread = number.checked_rem(listed.len()).map(|index| listed[index].name.as_str());
-    let choices = [Some(object.spec.failure_domain_name.as_str()), machines_choice, spread];
-    choices.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or_default().to_owned()
-}
-
-pub fn stranger(object: &CloudStackMachine, vm: &Vm) -> Outcome {
+fn stranger(object: &CloudStackMachine, vm: &Vm) -> Outcome {
     let message = match object.spec.instance_id.as_str() {
         "" => format!(
             "The VM {} has this machine's name and was not made for it; delete the Machine to get another name, or set \
@@ -78,36 +79,49 @@ pub fn stranger(object: &CloudStackMachine, vm: &Vm) -> Outcome {
     Outcome::stalled("VMConflict", message).recheck_after(Duration::from_secs(60))
 }
 
-pub fn lost(id: &str) -> Outcome {
+fn lost(id: &str) -> Outcome {
     Outcome::stalled(
         "VMNotFound",
         format!("The VM {id} is gone; delete the Machine, so that another is made"),
     )
 }
 
-/// The report on a VM that is not running. `failure` is what its last job said.
-pub fn not_running(vm: &Vm, has_run: bool, failure: Option<&str>) -> Outcome {
+/// A VM that never started is replaced along with its Machine. One that has run is for a MachineHealthCheck to judge.
+fn not_running<'a>(object: &CloudStackMachine, machine: &Machine, vm: &Vm, now: Timestamp) -> Next<'a> {
     let Vm { id, state, .. } = vm;
-    match (state.as_str(), failure) {
-        ("Error", _) | ("Stopped", Some(_)) if !has_run => {
-            let cause = failure.unwrap_or("CloudStack gave no reason");
-            Outcome::stalled("VMFailed", format!("The VM {id} did not start. {cause}"))
-                .recheck_after(SHOWN_FOR)
-        }
-        ("Starting" | "Stopping", _) | ("Stopped", None) if !has_run => {
-            Outcome::waiting("Starting", format!("The VM {id} is {state}"))
-                .recheck_after(Duration::from_secs(3))
-        }
-        _ => Outcome::stalled(
-            "VMNotRunning",
-            format!("The VM {id} is {state}; start it, or delete the Machine so that another is made"),
-        ),
+    let status = object.status.as_ref();
+    // CAPC sets the provider ID before the VM runs.
+    let has_run = machine.has_node()
+        || status.is_some_and(|status| status.ready)
+        || (!object.spec.provider_id.is_empty() && vm.owner().is_some());
+    let since = status.and_then(|status| status.instance_state_last_updated.as_ref());
+    let has_lasted = |time: Duration| since.is_some_and(|since| since.0 + time <= now);
+    let failure = State::of(object).failure.map(|failure| failure.message);
+
+    if !has_run && (state == "Error" || (state == "Stopped" && failure.is_some())) {
+        let cause = failure.as_deref().unwrap_or("CloudStack gave no reason");
+        let failed = Outcome::stalled("VMFailed", format!("The VM {id} did not start. {cause}"))
+            .recheck_after(SHOWN_FOR);
+        let can_be_replaced = machine.controller_reference().is_some() && !machine.is_being_deleted();
+        return if can_be_replaced && has_lasted(SHOWN_FOR) {
+            Next::Replace(failed)
+        } else {
+            Next::Report(failed)
+        };
     }
+    let is_starting = state == "Starting" || (state == "Stopped" && !has_lasted(LONGEST_QUEUED));
+    Next::Report(if !has_run && is_starting {
+        Outcome::waiting("Starting", format!("The VM {id} is {state}")).recheck_after(Duration::from_secs(3))
+    } else {
+        let message =
+            format!("The VM {id} is {state}; start it, or delete the Machine so that another is made");
+        Outcome::stalled("VMNotRunning", message)
+    })
 }
 
 /// The next change of the VM's place in the load balancer. It leaves as soon as its Machine is being deleted.
-pub fn balancing(vm_id: &str, rule_ids: &[String], joined: &[String], is_leaving: bool) -> Option<Action> {
-    let rule = rule_ids.iter().find(|rule| joined.contains(rule) == is_leaving)?;
+pub fn balancing(vm_id: &str, balancing: &Balancing, is_leaving: bool) -> Option<Action> {
+    let rule = balancing.rules.iter().find(|rule| balancing.joined.contains(rule) == is_leaving)?;
     Some(match is_leaving {
         true => Action::new(
             format!("take VM {vm_id} out of load balancer rule {rule}"),
@@ -121,108 +135,81 @@ pub fn balancing(vm_id: &str, rule_ids: &[String], joined: &[String], is_leaving
 }
 
 /// `None` if the VM is as far gone as this user can make it.
-pub fn destruction(
-    object: &CloudStackMachine,
-    vm: &Vm,
-    volumes: &[Volume],
-    may_expunge: bool,
-) -> Option<Action> {
-    if vm.is_destroyed() && !may_expunge {
-        return None;
-    }
-    // The disks that a deploy makes are called ROOT-n and DATA-n. Any other was attached later, perhaps by a CSI driver.
-    let number = volumes
-        .iter()
-        .filter(|volume| volume.kind == "ROOT")
-        .find_map(|root| root.name.strip_prefix("ROOT-"));
-    let is_own = |volume: &&Volume| {
-        volume.kind == "DATADISK" && number.is_some() && volume.name.strip_prefix("DATA-") == number
+pub fn destruction(vm: &Vm, disk_id: Option<&str>, may_expunge: bool) -> Option<Action> {
+    let action = Action::new(format!("destroy VM {}", vm.id), compute::destroy(&vm.id, disk_id, may_expunge));
+    (may_expunge || !vm.is_destroyed()).then_some(action)
+}
+
+/// The end of a clean-up.
+pub fn destroyed(found: &Found) -> Outcome {
+    let message = match found {
+        Found::Own(_) => "The VM is destroyed, and CloudStack will expunge it".to_owned(),
+        Found::Stranger(vm) => format!("The VM {} is not this machine's, and stays", vm.id),
+        Found::Nothing => "The VM is gone".to_owned(),
     };
-    let disk = volumes.iter().find(is_own).filter(|_| !object.spec.disk_offering.offering.is_empty());
-    let change = compute::destroy(&vm.id, disk.map(|disk| disk.id.as_str()), may_expunge);
-    Some(Action::new(format!("destroy VM {}", vm.id), change))
+    Outcome::ready("Deleted", message)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, from_value, json};
+    use serde_json::{from_value, json};
 
     use super::*;
 
-    fn machine(spec: Value) -> CloudStackMachine {
-        from_value(json!({"metadata": {"namespace": "ns", "name": "web", "uid": "2"}, "spec": spec})).unwrap()
-    }
-
-    fn vm(name: &str, state: &str, owner: Option<&str>) -> Vm {
-        from_value(json!({"id": "v", "name": name, "state": state, "details": {"capi-owner": owner}}))
-            .unwrap()
-    }
-
-    fn verdict(found: Found) -> &'static str {
-        match found {
-            Found::Own(_) => "own",
-            Found::Stranger(_) => "stranger",
-            Found::Nothing => "nothing",
-        }
+    fn vm(state: &str) -> Vm {
+        from_value(json!({"id": "v", "state": state})).unwrap()
     }
 
     #[test]
-    fn a_name_alone_never_makes_a_vm_ours() {
-        for (name, state, owner, by_id, by_name) in [
-            ("web", "Running", Some("ns/web/2"), "own", "own"),
-            ("web", "Running", Some("ns/web/1"), "own", "stranger"),
-            ("web", "Running", None, "own", "stranger"),
-            ("web", "Running", Some("other/web/2"), "stranger", "stranger"),
-            ("db", "Running", None, "stranger", "stranger"),
-            ("web", "Destroyed", None, "own", "nothing"),
-            ("web", "Expunging", Some("ns/web/2"), "nothing", "nothing"),
+    fn only_a_vm_that_never_ran_is_replaced_and_a_lost_one_is_never_deployed_again() {
+        let since: Timestamp = "2030-01-01T12:00:00Z".parse().unwrap();
+        let new = json!({});
+        let has_run = json!({"status": {"ready": true}});
+        let moved = json!({"spec": {"providerID": "cloudstack:///v"}});
+        let failure = r#"{"failure":{"message":"No capacity","count":1,"retryAt":0,"generation":1}}"#;
+        let failed = json!({"metadata": {"annotations": {"cloudstack-operator/state": failure}}});
+        let owner =
+            json!({"apiVersion": "v1", "kind": "MachineSet", "name": "a", "uid": "1", "controller": true});
+        for (state, change, is_owned, seconds, expected) in [
+            (None, &new, true, 0, "deploy"),
+            (None, &has_run, true, 0, "VMNotFound"),
+            (None, &moved, true, 0, "VMNotFound"),
+            (Some("Running"), &new, true, 0, "settle"),
+            (Some("Starting"), &new, true, 600, "Starting"),
+            (Some("Stopped"), &new, true, 60, "Starting"),
+            (Some("Stopped"), &new, true, 600, "VMNotRunning"),
+            (Some("Stopped"), &failed, true, 0, "VMFailed"),
+            (Some("Error"), &new, true, 0, "VMFailed"),
+            (Some("Error"), &new, true, 30, "replace"),
+            (Some("Error"), &new, false, 30, "VMFailed"),
+            (Some("Error"), &has_run, true, 30, "VMNotRunning"),
+            (Some("Stopped"), &has_run, true, 0, "VMNotRunning"),
         ] {
-            let object = machine(json!({}));
-            assert_eq!(
-                verdict(identify_by_id(&object, Some(vm(name, state, owner)))),
-                by_id,
-                "{owner:?} {state}"
-            );
-            assert_eq!(
-                verdict(identify_by_name(&object, vec![vm(name, state, owner)])),
-                by_name,
-                "{owner:?} {state}"
-            );
+            let mut object = json!({"metadata": {}, "spec": {}, "status": {"instanceStateLastUpdated": since.to_string()}});
+            json_patch::merge(&mut object, change);
+            let owners = Vec::from_iter(is_owned.then_some(&owner));
+            let machine = from_value(json!({"metadata": {"ownerReferences": owners}})).unwrap();
+            let found = state.map_or(Found::Nothing, |state| Found::Own(vm(state)));
+            let observed = Observed { found, balancing: Balancing::default() };
+            let now = since + Duration::from_secs(seconds);
+            let shown = match next(&from_value(object).unwrap(), &machine, &observed, now) {
+                Next::Report(outcome) => outcome.reason(),
+                Next::Deploy => "deploy",
+                Next::Take(_) => "take",
+                Next::Replace(_) => "replace",
+                Next::Settle(_) => "settle",
+            };
+            assert_eq!(shown, expected, "{state:?} {change} {seconds}");
         }
     }
 
     #[test]
-    fn only_the_disk_that_came_with_the_vm_goes_with_it() {
-        let volumes = json!([
-            {"id": "root", "name": "ROOT-7", "type": "ROOT"},
-            {"id": "moved", "name": "DATA-6", "type": "DATADISK"},
-            {"id": "csi", "name": "pvc-1", "type": "DATADISK"},
-            {"id": "own", "name": "DATA-7", "type": "DATADISK"},
-        ]);
-        let volumes: Vec<_> = from_value(volumes).unwrap();
-        let with_disk = json!({"diskOffering": {"name": "small"}});
-        for (spec, count, expected) in
-            [(with_disk.clone(), 4, Some("own")), (with_disk, 3, None), (json!({}), 4, None)]
-        {
-            let action =
-                destruction(&machine(spec), &vm("web", "Running", None), &volumes[..count], true).unwrap();
-            assert_eq!(action.change.param("volumeids"), expected);
+    fn a_destroy_names_only_the_machines_disk_and_is_repeated_only_to_expunge() {
+        for disk in [Some("own"), None] {
+            assert_eq!(destruction(&vm("Running"), disk, true).unwrap().change.param("volumeids"), disk);
         }
-        assert!(destruction(&machine(json!({})), &vm("web", "Destroyed", None), &[], false).is_none());
-    }
-
-    #[test]
-    fn only_a_vm_that_never_ran_counts_as_failed() {
-        for (state, has_run, failure, reason) in [
-            ("Starting", false, None, "Starting"),
-            ("Stopped", false, None, "Starting"),
-            ("Stopped", false, Some("No capacity"), "VMFailed"),
-            ("Error", false, None, "VMFailed"),
-            ("Error", true, None, "VMNotRunning"),
-            ("Stopped", true, None, "VMNotRunning"),
-        ] {
-            assert_eq!(not_running(&vm("web", state, None), has_run, failure).reason(), reason, "{state}");
-        }
+        assert!(destruction(&vm("Destroyed"), None, true).is_some());
+        assert!(destruction(&vm("Destroyed"), None, false).is_none());
     }
 
     #[test]
@@ -234,7 +221,8 @@ mod tests {
             (&["other", "b"], true, Some("take VM v out of load balancer rule b")),
             (&["other"], true, None),
         ] {
-            let action = balancing("v", &ids(&["a", "b"]), &ids(joined), is_leaving);
+            let action =
+                balancing("v", &Balancing { rules: ids(&["a", "b"]), joined: ids(joined) }, is_leaving);
             assert_eq!(action.map(|action| action.description).as_deref(), expected);
         }
     }

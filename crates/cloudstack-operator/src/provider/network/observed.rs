@@ -1,5 +1,7 @@
 //! Looks at a network and at all that hangs on it.
 
+use std::collections::BTreeSet;
+
 use super::wanted::Wanted;
 use crate::cloudstack::network::rules::{BalancerRule, FirewallRule};
 use crate::cloudstack::network::{Address, Network, Vpc};
@@ -20,6 +22,7 @@ pub struct Observed {
     /// The endpoint's, and the rules on it.
     pub address: Option<Address>,
     pub balancer_rules: Vec<BalancerRule>,
+    /// Those on that address, or those that let traffic into a routed network.
     pub firewall_rules: Vec<FirewallRule>,
     pub egress_rules: Vec<FirewallRule>,
 }
@@ -29,6 +32,7 @@ pub struct Observed {
 pub struct Supplies {
     pub vpc_offering_id: String,
     pub network_offering_id: String,
+    pub offering_is_routed: bool,
     pub acl_id: String,
     pub free_address: Option<Address>,
 }
@@ -43,6 +47,10 @@ pub struct Dependents {
 
 pub fn address_key(address: &str) -> String {
     format!("address:{address}")
+}
+
+pub fn address_in(key: &str) -> Option<&str> {
+    key.strip_prefix("address:")
 }
 
 pub fn balancer_key(port: i32) -> String {
@@ -71,9 +79,7 @@ impl Observed {
             .await?;
         let Some(network) = &observed.network else {
             if let Some(vpc) = &observed.vpc {
-                observed.addresses = client
-                    .addresses_of(&Network { vpcid: vpc.named.id.clone(), ..Network::default() })
-                    .await?;
+                observed.addresses = client.addresses_of_vpc(&vpc.named.id).await?;
             }
             return Ok(observed);
         };
@@ -81,6 +87,9 @@ impl Observed {
             observed.egress_rules = client.egress_rules_of(network).await?;
         }
         if network.is_routed() {
+            if network.vpcid.is_empty() {
+                observed.firewall_rules = client.ingress_rules_of(network).await?;
+            }
             return Ok(observed);
         }
         observed.addresses = client.addresses_of(network).await?;
@@ -106,7 +115,9 @@ impl Observed {
         if self.network.is_none() {
             let default = if spec.vpc.is_some() { TIER_OFFERING } else { NETWORK_OFFERING };
             let offering = Reference::by_name(or(&spec.offering, default), "zone.network.offering");
-            supplies.network_offering_id = client.network_offering(offering, zone_id).await?.id;
+            let offering = client.network_offering(offering, zone_id).await?;
+            supplies.offering_is_routed = offering.networkmode.eq_ignore_ascii_case("routed");
+            supplies.network_offering_id = offering.named.id;
             if let Some(vpc) = &spec.vpc {
                 // A tier without an ACL lets nothing in or out.
                 supplies.acl_id = client.open_acl().await?;
@@ -117,7 +128,7 @@ impl Observed {
                 }
             }
         }
-        if wanted.balancer.is_some()
+        if wanted.serves_endpoint
             && self.address.is_none()
             && self.network.as_ref().is_some_and(|it| !it.is_routed())
         {
@@ -139,6 +150,18 @@ impl Observed {
             dependents.has_forwarded_ports = client.forwards_ports(&address.id).await?;
         }
         Ok(dependents)
+    }
+
+    /// The network's machines connect from their own range, or through its source NAT address.
+    pub fn outbound_cidrs(&self) -> BTreeSet<String> {
+        let source_nat = self.addresses.iter().filter(|address| address.issourcenat);
+        let range = self.network.iter().map(|network| network.cidr.clone()).filter(|cidr| !cidr.is_empty());
+        source_nat.map(|address| format!("{}/32", address.ipaddress)).chain(range).collect()
+    }
+
+    pub fn lacks_source_nat(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| !network.is_routed())
+            && !self.addresses.iter().any(|address| address.issourcenat)
     }
 
     /// The key and ID of each thing that can be claimed.

@@ -6,11 +6,15 @@ use reconcile_core::Outcome;
 
 use super::observed::{Observed, Supplies, address_key, balancer_key, egress_key, firewall_key};
 use super::ownership::{EVERYONE, RULE_NAME, Resource, is_own_rule};
+use super::teardown::{close_port, stop_balancing};
 use super::wanted::{Balancer, RULE_MARK, Wanted};
 use crate::cloudstack::network::rules::{self, BalancerRule, NewBalancerRule};
 use crate::cloudstack::network::{self, Address, Network, NewNetwork};
 use crate::provider::claims::Claims;
 use crate::provider::operations::Action;
+
+/// The length of the prefix of a routed network that is given no range.
+const ROUTED_CIDR_SIZE: &str = "24";
 
 pub struct Setup<'a> {
     pub wanted: &'a Wanted,
@@ -41,19 +45,19 @@ impl Setup<'_> {
             );
             return Err(Outcome::stalled("NetworkConflict", message));
         }
-        if let Some(balancer) = wanted.balancer.as_ref().filter(|_| !network.is_routed()) {
-            let Some(address) = &observed.address else { return self.associate(network).map(Some) };
-            if let Some(action) = self.add_rule(balancer, network, address)? {
-                return Ok(Some(action));
-            }
-        }
-        Ok(self.remove_unwanted_rule(network).or_else(|| self.open_egress(network)))
+        let action = match (wanted.balancer_on(network), &observed.address) {
+            (None, _) => None,
+            (Some(balancer), _) if network.is_routed() => self.open_ingress(balancer, network),
+            (Some(_), None) => Some(self.associate(network)?),
+            (Some(balancer), Some(address)) => self.add_rule(balancer, network, address)?,
+        };
+        Ok(action.or_else(|| self.remove_unwanted_rule(network)).or_else(|| self.open_egress(network)))
     }
 
     /// A firewall rule that is not the provider's and lets more in than the spec allows.
     pub fn loophole(&self) -> Option<Outcome> {
-        let balancer = self.wanted.balancer.as_ref().filter(|balancer| !balancer.allowed.is_empty())?;
-        let allowed = self.allowed(balancer, self.observed.network.as_ref()?);
+        let balancer = self.wanted.balancer_on(self.observed.network.as_ref()?)?;
+        let allowed = Some(self.allowed(balancer)).filter(|allowed| !allowed.contains(EVERYONE))?;
         let rule = self.observed.firewall_rules.iter().find(|rule| {
             balancer.ports.iter().any(|(port, _)| rule.opens(*port))
                 && rules::cidrs(&rule.cidrlist).any(|cidr| !allowed.contains(cidr))
@@ -96,6 +100,11 @@ impl Setup<'_> {
             offering_id: &self.supplies.network_offering_id,
             gateway: &spec.gateway,
             netmask: &spec.netmask,
+            cidr_size: if self.supplies.offering_is_routed && spec.gateway.is_empty() {
+                ROUTED_CIDR_SIZE
+            } else {
+                ""
+            },
             vpc_id: self.observed.vpc.as_ref().map_or("", |vpc| &vpc.named.id),
             acl_id: &self.supplies.acl_id,
         });
@@ -124,7 +133,6 @@ impl Setup<'_> {
         network: &Network,
         address: &Address,
     ) -> Result<Option<Action>, Outcome> {
-        let allowed = self.allowed(balancer, network);
         for &(port, private_port) in &balancer.ports {
             let Some(rule) = self.observed.balancer_rules.iter().find(|rule| rule.publicport == Some(port))
             else {
@@ -153,19 +161,30 @@ impl Setup<'_> {
             if !network.vpcid.is_empty() || (!is_own && balancer.allowed.is_empty()) {
                 continue;
             }
-            let is_open = |cidr: &&String| {
-                let mut opening = self.observed.firewall_rules.iter().filter(|rule| rule.opens(port));
-                opening.any(|rule| rules::cidrs(&rule.cidrlist).any(|other| other == *cidr))
-            };
-            if let Some(cidr) = allowed.iter().find(|cidr| !is_open(cidr)) {
-                let action = Action::new(
-                    format!("open port {port} to {cidr}"),
-                    rules::open_port(&address.id, port, cidr),
-                );
-                return Ok(Some(action.claiming(firewall_key(port, cidr))));
+            if let Some(action) = self.open_port(balancer, network, port) {
+                return Ok(Some(action));
             }
         }
         Ok(None)
+    }
+
+    /// A port that a user's own rule opens is the user's business, unless the spec says who may connect.
+    fn open_ingress(&self, balancer: &Balancer, network: &Network) -> Option<Action> {
+        let users_rules = || self.observed.firewall_rules.iter().filter(|rule| !self.claims.owns(&rule.id));
+        let is_users = |port: i32| balancer.allowed.is_empty() && users_rules().any(|rule| rule.opens(port));
+        let ports = balancer.ports.iter().map(|(port, _)| *port);
+        let mut ports = ports.filter(|port| network.vpcid.is_empty() && !is_users(*port));
+        ports.find_map(|port| self.open_port(balancer, network, port))
+    }
+
+    fn open_port(&self, balancer: &Balancer, network: &Network, port: i32) -> Option<Action> {
+        let is_open = |cidr: &str| {
+            let mut opening = self.observed.firewall_rules.iter().filter(|rule| rule.opens(port));
+            opening.any(|rule| rules::cidrs(&rule.cidrlist).any(|other| other == cidr))
+        };
+        let cidr = self.allowed(balancer).into_iter().find(|cidr| !is_open(cidr))?;
+        let change = rules::open_port(network, self.observed.address.as_ref(), port, &cidr);
+        Some(Action::new(format!("open port {port} to {cidr}"), change).claiming(firewall_key(port, &cidr)))
     }
 
     fn check_usable(
@@ -195,15 +214,13 @@ impl Setup<'_> {
 
     fn remove_unwanted_rule(&self, network: &Network) -> Option<Action> {
         let none = Balancer::default();
-        let balancer = self.wanted.balancer.as_ref().unwrap_or(&none);
-        let allowed = self.allowed(balancer, network);
+        let balancer = self.wanted.balancer_on(network).unwrap_or(&none);
+        let allowed = self.allowed(balancer);
         let is_wanted_port =
             |port: Option<i32>| balancer.ports.iter().any(|(wanted, _)| Some(*wanted) == port);
         for rule in self.observed.firewall_rules.iter().filter(|rule| self.claims.owns(&rule.id)) {
             if !is_wanted_port(rule.startport) || !allowed.contains(&rule.cidrlist) {
-                let description =
-                    format!("close port {} to {}", rule.startport.unwrap_or_default(), rule.cidrlist);
-                return Some(Action::new(description, rules::delete_firewall_rule(&rule.id)));
+                return Some(close_port(network, rule));
             }
         }
         // Before CloudStack 4.22 a rule's CIDRs cannot be edited, so in a VPC it is made again.
@@ -212,8 +229,7 @@ impl Setup<'_> {
         let rule = own.find(|rule| {
             !is_wanted_port(rule.publicport) || !self.has_wanted_cidrs(rule, balancer, network)
         })?;
-        let description = format!("stop balancing port {}", rule.publicport.unwrap_or_default());
-        Some(Action::new(description, rules::delete_balancer_rule(&rule.id)))
+        Some(stop_balancing(rule))
     }
 
     /// A protocol that has any rule is left as it is, so that a user's narrower rules are never widened.
@@ -234,19 +250,22 @@ impl Setup<'_> {
         )
     }
 
-    /// The machines reach the endpoint from their own range, or through the network's source NAT address.
-    fn allowed(&self, balancer: &Balancer, network: &Network) -> BTreeSet<String> {
+    /// The cluster's own machines may always connect.
+    fn allowed(&self, balancer: &Balancer) -> BTreeSet<String> {
         if balancer.allowed.is_empty() || balancer.allowed.contains(EVERYONE) {
             return [EVERYONE.to_owned()].into();
         }
-        let source_nat = self.observed.addresses.iter().filter(|address| address.issourcenat);
-        let own = source_nat.map(|address| format!("{}/32", address.ipaddress)).chain([network.cidr.clone()]);
-        balancer.allowed.iter().cloned().chain(own).filter(|cidr| !cidr.is_empty()).collect()
+        balancer
+            .allowed
+            .union(&balancer.other_networks)
+            .cloned()
+            .chain(self.observed.outbound_cidrs())
+            .collect()
     }
 
     /// Outside a VPC the firewall does the filtering.
     fn rule_cidrs(&self, balancer: &Balancer, network: &Network) -> BTreeSet<String> {
-        let allowed = self.allowed(balancer, network).into_iter();
+        let allowed = self.allowed(balancer).into_iter();
         allowed.filter(|cidr| !network.vpcid.is_empty() && cidr != EVERYONE).collect()
     }
 

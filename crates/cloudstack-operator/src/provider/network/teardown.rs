@@ -3,7 +3,8 @@
 use super::observed::{Dependents, Observed};
 use super::ownership::{CREATED, Resource, is_own_rule};
 use super::wanted::Wanted;
-use crate::cloudstack::network::rules;
+use crate::cloudstack::network::Network;
+use crate::cloudstack::network::rules::{self, BalancerRule, FirewallRule};
 use crate::provider::claims::Claims;
 use crate::provider::operations::Action;
 
@@ -21,32 +22,35 @@ pub enum Next {
 }
 
 impl Teardown<'_> {
-    pub fn next(&self) -> Next {
-        if let Some(action) = self.remove_own_rule() {
+    /// For the endpoint's address and the rules on it alone.
+    pub fn next_for_address(&self) -> Next {
+        let cluster_tag = &self.wanted.cluster_tag;
+        let address = Resource::address(self.observed, self.claims);
+        if let Some(action) = self.remove_own_rule().or_else(|| address.as_ref()?.untag(cluster_tag)) {
             return Next::Take(action);
         }
+        let Some(address) =
+            address.filter(|it| it.is_providers() && !it.is_used_by_another_cluster(cluster_tag))
+        else {
+            return Next::Done(Vec::new());
+        };
+        if self.address_has_other_uses() {
+            return Next::Done(vec![format!("{} has rules that are not this cluster's", address.title)]);
+        }
+        // A source NAT address goes only with its network.
+        let is_source_nat = self.observed.address.as_ref().is_some_and(|it| it.issourcenat);
+        let release = Action::new(format!("release {}", address.title), address.kind.delete(address.id));
+        let action = address.untag(CREATED).or((!is_source_nat).then_some(release));
+        action.map_or(Next::Done(Vec::new()), Next::Take)
+    }
+
+    pub fn next(&self) -> Next {
+        let mut kept = match self.next_for_address() {
+            Next::Take(action) => return Next::Take(action),
+            Next::Done(kept) => kept,
+        };
         let Self { observed, claims, .. } = self;
         let cluster_tag = &self.wanted.cluster_tag;
-        let mut kept = Vec::new();
-
-        if let Some(address) = Resource::address(observed, claims) {
-            if let Some(action) = address.untag(cluster_tag) {
-                return Next::Take(action);
-            }
-            if address.is_providers() && !address.is_used_by_another_cluster(cluster_tag) {
-                if self.address_has_other_uses() {
-                    kept.push(format!("{} has rules that are not this cluster's", address.title));
-                } else if let Some(action) = address.untag(CREATED) {
-                    return Next::Take(action);
-                } else if observed.address.as_ref().is_some_and(|it| !it.issourcenat) {
-                    // A source NAT address goes only with its network.
-                    return Next::Take(Action::new(
-                        format!("release {}", address.title),
-                        address.kind.delete(address.id),
-                    ));
-                }
-            }
-        }
         let resources = [
             (Resource::network(observed, claims), self.use_of_network()),
             (Resource::vpc(observed, claims), self.use_of_vpc()),
@@ -75,14 +79,11 @@ impl Teardown<'_> {
 
     fn remove_own_rule(&self) -> Option<Action> {
         if let Some(rule) = self.observed.firewall_rules.iter().find(|rule| self.claims.owns(&rule.id)) {
-            let description =
-                format!("close port {} to {}", rule.startport.unwrap_or_default(), rule.cidrlist);
-            return Some(Action::new(description, rules::delete_firewall_rule(&rule.id)));
+            return Some(close_port(self.observed.network.as_ref()?, rule));
         }
         let rule =
             self.observed.balancer_rules.iter().find(|rule| is_own_rule(rule, self.wanted, self.claims))?;
-        let description = format!("stop balancing port {}", rule.publicport.unwrap_or_default());
-        Some(Action::new(description, rules::delete_balancer_rule(&rule.id)))
+        Some(stop_balancing(rule))
     }
 
     /// Other VMs on a network that stays may have come to rely on these rules.
@@ -97,9 +98,8 @@ impl Teardown<'_> {
 
     fn address_has_other_uses(&self) -> bool {
         let has_rules = !self.observed.balancer_rules.is_empty() || !self.observed.firewall_rules.is_empty();
-        has_rules
-            || self.dependents.has_forwarded_ports
-            || self.observed.address.as_ref().is_some_and(|it| it.isstaticnat)
+        let address = self.observed.address.as_ref();
+        address.is_some_and(|it| has_rules || it.isstaticnat || self.dependents.has_forwarded_ports)
     }
 
     /// Deleting a network or a VPC would release these.
@@ -121,4 +121,14 @@ impl Teardown<'_> {
     fn use_of_vpc(&self) -> Option<&'static str> {
         (self.dependents.tiers > 0 || self.has_other_addresses()).then_some("has other tiers or addresses")
     }
+}
+
+pub fn close_port(network: &Network, rule: &FirewallRule) -> Action {
+    let description = format!("close port {} to {}", rule.startport.unwrap_or_default(), rule.cidrlist);
+    Action::new(description, rules::close_port(network, &rule.id))
+}
+
+pub fn stop_balancing(rule: &BalancerRule) -> Action {
+    let description = format!("stop balancing port {}", rule.publicport.unwrap_or_default());
+    Action::new(description, rules::delete_balancer_rule(&rule.id))
 }

@@ -18,7 +18,9 @@ fn wanted(allowed: &[&str]) -> Wanted {
         balancer: Some(Balancer {
             ports: vec![(6443, 6443)],
             allowed: allowed.iter().map(|&it| it.into()).collect(),
+            other_networks: Default::default(),
         }),
+        serves_endpoint: true,
         ..Wanted::default()
     }
 }
@@ -59,6 +61,7 @@ fn claims(ids: &str) -> Claims {
 fn setting_up_takes_one_step_at_a_time() {
     let rule = |cidr| json!({"id": cidr, "protocol": "tcp", "startport": 6443, "cidrlist": cidr});
     let narrowed = json!({"firewall": [rule("10.1.1.0/24"), rule("198.51.100.0/24"), rule("0.0.0.0/0")]});
+    let routed = |firewall| json!({"address": null, "network": {"ip4routing": "Static"}, "balancer": [], "firewall": firewall});
     let office: &[&str] = &["198.51.100.0/24"];
     for (change, claimed, allowed, expected) in [
         (json!({}), "f", &[][..], "done"),
@@ -66,7 +69,10 @@ fn setting_up_takes_one_step_at_a_time() {
         (json!({}), "n", &[], "tag the network net"),
         (json!({"network": {"tags": tags(&["created_by_CAPC"])}}), "", &[], "tag the network net"),
         (json!({"address": null}), "", &[], "AddressUnavailable"),
-        (json!({"address": null, "network": {"ip4routing": "Static"}, "balancer": []}), "", &[], "done"),
+        (routed(json!([])), "", &[], "open port 6443 to 0.0.0.0/0"),
+        (routed(json!([rule("192.0.2.0/24")])), "", &[], "done"),
+        (routed(json!([{"id": "capc", "protocol": "tcp", "cidrlist": "0.0.0.0/0"}])), "", &[], "done"),
+        (routed(json!([])), "", office, "open port 6443 to 10.1.1.0/24"),
         (json!({"balancer": []}), "", &[], "balance port 6443"),
         (json!({"firewall": []}), "", &[], "open port 6443 to 0.0.0.0/0"),
         (json!({"firewall": [], "balancer": [{"publicport": 6443}]}), "x", &[], "done"),
