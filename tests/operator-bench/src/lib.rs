@@ -3,6 +3,7 @@
 //! `docs/benchmark.md` has the method.
 
 mod audit;
+mod machines;
 mod process;
 mod replay;
 mod report;
@@ -23,9 +24,10 @@ use crate::workload::Subject;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 pub struct Args {
-    /// Default: all five, in turn.
+    /// Default: all in turn, but for cloudstack-provider, whose figures at rest take minutes.
     operator: Option<Subject>,
-    /// How many objects to converge; `200,2000` compares two counts. Default: 2000, or 200 for proxmox and swift.
+    /// How many objects to converge; `200,2000` compares two counts. Default: 2000, but 500 for
+    /// cloudstack-provider and 200 for proxmox and swift.
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     objects: Vec<u16>,
     /// A shell command that runs another operator of the same kinds. It gets `KUBECONFIG`, and no network.
@@ -37,16 +39,19 @@ pub struct Args {
     /// Our operator's `--concurrency`; `8,1` compares two. Default: its own.
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     concurrency: Vec<u16>,
+    /// A further argument for our operator, as in `--arg=--poll-period=10s`.
+    #[arg(long = "arg", value_name = "ARGUMENT", requires = "operator")]
+    operator_args: Vec<String>,
     /// Adds this many each of Secrets, ConfigMaps and Pods that no object refers to.
     #[arg(long, value_name = "N", default_value_t = 0)]
     unrelated: usize,
     /// Runs of each program.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// How long the first round counts writes at rest, and again after a restart.
+    /// How long the first round counts writes and calls at rest, and again after a restart.
     #[arg(long, default_value = "20s", value_name = "DURATION", value_parser = humantime::parse_duration)]
     rest: Duration,
-    /// How long a program may go without converging one more object.
+    /// How long a program may go without converging one more object, or without noticing a stopped VM.
     #[arg(long, default_value = "90s", value_name = "DURATION", value_parser = humantime::parse_duration)]
     patience: Duration,
 }
@@ -56,10 +61,13 @@ pub async fn measure_all(args: Args) -> Result<()> {
     if args.peer.is_some() {
         seal::enter().await?;
     }
-    for &subject in Subject::value_variants().iter().filter(|it| args.operator.is_none_or(|one| one == **it))
-    {
+    let is_chosen = |subject: &&Subject| match args.operator {
+        Some(named) => named == **subject,
+        None => **subject != Subject::CloudstackProvider,
+    };
+    for &subject in Subject::value_variants().iter().filter(is_chosen) {
         let columns = measure(subject, &args).await?;
-        println!("\n{}", report::table(subject.operator(), &columns));
+        println!("\n{}", report::table(subject.title(), &columns));
     }
     Ok(())
 }
@@ -79,10 +87,11 @@ async fn measure(subject: Subject, args: &Args) -> Result<Vec<Column>> {
     let mut columns: Vec<_> = pairs.iter().map(|(count, it)| Column::new(format!("{it}, {count}"))).collect();
     for round in 1..=args.rounds {
         for (&(count, contender), column) in pairs.iter().zip(&mut columns) {
-            eprintln!("{}: {}, round {round} of {}", subject.operator(), column.title, args.rounds);
+            eprintln!("{}: {}, round {round} of {}", subject.title(), column.title, args.rounds);
             let run = Run {
                 subject,
                 contender,
+                args: &args.operator_args,
                 count: count.into(),
                 unrelated: args.unrelated,
                 rest: (round == 1).then_some(args.rest),

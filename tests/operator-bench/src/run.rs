@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use harness::{Cluster, Operator, RunningOperator, log_tail, workspace};
+use harness::{Cluster, Namespace, Operator, RunningOperator, log_tail};
 use tokio::time::sleep;
 
 use crate::audit::Audit;
@@ -44,6 +44,8 @@ impl fmt::Display for Contender<'_> {
 pub struct Run<'a> {
     pub subject: Subject,
     pub contender: &'a Contender<'a>,
+    /// Further arguments for our operator.
+    pub args: &'a [String],
     pub count: usize,
     pub unrelated: usize,
     /// Without it, the run ends once the program has finished.
@@ -56,7 +58,8 @@ impl Run<'_> {
         let (cluster, workload) = (self.cluster().await?, Workload::start(self.subject)?);
         add_unrelated(&cluster, self.unrelated).await?;
         let temporary = tempfile::tempdir()?;
-        let mut operator = self.operator(temporary.path())?.spawn(&cluster.namespace().await?).await?;
+        let ns = cluster.namespace().await?;
+        let mut operator = self.operator(temporary.path())?.spawn(&ns).await?;
         sleep(IDLE).await;
         operator.ensure_alive()?;
         let mut sample = Sample { idle_mib: usage(operator.pid())?.resident_mib, ..Sample::default() };
@@ -66,7 +69,7 @@ impl Run<'_> {
         workload.create(&cluster, self.count).await?;
         let audit = Audit::start(&cluster)?;
         operator.respawn()?;
-        sample.seconds = self.converge(&cluster, &workload, &operator).await?.as_secs_f64();
+        sample.seconds = self.converge(&ns, &workload, &operator).await?.as_secs_f64();
         finish(&audit).await?;
         let used = usage(operator.pid())?;
         (sample.peak_mib, sample.cpu_seconds) = (used.peak_mib, used.cpu_seconds);
@@ -74,11 +77,15 @@ impl Run<'_> {
         sample.writes = writes.len() + workload.backend_writes();
 
         let Some(rest) = self.rest else { return Ok(sample) };
+        let calls_before = workload.backend_calls();
         sample.writes_at_rest = Some(writes_during(&cluster, &workload, rest).await?);
+        let calls = workload.backend_calls().zip(calls_before).map(|(after, before)| after - before);
+        sample.calls_a_minute = calls.map(|calls| calls as f64 * 60.0 / rest.as_secs_f64());
         operator.respawn()?;
         sample.writes_after_restart = Some(writes_during(&cluster, &workload, rest).await?);
+        sample.seconds_to_notice = workload.seconds_to_notice(&ns, self.patience).await?;
         operator.ensure_alive()?;
-        drop((operator, cluster));
+        drop((operator, ns, cluster));
 
         if matches!(self.contender, Contender::Ours(_)) {
             let cluster = self.cluster().await?;
@@ -89,21 +96,17 @@ impl Run<'_> {
     }
 
     async fn cluster(&self) -> Result<Cluster> {
-        let (cluster, root, name) = (Cluster::bare().await?, workspace::root(), self.subject.operator());
-        let dirs = match self.contender {
-            Contender::Peer(_, Some(dir)) => vec![dir.to_path_buf()],
-            _ if name == "cloudstack-operator" => vec![root.join(format!("deploy/examples/{name}/crds"))],
-            _ => vec![root.join("deploy/crds").join(name), root.join(format!("deploy/examples/{name}/crds"))],
+        let peers = match self.contender {
+            Contender::Peer(_, dir) => *dir,
+            Contender::Ours(_) => None,
         };
-        let files = dirs.iter().map(|dir| workspace::yaml_files(dir)).collect::<Result<Vec<_>>>()?.concat();
-        ensure!(!files.is_empty(), "{} holds no CRD in a file named *.yaml", dirs[0].display());
-        let crds = files.iter().map(fs::read_to_string).collect::<Result<Vec<_>, _>>()?;
-        cluster.install_crds(&crds.join("\n---\n")).await?;
+        let cluster = Cluster::bare().await?;
+        cluster.install_crds(&self.subject.crds(peers)?).await?;
         Ok(cluster)
     }
 
     fn operator(&self, temporary: &Path) -> Result<Operator> {
-        let ours = Operator::new(self.subject.operator()).all_namespaces().without_crds();
+        let ours = self.args.iter().fold(self.subject.operator(), Operator::arg);
         Ok(match self.contender {
             Contender::Ours(None) => ours,
             Contender::Ours(Some(workers)) => ours.arg(format!("--concurrency={workers}")),
@@ -121,7 +124,7 @@ impl Run<'_> {
 
     async fn converge(
         &self,
-        cluster: &Cluster,
+        ns: &Namespace,
         workload: &Workload,
         operator: &RunningOperator,
     ) -> Result<Duration> {
@@ -130,7 +133,7 @@ impl Run<'_> {
         while most < self.count {
             sleep(POLL).await;
             operator.ensure_alive()?;
-            let converged = workload.converged(cluster).await?;
+            let converged = workload.converged(ns, self.count).await?;
             if converged > most {
                 (most, advanced) = (converged, Instant::now());
             }

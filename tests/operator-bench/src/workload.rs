@@ -1,9 +1,13 @@
-//! The objects that each operator is given, and how to see that they have converged without reading their status.
+//! The objects that each operator is given, and how to see that they have converged.
 
-use anyhow::Result;
+use std::{fs, path::Path, time::Duration};
+
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use harness::{Cluster, EMPTY_RINGS, workspace::parse_yaml};
+use harness::{Cluster, EMPTY_RINGS, Namespace, Operator, workspace};
 use serde_json::{Value, json};
+
+use crate::machines;
 
 macro_rules! example {
     ($path:literal) => {
@@ -37,6 +41,8 @@ spec:
 pub enum Subject {
     #[value(alias = "cloudstack-operator")]
     Cloudstack,
+    /// The machines of cloudstack-operator with `--provider`.
+    CloudstackProvider,
     #[value(alias = "entangle-operator")]
     Entangle,
     #[value(alias = "image-builder-operator")]
@@ -48,9 +54,13 @@ pub enum Subject {
 }
 
 impl Subject {
-    pub fn operator(self) -> &'static str {
+    pub fn title(self) -> &'static str {
+        if self == Self::CloudstackProvider { "cloudstack-provider" } else { self.binary() }
+    }
+
+    fn binary(self) -> &'static str {
         match self {
-            Self::Cloudstack => "cloudstack-operator",
+            Self::Cloudstack | Self::CloudstackProvider => "cloudstack-operator",
             Self::Entangle => "entangle-operator",
             Self::ImageBuilder => "image-builder-operator",
             Self::Proxmox => "proxmox-operator",
@@ -59,12 +69,44 @@ impl Subject {
     }
 
     pub fn default_count(self) -> u16 {
-        if matches!(self, Self::Proxmox | Self::Swift) { 200 } else { 2000 }
+        match self {
+            Self::Proxmox | Self::Swift => 200,
+            Self::CloudstackProvider => 500,
+            _ => 2000,
+        }
+    }
+
+    pub fn operator(self) -> Operator {
+        let operator = Operator::new(self.binary()).all_namespaces().without_crds();
+        match self {
+            Self::CloudstackProvider => operator.arg("--provider").chart_value("provider.enabled=true"),
+            _ => operator,
+        }
+    }
+
+    /// All that a run needs, as YAML. A peer's folder takes the place of ours.
+    pub fn crds(self, peers: Option<&Path>) -> Result<String> {
+        let own = workspace::root().join("deploy/crds").join(self.binary());
+        let stand_ins = workspace::root().join(format!("deploy/examples/{}/crds", self.binary()));
+        let dirs = match (peers, self) {
+            (Some(dir), _) => vec![dir.to_path_buf()],
+            (None, Self::Cloudstack) => vec![stand_ins],
+            (None, Self::CloudstackProvider) => vec![own],
+            (None, _) => vec![own, stand_ins],
+        };
+        let files = dirs.iter().map(|dir| workspace::yaml_files(dir)).collect::<Result<Vec<_>>>()?.concat();
+        ensure!(!files.is_empty(), "{} holds no CRD in a file named *.yaml", dirs[0].display());
+        let mut crds = files.iter().map(fs::read_to_string).collect::<Result<Vec<_>, _>>()?;
+        if self == Self::CloudstackProvider {
+            crds.extend(machines::cluster_api_crds());
+        }
+        Ok(crds.join("\n---\n"))
     }
 }
 
 pub enum Workload {
     CloudStackClusters(cloudstack_sim::Simulator),
+    CloudStackMachines(cloudstack_sim::Simulator),
     Entanglements,
     MachineImages,
     Containers(proxmox_sim::Simulator),
@@ -75,6 +117,7 @@ impl Workload {
     pub fn start(subject: Subject) -> Result<Self> {
         Ok(match subject {
             Subject::Cloudstack => Self::CloudStackClusters(cloudstack_sim::Simulator::start()?),
+            Subject::CloudstackProvider => Self::CloudStackMachines(cloudstack_sim::Simulator::start()?),
             Subject::Entangle => Self::Entanglements,
             Subject::ImageBuilder => Self::MachineImages,
             Subject::Proxmox => Self::Containers(proxmox_sim::Simulator::start(Default::default())?),
@@ -87,9 +130,11 @@ impl Workload {
         create_all(cluster, (0..count).map(|index| self.objects(&format!("object-{index}")))).await
     }
 
-    /// How many objects have their children, their running guest or their entry.
-    pub async fn converged(&self, cluster: &Cluster) -> Result<usize> {
+    /// How many of the `count` objects have their children, their running guest or their entry.
+    pub async fn converged(&self, ns: &Namespace, count: usize) -> Result<usize> {
+        let cluster = ns.cluster();
         Ok(match self {
+            Self::CloudStackMachines(cloud) => machines::converged(cloud, ns, count).await?,
             Self::CloudStackClusters(cloud) => cloud.entries().len(),
             Self::Entanglements => {
                 // One Service is the API server's.
@@ -104,9 +149,27 @@ impl Workload {
 
     pub fn backend_writes(&self) -> usize {
         match self {
-            Self::CloudStackClusters(cloud) => cloud.writes().len(),
+            Self::CloudStackClusters(cloud) | Self::CloudStackMachines(cloud) => cloud.writes().len(),
             Self::Containers(pve) => pve.writes().len(),
             _ => 0,
+        }
+    }
+
+    /// All calls to CloudStack so far, reads included. Only the provider's are counted.
+    pub fn backend_calls(&self) -> Option<usize> {
+        match self {
+            Self::CloudStackMachines(cloud) => Some(cloud.request_count()),
+            _ => None,
+        }
+    }
+
+    /// Stops one of the provider's VMs. Other workloads give nothing.
+    pub async fn seconds_to_notice(&self, ns: &Namespace, patience: Duration) -> Result<Option<f64>> {
+        match self {
+            Self::CloudStackMachines(cloud) => {
+                machines::seconds_to_notice(cloud, ns, patience).await.map(Some)
+            }
+            _ => Ok(None),
         }
     }
 
@@ -121,6 +184,7 @@ impl Workload {
                     secret.replace("metadata:", "metadata:\n  annotations: {reconcile-core/allow: '*'}");
                 secret.replace("http://127.0.0.1:18080/client/api", cloud.url())
             }
+            Self::CloudStackMachines(cloud) => machines::CLUSTER.replace("$URL", cloud.url()),
             Self::Entanglements => {
                 example!("entangle-operator/network.yaml").replace("replace-me", NETWORK_TOKEN)
             }
@@ -144,6 +208,7 @@ impl Workload {
                 objects.retain(|it| it["kind"] != "Secret" && it["kind"] != "CloudStackMachine");
                 Ok(objects)
             }
+            Self::CloudStackMachines(_) => renamed(machines::MACHINE, "$NAME"),
             Self::Entanglements => renamed(example!("entangle-operator/inbound.yaml"), "orders-db"),
             Self::MachineImages => {
                 let mut objects =
@@ -192,7 +257,7 @@ async fn create_all(cluster: &Cluster, groups: impl Iterator<Item = Result<Vec<V
 
 /// The server ignores the namespace of a kind that has none.
 fn in_namespace(namespace: &str, yaml: &str) -> Result<Vec<Value>> {
-    let mut objects = parse_yaml(yaml)?;
+    let mut objects = workspace::parse_yaml(yaml)?;
     objects.iter_mut().for_each(|object| object["metadata"]["namespace"] = namespace.into());
     Ok(objects)
 }

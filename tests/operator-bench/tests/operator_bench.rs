@@ -26,6 +26,16 @@ fn each_operator_converges_and_then_writes_nothing() -> Result<()> {
 }
 
 #[test]
+fn the_providers_machines_converge_and_a_stopped_vm_is_noticed() -> Result<()> {
+    let report = bench(&["cloudstack-provider", "--arg=--poll-period=1s"])?;
+    let figure = |title| row(&report, title)[0].parse::<f64>();
+    assert!(figure("Writes to converge")? >= 3.0, "{report}");
+    assert!(figure("CloudStack calls a minute at rest").is_ok(), "{report}");
+    assert!(figure("Time to notice a stopped VM, s").is_ok(), "{report}");
+    Ok(())
+}
+
+#[test]
 fn a_peer_has_no_network_and_fails_if_it_does_nothing() {
     if harness::run(Command::new("unshare").args(["--net", "--map-root-user", "ip", "link"])).is_err() {
         return harness::skip("a_peer_has_no_network", "this machine allows no network namespace");
