@@ -13,6 +13,7 @@ mod tap;
 mod trials;
 mod world;
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -26,7 +27,7 @@ use futures::{StreamExt, stream};
 use self::plan::Run;
 use self::report::Report;
 use self::scenario::Scenario;
-use self::stage::{Stage, Stages};
+use self::stage::Stages;
 use self::trials::{Trial, in_world};
 use self::world::World;
 
@@ -46,11 +47,10 @@ async fn sweep(args: Args) -> Result<()> {
     let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
     let jobs = args.jobs.map_or((16 * processors).min(64), NonZero::get);
     let scenarios = plan::choose_scenarios(scenarios::all(), &args.names)?;
-    let stages = Stages::start(&scenarios, Duration::from_secs(args.patience)).await?;
+    let staged = stage(scenarios, Duration::from_secs(args.patience)).await?;
     let report = Report::default();
 
-    let recorded =
-        stream::iter(scenarios).map(|it| record(&stages.shared, it, &args, &report)).buffered(jobs);
+    let recorded = stream::iter(staged).map(|(stages, it)| record(stages, it, &args, &report)).buffered(jobs);
     let mut runs = recorded.concat().await;
     if !runs.is_empty() {
         plan::choose_runs(&mut runs, &args.names)?;
@@ -69,7 +69,7 @@ async fn sweep(args: Args) -> Result<()> {
         let (slow, quick): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run.trial.is_slow());
         let make = |runs: Vec<_>| {
             stream::iter(runs).for_each_concurrent(jobs, async |run: &Run| {
-                report.add(run.scenario.name, &run.name(), &run.make(&stages).await);
+                report.add(run.scenario.name, &run.name(), &run.make().await);
             })
         };
         let is_whole = tokio::select! {
@@ -83,12 +83,30 @@ async fn sweep(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// Starts the clusters, and pairs each scenario with its own.
+async fn stage(scenarios: Vec<Scenario>, patience: Duration) -> Result<Vec<(Rc<Stages>, Scenario)>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for scenario in scenarios {
+        groups.entry(scenario.chart_value).or_default().push(scenario);
+    }
+    let start = async |group: Vec<Scenario>| {
+        let stages = Rc::new(Stages::start(&group, patience).await?);
+        anyhow::Ok(group.into_iter().map(move |scenario| (stages.clone(), scenario)))
+    };
+    Ok(futures::future::try_join_all(groups.into_values().map(start)).await?.into_iter().flatten().collect())
+}
+
 /// Makes the clean run, and returns the runs that follow from it.
-async fn record(stage: &Stage, scenario: Scenario, args: &Args, report: &Report) -> Vec<Run> {
+async fn record(stages: Rc<Stages>, scenario: Scenario, args: &Args, report: &Report) -> Vec<Run> {
     let scenario = Rc::new(scenario);
-    match in_world(stage, &scenario, |it| it, World::record).await.map(Rc::new) {
+    match in_world(&stages.shared, &scenario, |it| it, World::record).await.map(Rc::new) {
         Ok(clean) => {
-            let run = |trial| Run { scenario: scenario.clone(), clean: clean.clone(), trial };
+            let run = |trial| Run {
+                stages: stages.clone(),
+                scenario: scenario.clone(),
+                clean: clean.clone(),
+                trial,
+            };
             let seed = plan::named_seed(&args.names).unwrap_or(args.seed);
             Trial::all(&scenario, &clean, seed).into_iter().map(run).collect()
         }

@@ -16,6 +16,7 @@ const SAMPLED_PER_FAULT: usize = 2;
 const SAMPLED_PER_KIND: usize = 3;
 
 pub struct Run {
+    pub stages: Rc<Stages>,
     pub scenario: Rc<Scenario>,
     pub clean: Rc<Recording>,
     pub trial: Trial,
@@ -26,9 +27,9 @@ impl Run {
         format!("{}/{}", self.scenario.name, self.trial.name())
     }
 
-    pub async fn make(&self, stages: &Stages) -> Result<Verdict> {
+    pub async fn make(&self) -> Result<Verdict> {
         for _ in 0..ATTEMPTS {
-            if Box::pin(self.trial.run(stages, &self.scenario, &self.clean)).await? == Verdict::Passed {
+            if Box::pin(self.trial.run(&self.stages, &self.scenario, &self.clean)).await? == Verdict::Passed {
                 return Ok(Verdict::Passed);
             }
         }
@@ -78,7 +79,8 @@ pub fn sample(runs: &mut Vec<Run>, seed: u64) {
     runs.retain(|run| {
         matches!(run.trial, Trial::DryRun | Trial::Secrets)
             || is_among_first(run.trial.family(), SAMPLED_PER_FAULT)
-            || !run.trial.is_slow() && is_among_first(run.scenario.name, SAMPLED_PER_KIND)
+            || !run.trial.is_slow()
+                && is_among_first(run.scenario.name, run.scenario.sampled.unwrap_or(SAMPLED_PER_KIND))
     });
 }
 

@@ -1,7 +1,8 @@
 //! How a kind's lifecycle is described.
 //!
 //! In manifests and patches, `$NS` stands for the run's namespace and `$BACKEND` for the simulator's address, as in
-//! `http://127.0.0.1:41234`. The name of a cluster-scoped object must contain `$NS`.
+//! `http://127.0.0.1:41234`. The name of a cluster-scoped object must contain `$NS`. An owner reference is
+//! written without its UID.
 
 use std::rc::Rc;
 
@@ -21,7 +22,10 @@ pub struct Scenario {
     pub args: Vec<&'static str>,
     pub backend: Option<StartBackend>,
     pub has_empty_replies: bool,
-    pub foreign_crds: &'static str,
+    pub has_racing_reports: bool,
+    pub sampled: Option<usize>,
+    pub chart_value: Option<&'static str>,
+    pub foreign_crds: String,
     pub given: Vec<Value>,
     pub subjects: Vec<Value>,
     pub steps: Vec<Step>,
@@ -34,6 +38,7 @@ pub struct Scenario {
     pub mistakes: Vec<(Value, &'static str)>,
     pub namesake_reason: Option<&'static str>,
     pub namesake_inherits: bool,
+    pub namesake_spares: &'static str,
     pub of_child: Option<&'static str>,
     pub restored_reason: Option<&'static str>,
     pub discards: Vec<Value>,
@@ -100,9 +105,25 @@ impl Scenario {
         Self { has_empty_replies: true, ..self }
     }
 
+    /// Says that objects report on each other's progress, so that timing decides how often each is written. Faults
+    /// then meet only the first write of each sort to a status in a step, and no event.
+    pub fn with_racing_reports(self) -> Self {
+        Self { has_racing_reports: true, ..self }
+    }
+
+    /// Gives the sample fewer runs of a lifecycle that is long.
+    pub fn sampling(self, runs: usize) -> Self {
+        Self { sampled: Some(runs), ..self }
+    }
+
+    /// Takes the rights, CRDs and policies that the chart renders with this value, on a control plane of their own.
+    pub fn chart_value(self, value: &'static str) -> Self {
+        Self { chart_value: Some(value), ..self }
+    }
+
     /// Stands in for another project's CRDs.
-    pub fn with_crds(self, foreign_crds: &'static str) -> Self {
-        Self { foreign_crds, ..self }
+    pub fn with_crds(self, foreign_crds: &str) -> Self {
+        Self { foreign_crds: foreign_crds.to_owned(), ..self }
     }
 
     /// Objects that exist from the start, and must be the same at the end.
@@ -216,6 +237,11 @@ impl Scenario {
     /// For a backend item that is the very thing that a recreated subject asks for, and so becomes its own.
     pub fn namesake_inherits(self) -> Self {
         Self { namesake_inherits: true, ..self }
+    }
+
+    /// Names the backend items that recreated subjects must leave as they are, if they inherit the others.
+    pub fn namesake_spares(self, part_of_name: &'static str) -> Self {
+        Self { namesake_spares: part_of_name, ..self }
     }
 
     /// For a backend item that a child removes. The child keeps its finalizer, so that item is never orphaned.

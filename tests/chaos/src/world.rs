@@ -69,6 +69,7 @@ impl World {
         if scenario.subjects.iter().any(|it| name(it).contains("$NS")) {
             operator = operator.arg(format!("--watch-label-selector={LABEL}={}", ns.name()));
         }
+        operator = scenario.chart_value.into_iter().fold(operator, Operator::chart_value);
         let operator = configure(scenario.args.iter().fold(operator, |operator, arg| operator.arg(*arg)));
         let operator = Mutex::new(operator.start(&stage.home).await?);
         let world = Self {
@@ -100,16 +101,31 @@ impl World {
         Ok(&*self.backend.as_ref().context("the scenario has no backend")?.0)
     }
 
-    /// A scenario's manifest as it is sent: with its placeholders filled, and labelled as this run's.
+    /// A scenario's manifest as it is sent: with its placeholders filled, labelled as this run's, and without owners.
     pub fn manifest(&self, template: &Value) -> Result<Value> {
         let mut object = self.fill(template)?;
         object["metadata"]["labels"][LABEL] = self.ns.name().into();
+        object["metadata"].as_object_mut().map(|metadata| metadata.remove("ownerReferences"));
         Ok(object)
     }
 
+    /// A manifest's owner references with their UIDs, unless an owner is missing.
+    pub async fn owners_of(&self, template: &Value) -> Result<Option<Vec<Value>>> {
+        let mut owners = template["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
+        for owner in &mut owners {
+            let name = owner["name"].as_str().unwrap_or_default();
+            let Some(live) = self.ns.try_get(&kind(owner), name).await? else { return Ok(None) };
+            owner["uid"] = uid(&live).clone();
+        }
+        Ok(Some(owners))
+    }
+
     /// Applies a manifest that may hold placeholders.
-    pub async fn apply(&self, object: &Value) -> Result<()> {
-        let mut object = self.manifest(object)?;
+    pub async fn apply(&self, template: &Value) -> Result<()> {
+        let mut object = self.manifest(template)?;
+        if let Some(owners) = self.owners_of(template).await?.filter(|owners| !owners.is_empty()) {
+            object["metadata"]["ownerReferences"] = owners.into();
+        }
         if let Some(annotations) = &*self.annotations.borrow() {
             json_patch::merge(&mut object["metadata"]["annotations"], annotations);
             self.annotated.borrow_mut().push(object.clone());

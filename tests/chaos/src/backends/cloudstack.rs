@@ -1,11 +1,23 @@
 //! CloudStack.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use cloudstack_sim::{Entry, NewEntry, Simulator};
+use cloudstack_sim::{Entry, NewEntry, Simulator, VmState};
 use fault_proxy::Call;
 use serde_json::{Map, Value, json};
 
 use super::Backend;
+
+const CREATIONS: [&str; 3] = ["create", "deploy", "associate"];
+const LOSSES: [&str; 6] = [
+    "destroyVirtualMachine",
+    "deleteVolume",
+    "deleteAffinityGroup",
+    "deleteNetwork",
+    "deleteVPC",
+    "disassociateIpAddress",
+];
 
 pub struct CloudStack(pub Simulator);
 
@@ -47,13 +59,21 @@ impl Backend for CloudStack {
     fn items(&self) -> Vec<(String, Value)> {
         let entries = self.0.entries().into_iter().enumerate();
         let entries = entries.map(|(index, entry)| (format!("entry/{index}"), self.describe(&entry)));
-        let vms =
-            self.0.vms().into_iter().map(|vm| (format!("vm/{}", vm.name), json!(format!("{:?}", vm.state))));
-        entries.chain(vms).collect()
+        let vms = self.0.vms().into_iter().filter(|vm| vm.state != VmState::Expunged);
+        let vms = vms.map(|vm| (format!("vm/{}", vm.name), json!(format!("{:?}", vm.state))));
+        let inventory = self.0.inventory().into_iter().map(|line| (format!("inventory/{line}"), json!(true)));
+        entries.chain(vms).chain(inventory).collect()
     }
 
+    /// A tag or a deletion may be sent twice, which does no harm.
     fn history(&self) -> Vec<String> {
-        let creations = self.0.requests_for("createKubernetesCluster").into_iter();
-        creations.filter(|request| request.status == Some(200)).map(|request| request.command).collect()
+        let mut accepted = self.0.writes();
+        accepted.retain(|request| request.status == Some(200) && request.command != "createTags");
+        let creations =
+            accepted.iter().filter(|it| CREATIONS.iter().any(|verb| it.command.starts_with(verb)));
+        let losses = accepted.iter().filter(|it| LOSSES.contains(&it.command.as_str()));
+        let losses: BTreeSet<_> = losses.map(|it| (&it.command, it.param("id"))).collect();
+        let losses = losses.into_iter().map(|(command, _)| format!("Destroy by {command}"));
+        creations.map(|request| request.command.clone()).chain(losses).collect()
     }
 }

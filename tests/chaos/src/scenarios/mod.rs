@@ -8,6 +8,7 @@ macro_rules! example {
 }
 
 mod cloudstack;
+mod cloudstack_provider;
 mod entangle;
 mod image_builder;
 mod proxmox;
@@ -24,6 +25,7 @@ use crate::world::{World, name};
 pub fn all() -> Vec<Scenario> {
     let operators = [
         cloudstack::all(),
+        cloudstack_provider::all(),
         entangle::all(),
         image_builder::all(),
         proxmox::all(),

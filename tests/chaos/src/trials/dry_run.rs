@@ -52,8 +52,11 @@ async fn preview(world: &World, action: impl Future<Output = Result<()>>) -> Res
     world.rest().await?;
     world.rest().await?;
 
-    let subjects = world.previewed().await?;
-    let is_own = |path: &str| subjects.iter().any(|it| path.ends_with(&format!("/{}/status", name(it))));
+    // A parent's mode covers its children, which then have previews of their own.
+    let mut previewed = world.custom_objects().await?;
+    previewed.retain(|it| it["metadata"]["annotations"]["reconcile-core/owner"].is_string());
+    previewed.extend(world.previewed().await?);
+    let is_own = |path: &str| previewed.iter().any(|it| path.ends_with(&format!("/{}/status", name(it))));
     for write in world.tap.writes_after(before) {
         ensure!(write.is_event() || is_own(&write.path), "a dry run wrote {} to {}", write.name, write.path);
     }

@@ -78,7 +78,11 @@ impl Trial {
                 .map(|it| Self::Write(write.name.clone(), it))
                 .collect()
         };
-        all.extend(clean.writes.iter().flat_map::<Vec<_>, _>(of_write));
+        let is_certain = |write: &&Write| {
+            let is_first_status = !write.is_event() && write.name.ends_with(".1");
+            !scenario.has_racing_reports || write.report.is_none() || is_first_status
+        };
+        all.extend(clean.writes.iter().filter(is_certain).flat_map::<Vec<_>, _>(of_write));
         all
     }
 

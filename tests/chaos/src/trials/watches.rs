@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fault_proxy::Reply;
 use futures::future::LocalBoxFuture;
+use harness::current_condition;
 use serde_json::json;
 
 use super::writes::status;
@@ -90,7 +91,11 @@ async fn recreate(
     let create = &world.scenario.steps[0];
     world.begin(create).await?;
     world.reach(create, &clean.steps[0], &[]).await?;
-    let mut orphans = world.backend_items();
+    let spared_items = || {
+        let items = world.backend_items().into_iter();
+        items.filter(|(name, _)| name.contains(world.scenario.namesake_spares)).collect::<Vec<_>>()
+    };
+    let mut orphans = spared_items();
     orphans.retain(|(name, _)| !world.scenario.of_child.is_some_and(|part| name.contains(part)));
 
     around(Box::pin(async {
@@ -102,7 +107,7 @@ async fn recreate(
     }))
     .await?;
     if world.scenario.backend.is_none() || world.scenario.namesake_inherits {
-        world.reach(create, &clean.steps[0], &[HISTORY]).await?;
+        world.reach(create, &clean.steps[0], &[&world.scenario.remembered[..], &[HISTORY]].concat()).await?;
         world.begin_deletion().await?;
         return world.reach_end(&clean.start).await.map(drop);
     }
@@ -110,7 +115,11 @@ async fn recreate(
     world
         .wait("the new subjects to settle", async || {
             let is_settled = match world.scenario.namesake_reason {
-                Some(reason) => world.has_reason(reason).await?,
+                Some(reason) => world
+                    .live_subjects()
+                    .await?
+                    .iter()
+                    .any(|it| current_condition(it, "Ready").is_some_and(|it| it["reason"] == reason)),
                 None => (create.until)(world).await?,
             };
             ensure!(is_settled, "the first one's status is {}", world.subject().await?["status"]);
@@ -122,7 +131,7 @@ async fn recreate(
     world
         .wait("the new subjects to go, and to take only what is theirs", async || {
             ensure!(world.live_subjects().await?.is_empty(), "a subject still exists");
-            let left = world.backend_items();
+            let left = spared_items();
             ensure!(left == orphans, "the backend holds {}, not {}", json!(left), json!(orphans));
             Ok(())
         })

@@ -95,6 +95,8 @@ pub async fn run(world: &World, clean: &Recording, write: &str, fault: Fault) ->
             crashed?;
             world.begin_deletion().await?;
             world.operator.lock().await.restart().await?;
+            // The creation of a subject may have been on its way at the crash.
+            world.delete().await?;
             world.reach_end(&clean.start).await?;
         }
     }
