@@ -1,6 +1,9 @@
 //! Removes a machine's VM: from the load balancer and from CKS first, so that no request is sent to a VM that is gone.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
 use reconcile_core::{Outcome, Pass};
 
 use super::ownership::{self, DISK_CLAIM, Found};
@@ -13,6 +16,9 @@ use crate::cloudstack::compute::{self, Volume};
 use crate::cloudstack::{Client, Error};
 use crate::provider::domains;
 use crate::provider::operations::{Action, Jobs, State};
+
+/// How long a call to CKS that gets no answer is tried again.
+const CKS_PATIENCE: Duration = Duration::from_secs(300);
 
 pub async fn run(
     pass: &mut Pass<CloudStackMachine>,
@@ -44,13 +50,7 @@ pub async fn run(
         if let Some(action) = plan::balancing(&vm.id, &balancing, true) {
             return Ok(jobs.take(pass, &action).await?.outcome);
         }
-        // A destroyed VM no longer shows in the entry, so trouble with CKS need not keep it running.
-        if let Err(error) = cks::machine::leave(pass, credentials, cluster).await {
-            pass.warn(
-                "CleanupSkipped",
-                format!("The VM could not leave the cluster's entry in CKS: {error:#}"),
-            );
-        }
+        leave_cks(pass, credentials, cluster).await?;
         let volumes = tenant.volumes_of(&vm.id).await?;
         let disk = ownership::own_disk(&object, &volumes);
         if let Some(id) = disk {
@@ -66,6 +66,22 @@ pub async fn run(
     pass.checkpoint().await?;
     pass.confirm().await?;
     Ok(jobs.take(pass, &action).await?.outcome)
+}
+
+/// A destroyed VM no longer shows in the entry, so lasting trouble with CKS need not keep it running.
+async fn leave_cks(
+    pass: &mut Pass<CloudStackMachine>,
+    credentials: &mut Credentials<'_>,
+    cluster: &Cluster,
+) -> Result<()> {
+    let Err(error) = cks::machine::leave(pass, credentials, cluster).await else { return Ok(()) };
+    let may_pass = !error.is::<Outcome>() && !error.downcast_ref().is_some_and(Error::is_final);
+    let deleted = pass.object().metadata.deletion_timestamp.as_ref();
+    if may_pass && deleted.is_some_and(|deleted| Timestamp::now() < deleted.0 + CKS_PATIENCE) {
+        return Err(error);
+    }
+    pass.warn("CleanupSkipped", format!("The VM could not leave the cluster's entry in CKS: {error:#}"));
+    Ok(())
 }
 
 /// CloudStack detaches the disk first and deletes it last, so a destroy that fails in between leaves it behind.
