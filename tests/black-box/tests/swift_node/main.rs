@@ -141,7 +141,16 @@ async fn no_object_is_lost_to_growth_a_lost_pod_a_drain_or_a_deletion() -> Resul
         ensure!(copies()? == [OBJECTS, OBJECTS, OBJECTS, 0], "{:?}", copies());
         Ok(std::fs::write(&stop, "")?)
     };
-    let (reads, ()) = tokio::try_join!(reader, changes).inspect_err(|_| _ = std::fs::write(&stop, ""))?;
+    let ended = tokio::try_join!(reader, changes);
+    if ended.is_err() {
+        std::fs::write(&stop, "")?;
+        store.note(&format!(
+            "the disks hold {:?}, and the proxies said:\n{}",
+            copies(),
+            store.proxy_errors().await?
+        ));
+    }
+    let (reads, ()) = ended?;
     store.note(&format!("the reader made {} reads without a failure", reads.trim()));
     store.assert_no_restarts().await?;
 

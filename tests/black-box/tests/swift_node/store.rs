@@ -117,6 +117,13 @@ impl Store {
         Ok(found.lines().map(str::to_owned).collect())
     }
 
+    /// What the proxies have logged, apart from the requests that succeeded.
+    pub async fn proxy_errors(&self) -> Result<String> {
+        let logs = ["logs", "--namespace", self.ns.name(), "--selector=component=swift-proxy", "--tail=2000"];
+        let log = self.ns.cluster().run(harness::Program::KUBECTL, &logs).await?;
+        Ok(log.lines().filter(|line| !line.contains(" 200 ")).collect::<Vec<_>>().join("\n"))
+    }
+
     /// Fails if a container has crashed or has been ended by a probe.
     pub async fn assert_no_restarts(&self) -> Result<()> {
         for pod in self.ns.list("Pod", "").await? {
