@@ -44,7 +44,7 @@ pub(super) async fn conclude(
     outcome = match outcome {
         None => None,
         // What a pass noted before it was put off is incomplete, and matters only if it records an action.
-        Some(outcome) if postponement(&outcome).is_some() && !state.has_acted => Some(outcome),
+        Some(outcome) if postponement(&outcome).is_some() && state.last_action.is_none() => Some(outcome),
         Some(outcome) if postponement(&outcome).is_some() || keeps_ready => {
             outcome_of(store_edits(state).await.map(|()| outcome))
         }

@@ -48,7 +48,7 @@ pub(crate) struct PassState {
     /// Whether something changed before its trigger was set.
     pub has_missed_a_change: bool,
 
-    pub has_acted: bool,
+    pub last_action: Option<String>,
     pub has_created_a_child: bool,
     pub repairs: Repairs,
     /// Says that another program keeps changing a child.
@@ -82,7 +82,7 @@ impl PassState {
             unreadable: BTreeMap::new(),
             needs_exact_lists: deleting,
             has_missed_a_change: false,
-            has_acted: false,
+            last_action: None,
             has_created_a_child: false,
             repairs,
             contest: None,
@@ -110,8 +110,11 @@ impl PassState {
             self.planned.push(action);
             return false;
         }
-        tracing::info!("About to {action}");
-        self.has_acted = true;
+        // A plan's action is approved a second time when it starts an operation.
+        if self.last_action.as_ref() != Some(&action) {
+            tracing::info!("About to {action}");
+        }
+        self.last_action = Some(action);
         true
     }
 
