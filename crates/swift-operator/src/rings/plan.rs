@@ -41,13 +41,18 @@ pub fn next(old: Option<&RingSet>, disks: &Disks, rules: &Rules, history: Histor
         let may_drain = plan.refusal.is_none() && plan.awaited.is_none();
         let devices = if may_drain { wanted.with_drains(index) } else { wanted.without_drains(index) };
         plan.replicas[index] = wanted.replicas(ring, &devices);
-        let replicas =
-            if weighted(&devices) < plan.replicas[index] { ring.replicas() } else { plan.replicas[index] };
+        let replicas = replicas_of_round(ring, plan.replicas[index], &devices);
         let goal = Goal { may_move: plan.awaited.is_none(), ..rules.goal(devices, replicas) };
         plan.advance(index, &goal, is_dead).map_err(unsafe_rings)?;
     }
     plan.is_new = plan.rings != *old;
     Ok(plan)
+}
+
+/// A round adds one replica at most. A proxy overlooks only one empty replica: if two are empty and the one with the
+/// data is slow, it answers that the object does not exist.
+fn replicas_of_round(ring: &Ring, wanted: usize, devices: &[Device]) -> usize {
+    if weighted(devices) < wanted { ring.replicas() } else { wanted.min(ring.replicas() + 1) }
 }
 
 impl Plan {

@@ -273,6 +273,18 @@ fn the_replica_count_rises_as_far_as_there_are_disks_and_falls_only_with_consent
 }
 
 #[test]
+fn a_replica_is_added_only_when_the_one_before_has_been_filled() {
+    let single = first(&disks(3), &with_replicas(1)).unwrap().rings;
+    let double = next(&single, &disks(3), &with_replicas(3));
+    assert_eq!(replicas(&double), 2);
+
+    let mut replicating = disks(3);
+    replicating.members[0].health = failing();
+    assert_eq!(replicas(&next(&double.rings, &replicating, &with_replicas(3))), 2);
+    assert_eq!(replicas(&next(&double.rings, &disks(3), &with_replicas(3))), 3);
+}
+
+#[test]
 fn only_a_store_that_began_without_a_count_keeps_a_replica_for_each_pod_up_to_three() {
     let unset = Rules { replicas: None, ..rules() };
     for (pods, expected) in [(1, 1), (2, 2), (3, 3), (5, 3)] {
