@@ -63,6 +63,11 @@ spec:
               An LXC container on Proxmox VE, cloned from another container or created from
               an archive or an OCI image.
             properties:
+              allowMigration:
+                description: |-
+                  Migrates the guest when `nodeName` or `nodes` changes, and while its node is drained. A VM moves live, and a
+                  container restarts.
+                type: boolean
               connectionRef:
                 description: The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
                 properties:
@@ -83,14 +88,44 @@ spec:
                   Starts the guest whenever it is found stopped. A new guest is started once
                   either way.
                 type: boolean
+              highAvailability:
+                description: |-
+                  Makes the guest an HA resource, so that Proxmox starts it on another of `nodes` when its own fails. `{}` is
+                  enough. Its disks and its user-data must be on shared storage.
+                properties:
+                  failback:
+                    description: |-
+                      Migrates the guest back to `nodeName` whenever that node is usable, whoever has moved it. A set's member returns
+                      to its own node. It needs `allowMigration`.
+                    type: boolean
+                  maxRelocate:
+                    description: "How often Proxmox then tries to start the guest on another node. Default: 1."
+                    format: int64
+                    maximum: 10.0
+                    minimum: 0.0
+                    type: integer
+                  maxRestart:
+                    description: "How often Proxmox tries to start the guest again on the same node. Default: 1."
+                    format: int64
+                    maximum: 10.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               name:
                 description: Required. The guest's hostname. An edit renames the guest.
                 type: string
               nodeName:
-                description: >-
-                  Required. The node to create the guest on. A guest that is migrated later is
-                  not moved back.
+                description: |-
+                  The node to create the guest on. Set this or `nodes`. An edit moves the guest only with `allowMigration`, and a
+                  guest that HA or a person has moved is not moved back.
                 type: string
+              nodes:
+                description: |-
+                  The nodes that the guest may run on. Without `nodeName`, it is created on the one with the most free memory.
+                  HA and draining move it only among these.
+                items:
+                  type: string
+                type: array
               pool:
                 description: |-
                   The resource pool to create the guest in. It is used only at creation. Default: the pool that the connection is
@@ -111,6 +146,24 @@ spec:
                 - Manual
                 - Force
                 type: string
+              rollback:
+                description: |-
+                  Stops the guest, rolls it back to a snapshot and starts it again, once for each `requestedAt`. All that it has
+                  written since the snapshot is lost.
+                properties:
+                  requestedAt:
+                    description: |-
+                      The present time, such as `2030-01-31T12:00:00Z`. It identifies the request: one that is not later than the
+                      last, or that is older than this object, is not carried out. A time in the future is waited for.
+                    format: date-time
+                    type: string
+                  snapshotName:
+                    description: The snapshot's name in Proxmox.
+                    type: string
+                required:
+                - requestedAt
+                - snapshotName
+                type: object
               shutdownTimeoutSeconds:
                 description: "How long the guest may take to shut down. Default: the `down` value of its Proxmox option `startup`, or else 60."
                 format: int64
@@ -130,8 +183,8 @@ spec:
                 properties:
                   archive:
                     description: |-
-                      A system archive on the node, such as `local:vztmpl/debian-13-standard.tar.zst`, from which an unprivileged
-                      guest is created.
+                      A system archive on the node to create the guest from, such as `local:vztmpl/debian-13-standard.tar.zst`.
+                      It can also be the volume id of a container's backup, which is then restored to the storage of the first `disk`.
                     type: string
                   cores:
                     description: >-
@@ -342,11 +395,12 @@ spec:
                 type: object
             required:
             - name
-            - nodeName
             type: object
             x-kubernetes-validations:
             - message: connectionRef cannot be removed once it is set
               rule: "!has(oldSelf.connectionRef) || has(self.connectionRef)"
+            - message: set nodeName or nodes
+              rule: has(self.nodeName) || has(self.nodes)
             - message: set exactly one of template.name, template.archive and template.image
               rule: "(has(self.template) ? [has(self.template.name) && self.template.name != '', has(self.template.archive), has(self.template.image)].filter(given, given).size() : 0) in (has(self.vmid) ? [0, 1] : [1])"
             - message: >-

@@ -44,6 +44,13 @@ spec:
                   The certificate authorities to trust in place of the system's, as PEM. Normally this is the text of
                   `/etc/pve/pve-root-ca.pem`.
                 type: string
+              drainedNodes:
+                description: |-
+                  Nodes to keep free, such as for maintenance. No guest is created on them. Guests with `allowMigration` leave,
+                  and return when the node is taken off this list.
+                items:
+                  type: string
+                type: array
               endpoint:
                 description: |-
                   Required. A host, `host:port` or URL. The defaults are HTTPS and port 8006. A URL that ends in `/api2/json` is

@@ -68,6 +68,11 @@ spec:
                   Further Proxmox options by name. They override the other fields. An option that is removed from the map goes
                   back to its earlier value.
                 type: object
+              allowMigration:
+                description: |-
+                  Migrates the guest when `nodeName` or `nodes` changes, and while its node is drained. A VM moves live, and a
+                  container restarts.
+                type: boolean
               connectionRef:
                 description: The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
                 properties:
@@ -86,14 +91,44 @@ spec:
                   Starts the guest whenever it is found stopped. A new guest is started once
                   either way.
                 type: boolean
+              highAvailability:
+                description: |-
+                  Makes the guest an HA resource, so that Proxmox starts it on another of `nodes` when its own fails. `{}` is
+                  enough. Its disks and its user-data must be on shared storage.
+                properties:
+                  failback:
+                    description: |-
+                      Migrates the guest back to `nodeName` whenever that node is usable, whoever has moved it. A set's member returns
+                      to its own node. It needs `allowMigration`.
+                    type: boolean
+                  maxRelocate:
+                    description: "How often Proxmox then tries to start the guest on another node. Default: 1."
+                    format: int64
+                    maximum: 10.0
+                    minimum: 0.0
+                    type: integer
+                  maxRestart:
+                    description: "How often Proxmox tries to start the guest again on the same node. Default: 1."
+                    format: int64
+                    maximum: 10.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               name:
                 description: Required. The guest's name in Proxmox. An edit renames the guest.
                 type: string
               nodeName:
-                description: >-
-                  Required. The node to create the guest on. A guest that is migrated later is
-                  not moved back.
+                description: |-
+                  The node to create the guest on. Set this or `nodes`. An edit moves the guest only with `allowMigration`, and a
+                  guest that HA or a person has moved is not moved back.
                 type: string
+              nodes:
+                description: |-
+                  The nodes that the guest may run on. Without `nodeName`, it is created on the one with the most free memory.
+                  HA and draining move it only among these.
+                items:
+                  type: string
+                type: array
               pool:
                 description: |-
                   The resource pool to create the guest in. It is used only at creation. Default: the pool that the connection is
@@ -114,6 +149,24 @@ spec:
                 - Manual
                 - Force
                 type: string
+              rollback:
+                description: |-
+                  Stops the guest, rolls it back to a snapshot and starts it again, once for each `requestedAt`. All that it has
+                  written since the snapshot is lost.
+                properties:
+                  requestedAt:
+                    description: |-
+                      The present time, such as `2030-01-31T12:00:00Z`. It identifies the request: one that is not later than the
+                      last, or that is older than this object, is not carried out. A time in the future is waited for.
+                    format: date-time
+                    type: string
+                  snapshotName:
+                    description: The snapshot's name in Proxmox.
+                    type: string
+                required:
+                - requestedAt
+                - snapshotName
+                type: object
               shutdownTimeoutSeconds:
                 description: "How long the guest may take to shut down. Default: the `down` value of its Proxmox option `startup`, or else 60."
                 format: int64
@@ -136,6 +189,11 @@ spec:
                       Whether Proxmox talks to a QEMU guest agent. Status shows the address and the operating system only with an
                       agent.
                     type: boolean
+                  backup:
+                    description: |-
+                      The volume id of a backup to create the guest from, in place of a clone. It is used only while there is no
+                      guest. Not for a set.
+                    type: string
                   cloneMode:
                     description: |-
                       A `Full` clone (the default) copies the disks. A `Linked` clone is ready at once, and needs its template for as
@@ -229,6 +287,33 @@ spec:
                       user:
                         description: The user to create in place of the image's default one.
                         type: string
+                      userData:
+                        description: |-
+                          User-data from a Secret, which reaches the guest on an ISO in place of Proxmox's cloud-init drive. The other
+                          fields here still apply, but for `custom`. Not for a VirtualMachineTemplate.
+                        properties:
+                          secretKeyRef:
+                            description: >-
+                              The Secret that holds the user-data. It is in the operator's namespace, or in
+                              this object's if it has one.
+                            properties:
+                              key:
+                                description: The key within the Secret.
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          storage:
+                            description: A storage for ISO images. HA needs a shared one.
+                            type: string
+                        required:
+                        - secretKeyRef
+                        - storage
+                        type: object
                     type: object
                     x-kubernetes-validations:
                     - message: set either password or passwordFrom
@@ -360,6 +445,11 @@ spec:
                       - type
                       type: object
                     type: array
+                  replaceOnChange:
+                    description: |-
+                      When `name` changes, restarts the guest on a new root disk from that template. Its other disks stay, and the old
+                      root disk is kept detached until the next replacement. A set does this to one member at a time.
+                    type: boolean
                   socket:
                     description: >-
                       The number of CPU sockets. A change needs a reboot. If omitted, the guest keeps
@@ -484,6 +574,33 @@ spec:
                       user:
                         description: The user to create in place of the image's default one.
                         type: string
+                      userData:
+                        description: |-
+                          User-data from a Secret, which reaches the guest on an ISO in place of Proxmox's cloud-init drive. The other
+                          fields here still apply, but for `custom`. Not for a VirtualMachineTemplate.
+                        properties:
+                          secretKeyRef:
+                            description: >-
+                              The Secret that holds the user-data. It is in the operator's namespace, or in
+                              this object's if it has one.
+                            properties:
+                              key:
+                                description: The key within the Secret.
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          storage:
+                            description: A storage for ISO images. HA needs a shared one.
+                            type: string
+                        required:
+                        - secretKeyRef
+                        - storage
+                        type: object
                     type: object
                     x-kubernetes-validations:
                     - message: set either password or passwordFrom
@@ -677,11 +794,12 @@ spec:
                 type: object
             required:
             - name
-            - nodeName
             type: object
             x-kubernetes-validations:
             - message: connectionRef cannot be removed once it is set
               rule: "!has(oldSelf.connectionRef) || has(self.connectionRef)"
+            - message: set nodeName or nodes
+              rule: has(self.nodeName) || has(self.nodes)
             - message: set exactly one of template and vmSpec
               rule: has(self.template) != has(self.vmSpec)
           status:

@@ -76,6 +76,11 @@ spec:
                 - prefixLength
                 - start
                 type: object
+              allowMigration:
+                description: |-
+                  Migrates the guest when `nodeName` or `nodes` changes, and while its node is drained. A VM moves live, and a
+                  container restarts.
+                type: boolean
               connectionRef:
                 description: The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
                 properties:
@@ -96,6 +101,29 @@ spec:
                   Starts a guest whenever it is found stopped. A new guest is started once either
                   way.
                 type: boolean
+              highAvailability:
+                description: |-
+                  Makes the guest an HA resource, so that Proxmox starts it on another of `nodes` when its own fails. `{}` is
+                  enough. Its disks and its user-data must be on shared storage.
+                properties:
+                  failback:
+                    description: |-
+                      Migrates the guest back to `nodeName` whenever that node is usable, whoever has moved it. A set's member returns
+                      to its own node. It needs `allowMigration`.
+                    type: boolean
+                  maxRelocate:
+                    description: "How often Proxmox then tries to start the guest on another node. Default: 1."
+                    format: int64
+                    maximum: 10.0
+                    minimum: 0.0
+                    type: integer
+                  maxRestart:
+                    description: "How often Proxmox tries to start the guest again on the same node. Default: 1."
+                    format: int64
+                    maximum: 10.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               maxUnavailable:
                 description: |-
                   How many members may be out of service while an edit is rolled out: a number, or a share such as `25%`.
@@ -113,7 +141,8 @@ spec:
               nodes:
                 description: |-
                   The nodes to spread the guests over. A new member goes to the node with the fewest members, and among those to
-                  the one with the most free memory. Existing members are not moved.
+                  the one with the most free memory. Members leave a node that is taken off the list only with
+                  `allowMigration`.
                 items:
                   type: string
                 type: array
@@ -204,6 +233,11 @@ spec:
                       Whether Proxmox talks to a QEMU guest agent. Status shows the address and the operating system only with an
                       agent.
                     type: boolean
+                  backup:
+                    description: |-
+                      The volume id of a backup to create the guest from, in place of a clone. It is used only while there is no
+                      guest. Not for a set.
+                    type: string
                   cloneMode:
                     description: |-
                       A `Full` clone (the default) copies the disks. A `Linked` clone is ready at once, and needs its template for as
@@ -297,6 +331,33 @@ spec:
                       user:
                         description: The user to create in place of the image's default one.
                         type: string
+                      userData:
+                        description: |-
+                          User-data from a Secret, which reaches the guest on an ISO in place of Proxmox's cloud-init drive. The other
+                          fields here still apply, but for `custom`. Not for a VirtualMachineTemplate.
+                        properties:
+                          secretKeyRef:
+                            description: >-
+                              The Secret that holds the user-data. It is in the operator's namespace, or in
+                              this object's if it has one.
+                            properties:
+                              key:
+                                description: The key within the Secret.
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          storage:
+                            description: A storage for ISO images. HA needs a shared one.
+                            type: string
+                        required:
+                        - secretKeyRef
+                        - storage
+                        type: object
                     type: object
                     x-kubernetes-validations:
                     - message: set either password or passwordFrom
@@ -428,6 +489,11 @@ spec:
                       - type
                       type: object
                     type: array
+                  replaceOnChange:
+                    description: |-
+                      When `name` changes, restarts the guest on a new root disk from that template. Its other disks stay, and the old
+                      root disk is kept detached until the next replacement. A set does this to one member at a time.
+                    type: boolean
                   socket:
                     description: >-
                       The number of CPU sockets. A change needs a reboot. If omitted, the guest keeps

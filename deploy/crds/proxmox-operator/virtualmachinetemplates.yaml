@@ -132,6 +132,33 @@ spec:
                   user:
                     description: The user to create in place of the image's default one.
                     type: string
+                  userData:
+                    description: |-
+                      User-data from a Secret, which reaches the guest on an ISO in place of Proxmox's cloud-init drive. The other
+                      fields here still apply, but for `custom`. Not for a VirtualMachineTemplate.
+                    properties:
+                      secretKeyRef:
+                        description: >-
+                          The Secret that holds the user-data. It is in the operator's namespace, or in
+                          this object's if it has one.
+                        properties:
+                          key:
+                            description: The key within the Secret.
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      storage:
+                        description: A storage for ISO images. HA needs a shared one.
+                        type: string
+                    required:
+                    - secretKeyRef
+                    - storage
+                    type: object
                 type: object
                 x-kubernetes-validations:
                 - message: set either password or passwordFrom

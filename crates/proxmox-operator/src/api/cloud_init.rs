@@ -32,6 +32,26 @@ pub struct CloudInit {
     /// Snippets that replace the files that Proxmox generates. Each is a name in `local:snippets/` or a volume id, and
     /// must already be on the node.
     pub custom: Option<Snippets>,
+    /// User-data from a Secret, which reaches the guest on an ISO in place of Proxmox's cloud-init drive. The other
+    /// fields here still apply, but for `custom`. Not for a VirtualMachineTemplate.
+    pub user_data: Option<UserData>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UserData {
+    /// The Secret that holds the user-data. It is in the operator's namespace, or in this object's if it has one.
+    pub secret_key_ref: UserDataKey,
+    /// A storage for ISO images. HA needs a shared one.
+    pub storage: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct UserDataKey {
+    /// The Secret's name.
+    pub name: String,
+    /// The key within the Secret.
+    pub key: String,
 }
 
 impl Default for CloudInit {
@@ -46,6 +66,7 @@ impl Default for CloudInit {
             upgrade_packages: yes(),
             ip_config: None,
             custom: None,
+            user_data: None,
         }
     }
 }

@@ -62,6 +62,9 @@ pub struct ProxmoxConnectionSpec {
     /// Accepts any certificate. Prefer `caBundle`.
     #[serde(default)]
     pub insecure_skip_verify: bool,
+    /// Nodes to keep free, such as for maintenance. No guest is created on them. Guests with `allowMigration` leave,
+    /// and return when the node is taken off this list.
+    pub drained_nodes: Option<Vec<String>>,
 }
 
 /// Shows nothing, since the spec may hold a password.

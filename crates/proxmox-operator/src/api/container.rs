@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::size::{self, Size};
-use super::{ConnectionRef, GuestOptions, GuestStatus, PasswordFrom, yes};
+use super::{ConnectionRef, GuestOptions, GuestStatus, PasswordFrom, Rollback, yes};
 
 /// An LXC container on Proxmox VE, cloned from another container or created from an archive or an OCI image.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -38,6 +38,7 @@ use super::{ConnectionRef, GuestOptions, GuestStatus, PasswordFrom, yes};
 )]
 #[x_kube(validation = Rule::new("!has(oldSelf.connectionRef) || has(self.connectionRef)")
     .message("connectionRef cannot be removed once it is set"))]
+#[x_kube(validation = Rule::new("has(self.nodeName) || has(self.nodes)").message("set nodeName or nodes"))]
 #[x_kube(validation = Rule::new(
     "(has(self.template) ? [has(self.template.name) && self.template.name != '', has(self.template.archive), \
      has(self.template.image)].filter(given, given).size() : 0) in (has(self.vmid) ? [0, 1] : [1])"
@@ -52,9 +53,9 @@ pub struct ContainerSpec {
     #[serde(default)]
     #[schemars(!default)]
     pub name: String,
-    /// Required. The node to create the guest on. A guest that is migrated later is not moved back.
-    #[serde(default)]
-    #[schemars(!default)]
+    /// The node to create the guest on. Set this or `nodes`. An edit moves the guest only with `allowMigration`, and a
+    /// guest that HA or a person has moved is not moved back.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub node_name: String,
     /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
     pub connection_ref: Option<ConnectionRef>,
@@ -69,6 +70,12 @@ pub struct ContainerSpec {
     /// The VMID to create the guest with. Default: the lowest free one.
     #[schemars(range(min = 100, max = 999_999_999))]
     pub vmid: Option<i64>,
+    /// The nodes that the guest may run on. Without `nodeName`, it is created on the one with the most free memory.
+    /// HA and draining move it only among these.
+    pub nodes: Option<Vec<String>>,
+    /// Stops the guest, rolls it back to a snapshot and starts it again, once for each `requestedAt`. All that it has
+    /// written since the snapshot is lost.
+    pub rollback: Option<Rollback>,
     #[serde(flatten)]
     pub options: GuestOptions,
 }
@@ -81,8 +88,8 @@ pub struct Template {
     pub name: Option<String>,
     /// An OCI image to create the guest from; needs Proxmox VE 9.1. A change gives the guest a new root disk.
     pub image: Option<Image>,
-    /// A system archive on the node, such as `local:vztmpl/debian-13-standard.tar.zst`, from which an unprivileged
-    /// guest is created.
+    /// A system archive on the node to create the guest from, such as `local:vztmpl/debian-13-standard.tar.zst`.
+    /// It can also be the volume id of a container's backup, which is then restored to the storage of the first `disk`.
     pub archive: Option<String>,
     /// The number of CPU cores. A change needs no reboot. If omitted, the guest keeps what it has.
     #[schemars(range(min = 1))]

@@ -24,6 +24,37 @@ pub struct GuestOptions {
     pub pool: Option<String>,
     /// Whether Proxmox starts the guest when its node boots.
     pub start_on_boot: Option<bool>,
+    /// Makes the guest an HA resource, so that Proxmox starts it on another of `nodes` when its own fails. `{}` is
+    /// enough. Its disks and its user-data must be on shared storage.
+    pub high_availability: Option<HighAvailability>,
+    /// Migrates the guest when `nodeName` or `nodes` changes, and while its node is drained. A VM moves live, and a
+    /// container restarts.
+    pub allow_migration: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HighAvailability {
+    /// How often Proxmox tries to start the guest again on the same node. Default: 1.
+    #[schemars(range(min = 0, max = 10))]
+    pub max_restart: Option<i64>,
+    /// How often Proxmox then tries to start the guest on another node. Default: 1.
+    #[schemars(range(min = 0, max = 10))]
+    pub max_relocate: Option<i64>,
+    /// Migrates the guest back to `nodeName` whenever that node is usable, whoever has moved it. A set's member returns
+    /// to its own node. It needs `allowMigration`.
+    pub failback: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollback {
+    /// The snapshot's name in Proxmox.
+    pub snapshot_name: String,
+    /// The present time, such as `2030-01-31T12:00:00Z`. It identifies the request: one that is not later than the
+    /// last, or that is older than this object, is not carried out. A time in the future is waited for.
+    #[schemars(extend("format" = "date-time"))]
+    pub requested_at: String,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]

@@ -24,7 +24,9 @@ pub use self::cloud_init::{CloudInit, IpConfig, PasswordFrom};
 pub use self::connection::{ProxmoxConnection, ProxmoxConnectionSpec, SecretKey};
 pub use self::container::{Container, Image, Network, Variable};
 pub use self::download::{Download, StorageDownloadURL, StorageDownloadURLSpec};
-pub use self::guest::{ConnectionRef, GuestOptions, GuestStatus, PowerState, RebootPolicy};
+pub use self::guest::{
+    ConnectionRef, GuestOptions, GuestStatus, HighAvailability, PowerState, RebootPolicy, Rollback,
+};
 pub use self::set::{AddressRange, PciMode, VirtualMachineSet, VirtualMachineSetStatus};
 pub use self::snapshot::{GuestObjectKind, VirtualMachineSnapshot, VirtualMachineSnapshotSpec};
 pub use self::snapshot_policy::VirtualMachineSnapshotPolicy;

@@ -56,7 +56,8 @@ pub struct VirtualMachineSetSpec {
     /// The node to create the guests on. Set this or `nodes`.
     pub node_name: Option<String>,
     /// The nodes to spread the guests over. A new member goes to the node with the fewest members, and among those to
-    /// the one with the most free memory. Existing members are not moved.
+    /// the one with the most free memory. Members leave a node that is taken off the list only with
+    /// `allowMigration`.
     pub nodes: Option<Vec<String>>,
     /// Gives member N the Nth address, through cloud-init. The gateway is that of `template.cloudInitConfig.ipConfig`.
     pub address_range: Option<AddressRange>,

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::size::{self, Size};
-use super::{CloudInit, ConnectionRef, GuestOptions, GuestStatus, yes};
+use super::{CloudInit, ConnectionRef, GuestOptions, GuestStatus, Rollback, yes};
 
 /// A QEMU virtual machine on Proxmox VE, cloned from a template or built from scratch.
 #[derive(CustomResource, Clone, Debug, Deserialize, KubeSchema, Serialize)]
@@ -40,6 +40,7 @@ use super::{CloudInit, ConnectionRef, GuestOptions, GuestStatus, yes};
 )]
 #[x_kube(validation = Rule::new("!has(oldSelf.connectionRef) || has(self.connectionRef)")
     .message("connectionRef cannot be removed once it is set"))]
+#[x_kube(validation = Rule::new("has(self.nodeName) || has(self.nodes)").message("set nodeName or nodes"))]
 #[x_kube(validation = Rule::new("has(self.template) != has(self.vmSpec)").message("set exactly one of template and vmSpec"))]
 #[serde(rename_all = "camelCase")]
 pub struct VirtualMachineSpec {
@@ -47,9 +48,9 @@ pub struct VirtualMachineSpec {
     #[serde(default)]
     #[schemars(!default)]
     pub name: String,
-    /// Required. The node to create the guest on. A guest that is migrated later is not moved back.
-    #[serde(default)]
-    #[schemars(!default)]
+    /// The node to create the guest on. Set this or `nodes`. An edit moves the guest only with `allowMigration`, and a
+    /// guest that HA or a person has moved is not moved back.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub node_name: String,
     /// The Proxmox cluster. Without it, the operator's PROXMOX_* variables are used.
     pub connection_ref: Option<ConnectionRef>,
@@ -71,6 +72,12 @@ pub struct VirtualMachineSpec {
     /// The VMID to create the guest with. Default: the lowest free one.
     #[schemars(range(min = 100, max = 999_999_999))]
     pub vmid: Option<i64>,
+    /// The nodes that the guest may run on. Without `nodeName`, it is created on the one with the most free memory.
+    /// HA and draining move it only among these.
+    pub nodes: Option<Vec<String>>,
+    /// Stops the guest, rolls it back to a snapshot and starts it again, once for each `requestedAt`. All that it has
+    /// written since the snapshot is lost.
+    pub rollback: Option<Rollback>,
     #[serde(flatten)]
     pub options: GuestOptions,
 }
@@ -84,6 +91,13 @@ pub struct Cloned {
     /// long as it exists.
     #[serde(rename = "cloneMode")]
     pub clone_mode: Option<CloneMode>,
+    /// When `name` changes, restarts the guest on a new root disk from that template. Its other disks stay, and the old
+    /// root disk is kept detached until the next replacement. A set does this to one member at a time.
+    #[serde(rename = "replaceOnChange")]
+    pub replace_on_change: Option<bool>,
+    /// The volume id of a backup to create the guest from, in place of a clone. It is used only while there is no
+    /// guest. Not for a set.
+    pub backup: Option<String>,
     /// The number of CPU sockets. A change needs a reboot. If omitted, the guest keeps what it has.
     #[schemars(range(min = 1))]
     pub socket: Option<i64>,

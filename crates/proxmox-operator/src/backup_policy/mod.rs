@@ -65,6 +65,9 @@ impl Policies {
         let wanted = wanted(&policy, self.0.cluster_id(pass.client()).await?, &times);
         let last_step = policy.status.as_ref().and_then(|status| status.last_step.as_deref());
         let steps = plan::plan(&wanted, &observed.subjects(), last_step.unwrap_or_default());
+        if observed.troubles.is_empty() {
+            note_progress(pass, &mut tracker, plan::complete_until(&wanted, &observed.subjects()))?;
+        }
         match self.act(pass, &mut tracker, &observed, steps).await? {
             Acted::Started(outcome) => Ok(outcome),
             Acted::Idle { troubles } => report(pass, &mut tracker, &observed, &troubles, &times),
@@ -98,8 +101,9 @@ impl Policies {
         for step in steps {
             pass.object_mut().status.get_or_insert_default().last_step = Some(step.to_string());
             let started = match &step {
-                Step::BackUp { subject, notes, .. } => {
-                    self.back_up(pass, tracker, observed.targets[*subject], notes).await
+                Step::BackUp { subject, notes, due, .. } => {
+                    let due = Timestamp::from_second(*due)?;
+                    self.back_up(pass, tracker, observed.targets[*subject], notes, due).await
                 }
                 Step::Remove { node, volume } => {
                     pass.confirm().await?;
@@ -124,6 +128,7 @@ impl Policies {
         tracker: &mut Tracker,
         target: &Target,
         notes: &str,
+        due: Timestamp,
     ) -> Result<Started> {
         let session = target.session(pass, &self.0).await?;
         let at = match target.idle_guest(pass, &self.0, &session.client).await? {
@@ -131,7 +136,8 @@ impl Policies {
             Err(waiting) => return Ok(Started::Held(waiting)),
         };
         let storage = pass.object().spec.storage.clone();
-        let action = format!("back up {} to {storage}", target.title());
+        // The runtime pauses an action that keeps succeeding, so each time's backup must read differently.
+        let action = format!("back up {} to {storage} for {due}", target.title());
         tracker.start(pass, Work::BackingUp, action, session.client.back_up(&at, &storage, notes)).await
     }
 
@@ -175,6 +181,23 @@ fn in_progress(policy: &GuestBackupPolicy, outcome: Outcome) -> Outcome {
         Some(_) => outcome,
         None => Outcome::ready(outcome.reason(), outcome.to_string()).recheck_after(SOON),
     }
+}
+
+/// A round that takes longer than the schedule's period runs into the next, so the policy may never be idle.
+fn note_progress(
+    pass: &mut Pass<GuestBackupPolicy>,
+    tracker: &mut Tracker,
+    complete_until: Option<i64>,
+) -> Result<()> {
+    let Some(time) = complete_until.and_then(|seconds| Timestamp::from_second(seconds).ok()) else {
+        return Ok(());
+    };
+    let shown = &mut pass.object_mut().status.get_or_insert_default().last_complete_time;
+    if shown.as_ref().and_then(|shown| shown.parse::<Timestamp>().ok()) < Some(time) {
+        *shown = Some(time.to_string());
+        pass.settle(tracker)?;
+    }
+    Ok(())
 }
 
 fn report(

@@ -22,6 +22,8 @@ pub enum Step {
         subject: usize,
         title: String,
         notes: String,
+        /// In seconds since 1970.
+        due: i64,
     },
     Remove {
         node: String,
@@ -53,7 +55,7 @@ pub fn plan(wanted: &Wanted, subjects: &[Subject], last_step: &str) -> Vec<Step>
         let own = own_backups(wanted, subject);
         if let Some(due) = wanted.due.filter(|due| own.first().is_none_or(|(newest, _)| newest < due)) {
             let notes = format!("{}; {}{due}", subject.title, mark(wanted, subject));
-            steps.push(Step::BackUp { subject: index, title: subject.title.clone(), notes });
+            steps.push(Step::BackUp { subject: index, title: subject.title.clone(), notes, due });
         }
         let unprotected: Vec<_> = own.into_iter().filter(|(_, backup)| !backup.protected).collect();
         // A lost reply can leave two backups for one time, which must not cost an older one.
@@ -67,6 +69,11 @@ pub fn plan(wanted: &Wanted, subjects: &[Subject], last_step: &str) -> Vec<Step>
         (name.as_str() <= last_step, name)
     });
     steps
+}
+
+/// The latest scheduled time since which every guest has been backed up.
+pub fn complete_until(wanted: &Wanted, subjects: &[Subject]) -> Option<i64> {
+    subjects.iter().map(|subject| Some(own_backups(wanted, subject).first()?.0)).min()?
 }
 
 /// Newest first, each with the time that it was due.
@@ -128,8 +135,23 @@ mod tests {
     }
 
     #[test]
+    fn a_round_is_complete_up_to_the_guest_that_is_furthest_behind() {
+        let stored = [backup("a30", "p", "a", 30), backup("b10", "p", "b", 10), backup("b20", "p", "b", 20)];
+        let subjects =
+            ["a", "b", "c"].map(|uid| Subject { title: uid.into(), uid, node: "n", stored: &stored });
+        let wanted = Wanted { policy: "p".into(), due: Some(40), keep: None };
+        assert_eq!(
+            [1, 2, 3].map(|count| complete_until(&wanted, &subjects[..count])),
+            [Some(30), Some(20), None]
+        );
+    }
+
+    #[test]
     fn the_stored_form_is_written() {
         let notes = "b; proxmox-operator: policy=c/ns/p guest=b due=30".to_owned();
-        assert_eq!(steps(Some(30), None, ""), [Step::BackUp { subject: 1, title: "b".into(), notes }]);
+        assert_eq!(
+            steps(Some(30), None, ""),
+            [Step::BackUp { subject: 1, title: "b".into(), notes, due: 30 }]
+        );
     }
 }

@@ -16,11 +16,16 @@ pub enum Purpose {
     VirtualMachines,
     /// VMs with mapped PCI devices.
     PciDevices,
-    /// VMs on other nodes than their template.
+    /// VMs on other nodes than their template, and guests that migrate.
     Spreading,
+    /// VMs with user-data from a Secret.
+    UserData,
+    HighAvailability,
     Templates,
     Downloads,
+    /// Snapshots, and rolling back to them.
     Snapshots,
+    /// Backups, and guests that are created from them.
     Backups,
     Certificates,
 }
@@ -40,6 +45,12 @@ impl Purpose {
             }
             Self::PciDevices => ["VM.Config.HWType Mapping.Use", "", ""],
             Self::Spreading => ["VM.Migrate Sys.Audit", "", ""],
+            Self::UserData => [
+                "VM.Config.CDROM VM.Config.Cloudinit",
+                "Datastore.AllocateTemplate Datastore.Allocate Datastore.Audit",
+                "",
+            ],
+            Self::HighAvailability => ["Sys.Audit Sys.Console", "", ""],
             Self::Templates => [GUEST, "VM.Config.HWType Datastore.Allocate", FETCH],
             Self::Downloads => ["Datastore.Audit Datastore.Allocate", FETCH, ""],
             Self::Snapshots => ["VM.Audit VM.Snapshot", "", ""],
@@ -74,8 +85,9 @@ pub fn needs(purposes: &[Purpose], is_release_9: bool) -> Vec<Need> {
             by_privilege.entry(privilege).or_default().push(*purpose);
         }
     }
-    let need = |(privilege, purposes): (&'static str, _)| {
+    let need = |(privilege, purposes): (&'static str, Vec<_>)| {
         let path = match privilege.split('.').next() {
+            _ if purposes.contains(&Purpose::HighAvailability) => "/",
             Some("VM") => "/vms",
             Some("Datastore") => "/storage",
             Some("SDN") => "/sdn",
@@ -93,7 +105,9 @@ pub fn missing(needs: &[Need], held: &Permissions) -> Vec<Need> {
     for mut need in needs.iter().cloned() {
         let is_poolable = matches!(need.path.as_str(), "/vms" | "/storage");
         let counts = |path: &str| {
-            path == "/" || path.starts_with(&need.path) || (is_poolable && path.starts_with("/pool/"))
+            path == "/"
+                || (need.path != "/" && path.starts_with(&need.path))
+                || (is_poolable && path.starts_with("/pool/"))
         };
         if !held.paths().any(|path| counts(path) && held.has(path, need.privilege)) {
             if let Some(pool) = held.only_pool().filter(|_| need.path == "/vms") {

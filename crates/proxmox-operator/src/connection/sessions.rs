@@ -1,6 +1,6 @@
 //! One client for each connection, shared by the objects that use it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -28,6 +28,8 @@ pub struct Session {
     /// VMIDs that were asked for and may not show yet, each with the UID of the object that asked.
     pub allocation: tokio::sync::Mutex<HashMap<Vmid, (String, Instant)>>,
     clones: Mutex<CloneQueue>,
+    /// From the connection, as the last pass that used it read it.
+    drained_nodes: Mutex<BTreeSet<String>>,
     name: String,
     connections: Api<ProxmoxConnection>,
     watched: Arc<Mutex<WatchedGuests>>,
@@ -91,7 +93,10 @@ impl Sessions {
         }
         let access = secret.and_then(|secret| access::from_spec(&connection.spec, secret.as_ref()));
         let session = access.and_then(|access| self.session(pass, &name, access));
-        Ok(session.inspect_err(|_| self.revoke(&name))?)
+        let session = session.inspect_err(|_| self.revoke(&name))?;
+        let drained = connection.spec.drained_nodes.iter().flatten();
+        *lock(&session.drained_nodes) = drained.map(|node| node.trim().to_owned()).collect();
+        Ok(session)
     }
 
     async fn find<K: Object>(
@@ -142,6 +147,7 @@ impl Sessions {
             client,
             allocation: Default::default(),
             clones: Mutex::default(),
+            drained_nodes: Mutex::default(),
             name: name.to_owned(),
             connections: Api::all(pass.client()),
             watched: previous.map(|session| session.watched.clone()).unwrap_or_default(),
@@ -161,9 +167,22 @@ impl Sessions {
 
 impl Session {
     /// Asks for another pass once the guest is elsewhere or in another state.
-    pub fn watch<K: Object>(&self, pass: &mut Pass<K>, at: &Location, power: &Power) {
-        pass.subscribe(&self.topic(at.vmid));
-        lock(&self.watched).insert(at, power, Instant::now());
+    pub fn watch<K: Object>(&self, pass: &mut Pass<K>, at: &Location, power: &Power, next_pass: Duration) {
+        self.subscribe(pass, at.vmid);
+        lock(&self.watched).insert(at, power, Instant::now() + next_pass);
+    }
+
+    /// Asks for another pass whenever the object of this guest gets one from the poll.
+    pub fn subscribe<K: Object>(&self, pass: &mut Pass<K>, vmid: Vmid) {
+        pass.subscribe(&self.topic(vmid));
+    }
+
+    pub fn watched_guests(&self) -> usize {
+        lock(&self.watched).count()
+    }
+
+    pub fn drained_nodes(&self) -> BTreeSet<String> {
+        lock(&self.drained_nodes).clone()
     }
 
     /// When to look again at a template that is locked.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::pve::{GuestKind, Listed, Location, Power, Vmid};
 
-/// Longer than any guest's resync. A guest that no pass has seen for so long has lost its object.
+/// A guest whose next pass is this late has lost its object.
 const FORGET_AFTER: Duration = Duration::from_secs(2 * 3600);
 
 #[derive(Default)]
@@ -15,12 +15,16 @@ pub struct WatchedGuests(HashMap<Vmid, LastSeen>);
 struct LastSeen {
     at: Location,
     power: Power,
-    when: Instant,
+    next_pass: Instant,
 }
 
 impl WatchedGuests {
-    pub fn insert(&mut self, at: &Location, power: &Power, when: Instant) {
-        self.0.insert(at.vmid, LastSeen { at: at.clone(), power: power.clone(), when });
+    pub fn insert(&mut self, at: &Location, power: &Power, next_pass: Instant) {
+        self.0.insert(at.vmid, LastSeen { at: at.clone(), power: power.clone(), next_pass });
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,7 +40,7 @@ impl WatchedGuests {
         let listed: HashMap<_, _> = listed.iter().map(|row| (row.at.vmid, row)).collect();
         let changed = self.0.extract_if(|vmid, seen| {
             let is_same = listed.get(vmid).is_some_and(|row| seen.agrees_with(row));
-            seen.at.kind == kind && (!is_same || now.duration_since(seen.when) > FORGET_AFTER)
+            seen.at.kind == kind && (!is_same || now.duration_since(seen.next_pass) > FORGET_AFTER)
         });
         changed.map(|(vmid, _)| vmid).collect()
     }
@@ -49,6 +53,7 @@ impl LastSeen {
             && self.power.name == row.power.name
             && self.power.cpus == row.power.cpus
             && self.power.maxmem == row.power.maxmem
+            && self.power.ha_state().is_none_or(|state| row.power.ha_state() == Some(state))
     }
 }
 

@@ -85,13 +85,22 @@ fn validate(container: &Container, secrets: &BTreeMap<usize, Password>) -> Resul
     let spec = &container.spec;
     let mut problems = Problems::default();
     let template = spec.template.clone().unwrap_or_default();
-    let mut wanted = container.wanted_basics("spec.nodeName", &spec.node_name, &mut problems);
+    let mut wanted = container.wanted_basics(
+        "spec.nodeName",
+        &spec.node_name,
+        spec.nodes.as_deref().unwrap_or_default(),
+        &mut problems,
+    );
+    wanted.rollback(spec.rollback.as_ref(), &container.metadata, &mut problems);
     wanted.auto_start = spec.enable_auto_start;
     wanted.options(spec.vmid, &spec.options, &mut problems);
     wanted.cpu_and_memory("spec.template", template.cores, template.memory, &mut problems);
     wanted.name_service("spec.template", &template.dns_servers, &template.dns_domain, &mut problems);
 
     match (given(&template.name), given(&template.archive), &template.image) {
+        (None, Some(backup), None) if backup.contains(":backup/") => {
+            wanted.backup("spec.template.archive", backup, &mut problems)
+        }
         (Some(name), None, None) => {
             wanted.source = Source::Clone(name.to_owned());
             wanted.fix("spec.template.name", name);
@@ -122,7 +131,7 @@ fn validate(container: &Container, secrets: &BTreeMap<usize, Password>) -> Resul
         .map(|id| problems.id("spec.template.disk[0].storage", id));
     let gib = problems.number(&field, disks.first().and_then(|disk| disk.size), DISK_GIB);
     problems.require(
-        !unpacked || (storage.is_some() && gib.is_some()),
+        !(unpacked || matches!(wanted.source, Source::Backup(_))) || (storage.is_some() && gib.is_some()),
         "spec.template.disk[0] needs a storage and a size",
     );
     wanted.disks.push(Disk::new(Slot::Option("rootfs".to_owned()), storage, gib, field));
@@ -166,9 +175,9 @@ fn validate(container: &Container, secrets: &BTreeMap<usize, Password>) -> Resul
             wanted.fix("spec.template.sshKeys", &keys);
             wanted.creation.push(param("ssh-public-keys", keys));
         }
-        Some(_) => wanted
-            .unsupported
-            .push("Proxmox cannot put spec.template.sshKeys into a clone; use an archive".into()),
+        Some(_) => wanted.unsupported.push(
+            "Proxmox cannot put spec.template.sshKeys into a clone or a backup; use a system archive".into(),
+        ),
         None => {}
     }
     problems.or(wanted)

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, bail};
+use k8s_openapi::jiff::Timestamp;
 use reconcile_core::operation::{Followed, Started};
 use reconcile_core::{Outcome, Pass};
 
@@ -11,11 +12,12 @@ use super::mark::owner_of;
 use super::object::GuestObject;
 use super::observation::{locked, pause_for};
 use super::plan::{self, Action, Change, Creation, Plan};
+use super::user_data::Iso;
 use super::vmid;
 use crate::api::Image;
 use crate::connection::Session;
-use crate::pve::{self, Client, Guest, Location, Upid, param};
-use crate::task::{Record, SOON, Tracker, Work};
+use crate::pve::{self, Client, Guest, HaChange, Location, Upid, param};
+use crate::task::{Migration, Record, SOON, StoredFile, Tracker, Work};
 
 pub enum Acted {
     /// The plan has no action, or this is a dry run.
@@ -51,7 +53,7 @@ pub async fn follow<K: GuestObject>(
         }
         Followed::Failed(outcome) => {
             let mut record = Record::of(pass.object());
-            plan::after_failure(&mut record, task.work);
+            plan::after_failure(&mut record, task.work, Timestamp::now().as_second());
             record.store(pass.object_mut())?;
             if record.failure.is_some() { ControlFlow::Break(outcome) } else { ControlFlow::Continue(None) }
         }
@@ -88,7 +90,75 @@ pub async fn take_step<K: GuestObject>(
         Some(action @ Action::Pull { node, image }) => pull(pass, tracker, action, node, image).await,
         Some(action @ Action::Create(creation)) => create(pass, tracker, action, creation).await,
         Some(action @ Action::Change(guest, step)) => change(pass, tracker, action, guest, step).await,
+        Some(action @ Action::Upload { node, iso, file }) => {
+            upload(pass, tracker, action, node, iso, file).await
+        }
+        Some(action @ Action::RemoveFile { node, file }) => {
+            remove_file(pass, tracker, action, node, file).await
+        }
+        Some(action @ Action::Ha(step)) => change_ha(pass, tracker, action, step).await,
     }
+}
+
+async fn upload<K: GuestObject>(
+    pass: &mut Pass<K>,
+    tracker: &mut Tracker,
+    action: &Action,
+    node: &str,
+    iso: &Iso,
+    file: &StoredFile,
+) -> Result<Acted> {
+    let image = iso.build()?;
+    Record::edit(pass.object_mut(), |record| record.user_data_files.extend([file.clone()]))?;
+    checkpoint(pass).await?;
+    let session = tracker.session.clone();
+    let call = session.client.upload_iso(node, &iso.storage, &iso.file_name, &image);
+    Ok(tracker.start(pass, Work::Uploading, action.to_string(), call).await?.into())
+}
+
+/// A file leaves the record only once it is seen to be gone.
+async fn remove_file<K: GuestObject>(
+    pass: &mut Pass<K>,
+    tracker: &mut Tracker,
+    action: &Action,
+    node: &str,
+    file: &StoredFile,
+) -> Result<Acted> {
+    let session = tracker.session.clone();
+    let is_present = match session.client.has_file(node, &file.volume).await {
+        // The spec named a storage that could never have taken the file.
+        Err(error)
+            if ["does not exist", "no such storage", "is not available on node"]
+                .iter()
+                .any(|it| error.says(it)) =>
+        {
+            false
+        }
+        listed => listed.with_context(|| format!("Looking for {} on node {node}", file.volume))?,
+    };
+    if !is_present {
+        Record::edit(pass.object_mut(), |record| record.user_data_files.retain(|it| it != file))?;
+        return Ok(Acted::Changed);
+    }
+    let call = session.client.delete_file(node, &file.volume);
+    Ok(tracker.start(pass, Work::RemovingFile, action.to_string(), call).await?.into())
+}
+
+async fn change_ha<K: GuestObject>(
+    pass: &mut Pass<K>,
+    tracker: &mut Tracker,
+    action: &Action,
+    change: &HaChange,
+) -> Result<Acted> {
+    Record::edit(pass.object_mut(), |record| record.changed = true)?;
+    checkpoint(pass).await?;
+    if pass.object().meta().deletion_timestamp.is_some() {
+        // A guest that has been given deletion protection since the pass looked keeps its HA.
+        pass.confirm().await?;
+    }
+    let session = tracker.session.clone();
+    let call = async { session.client.change_ha(change).await.map(|()| None) };
+    Ok(tracker.start(pass, Work::UpdatingHa, action.to_string(), call).await?.into())
 }
 
 async fn pull<K: GuestObject>(
@@ -215,7 +285,15 @@ async fn change<K: GuestObject>(
         // Its VMID is free again at once, however lately it was chosen.
         session.allocation.lock().await.remove(&guest.at.vmid);
     }
-    let started = tracker.start(pass, change.work(), action.to_string(), send(client, guest, change)).await?;
+    let started = tracker.start(pass, change.work(), action.to_string(), send(client, guest, change)).await;
+    if let (Change::Relocate { migration, .. }, Err(error)) = (change, &started)
+        && error.downcast_ref().is_some_and(|error: &pve::Error| error.had_no_effect() && !error.is_busy())
+    {
+        let refused = Migration { error: Some(error.root_cause().to_string()), ..migration.clone() };
+        Record::edit(pass.object_mut(), |record| record.migration = Some(refused))?;
+        return Ok(Acted::Changed);
+    }
+    let started = started?;
     if matches!(started, Started::Done | Started::Running(_)) {
         record_effect(pass, guest, change)?;
     }
@@ -231,11 +309,18 @@ async fn send(client: &Client, guest: &Guest, change: &Change) -> pve::Result<Op
         | Change::PrepareHelper(options)
         | Change::SwapRoot(options)
         | Change::RestoreRoot(options) => options.clone(),
+        Change::AttachRoot { slot, drive, .. } => vec![param(slot, drive)],
+        Change::MoveDisk { disk, to, slot } => return client.move_volume(at, disk, *to, slot).await,
+        Change::RollBack { snapshot, .. } => return client.roll_back(at, snapshot).await,
+        Change::Relocate { migration, timeout_seconds } if guest.power.is_running() => {
+            return client.migrate_running(at, &migration.to, *timeout_seconds).await;
+        }
+        Change::Relocate { migration, .. } => return client.migrate(at, &migration.to).await,
         Change::Allocate(options) => return client.allocate(at, &guest.config, options.clone()).await,
         Change::Grow(disk, gib) => return client.resize(at, disk, *gib).await,
         Change::MoveRoot { to, slot } => return client.move_volume(at, "mp0", *to, slot).await,
         Change::Start => return client.start(at).await,
-        Change::Stop(shutdown) | Change::Reboot(shutdown) | Change::StopToUpgrade(shutdown) => {
+        Change::Stop(shutdown) | Change::Reboot(shutdown) | Change::StopTemporarily(shutdown) => {
             return client.shut_down(at, *shutdown).await;
         }
         Change::RebootOutsideHa(timeout) => return client.reboot(at, *timeout).await,
@@ -261,6 +346,13 @@ fn record_effect<K: GuestObject>(pass: &mut Pass<K>, guest: &Guest, change: &Cha
                 Record::edit(pass.object_mut(), |record| record.password = password_version.clone())?;
             }
             pass.event("Updated", format!("Set {} on {at}", plan::describe(options)));
+        }
+        Change::Relocate { migration, .. } => {
+            Record::edit(pass.object_mut(), |record| record.migration = Some(migration.clone()))?;
+            pass.event("Migrating", format!("Migrating {at} from node {} to {}", at.node, migration.to));
+        }
+        Change::RollBack { snapshot, .. } => {
+            pass.event("RollingBack", format!("Rolling {at} back to snapshot {snapshot}"));
         }
         Change::Reboot(_) | Change::RebootOutsideHa(_) => {
             pass.event("Rebooting", format!("Rebooting {at} to apply changes"));

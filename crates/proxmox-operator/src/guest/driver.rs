@@ -33,7 +33,7 @@ pub fn controller<K: GuestObject>(proxmox: &Arc<Proxmox>, finalizer: &'static st
         // kubemox's CRD prints the type of the first condition.
         return controller.condition_order(&["Deleting", "Reconciling", "Stalled", "Available"]);
     }
-    controller.poll_every(proxmox.settings.poll_interval).resync_every(report::LONGEST_RESYNC)
+    controller.poll_every(proxmox.settings.poll_interval).resync_every(report::LONGEST_PAUSE)
 }
 
 struct Guests<K> {
@@ -83,16 +83,19 @@ impl<K: GuestObject> Guests<K> {
     async fn converge(&self, pass: &mut Pass<K>) -> Result<Outcome> {
         let settings = &self.proxmox.settings;
         let mut wanted = K::wanted(pass, settings).await?;
-        wanted.recreate_after =
-            if pass.object().is_set_member() { Duration::ZERO } else { settings.recreate_after };
+        wanted.recreate_after = if wanted.set.is_some() { Duration::ZERO } else { settings.recreate_after };
         let mut tracker = self.proxmox.tracker(pass, pass.object().basics().connection.clone()).await?;
+        wanted.drained_nodes = tracker.session.drained_nodes();
         let mut finished = match act::follow(pass, &mut tracker).await? {
             ControlFlow::Continue(finished) => finished,
             ControlFlow::Break(outcome) => return Ok(outcome),
         };
         for _ in 0..MOST_ROUNDS {
             let identity = self.identity(pass).await?;
-            let observed = observe::guest(pass, tracker.client(), &identity, &wanted).await?;
+            let observed = match observe::guest(pass, tracker.client(), &identity, &wanted).await {
+                Ok(observed) => observed,
+                Err(error) => return report::unreadable(pass, &tracker.session, &identity, error).await,
+            };
             let plan = plan::plan(&wanted, &identity, &observed, Record::of(pass.object()), finished.take());
             let outcome = match act::take_step(pass, &mut tracker, &plan).await {
                 Ok(Acted::Changed) => continue,
@@ -100,7 +103,7 @@ impl<K: GuestObject> Guests<K> {
                 Ok(Acted::Waiting(outcome)) => Ok(outcome),
                 Err(error) => Err(error),
             };
-            return report::report(pass, &tracker.session, &observed, &plan, outcome).await;
+            return report::report(pass, &tracker.session, &wanted, &observed, &plan, outcome).await;
         }
         Ok(Work::Updating.under_way(None))
     }
@@ -118,13 +121,16 @@ impl<K: GuestObject> Guests<K> {
             return Ok(outcome);
         }
         let identity = self.identity(pass).await?;
-        let remains = observe::remains(pass, tracker.client(), &identity).await?;
-        let plan = plan::deletion(&identity, &remains, pass.object().basics().shutdown_timeout);
-        Ok(match act::take_step(pass, &mut tracker, &plan).await? {
-            Acted::Nothing => plan.outcome,
-            Acted::Changed => Work::Destroying.under_way(None).recheck_after(SOON),
-            Acted::Waiting(outcome) => outcome,
-        })
+        for _ in 0..MOST_ROUNDS {
+            let remains = observe::remains(pass, tracker.client(), &identity).await?;
+            let plan = plan::deletion(&identity, &remains, pass.object().basics().shutdown_timeout);
+            match act::take_step(pass, &mut tracker, &plan).await? {
+                Acted::Changed => {}
+                Acted::Nothing => return Ok(plan.outcome),
+                Acted::Waiting(outcome) => return Ok(outcome),
+            }
+        }
+        Ok(Work::Destroying.under_way(None).recheck_after(SOON))
     }
 
     /// What is known without asking Proxmox, so that an object can go while its connection does not work.

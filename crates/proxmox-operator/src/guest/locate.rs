@@ -98,7 +98,7 @@ pub async fn running_creation(client: &Client, scope: &Scope, vmid: Vmid) -> Res
     };
     Ok(running.into_iter().find(|task| match task.kind() {
         "qmclone" | "vzclone" => true,
-        "qmcreate" | "vzcreate" => task.subject() == vmid.to_string(),
+        "qmcreate" | "vzcreate" | "qmrestore" | "vzrestore" => task.subject() == vmid.to_string(),
         _ => false,
     }))
 }

@@ -15,7 +15,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::pve::{Guest, Vmid};
-use crate::task::{Detached, Original, Record};
+use crate::task::{Detached, Original, Record, RollbackState};
 
 const PREFIX: &str = "proxmox-operator:";
 const SUMMARY_START: &str = "<!-- proxmox-operator ";
@@ -39,6 +39,11 @@ pub struct Summary {
     pub tolerated: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub detached: BTreeMap<String, Detached>,
+    #[serde(rename = "ha", skip_serializing_if = "std::ops::Not::not")]
+    pub high_availability: bool,
+    /// The time of the last request for a rollback that was answered.
+    #[serde(rename = "rolledBack", skip_serializing_if = "Option::is_none")]
+    pub rolled_back: Option<i64>,
 }
 
 impl Summary {
@@ -50,6 +55,12 @@ impl Summary {
             fixed: record.fixed.clone(),
             tolerated: record.tolerated.clone(),
             detached: record.detached.clone(),
+            high_availability: record.high_availability,
+            rolled_back: record
+                .rollback
+                .as_ref()
+                .filter(|it| it.state != RollbackState::Sent)
+                .map(|it| it.requested_at),
         }
     }
 
@@ -93,9 +104,18 @@ impl Owner {
         self.kind == other.kind && self.object == other.object
     }
 
-    /// The owner of the container that helps to upgrade this one's.
+    pub fn namespace(&self) -> Option<&str> {
+        Some(self.object.split_once('/')?.0)
+    }
+
+    /// The owner of the guest that brings this one's a new root disk.
     pub fn of_helper(&self) -> Self {
-        Self { kind: "ContainerUpgrade".to_owned(), ..self.clone() }
+        Self { kind: format!("{}Upgrade", self.kind), ..self.clone() }
+    }
+
+    /// Whether this is the helper of that object, or of an earlier one of its name.
+    pub fn is_helper_of(&self, other: &Self) -> bool {
+        self.has_same_name(&other.of_helper())
     }
 }
 
@@ -149,7 +169,7 @@ mod tests {
     const STORED: &str = "proxmox-operator: cluster=c-1 kind=Container object=shop/web uid=u-1 vmid=105";
     const SUMMARY: &str = concat!(
         r#"<!-- proxmox-operator {"added":["ciuser"],"listed":["net0"],"fixed":{"a":"1"},"tolerated":{"b":"2"},"#,
-        r#""detached":{"scsi1":{"option":"scsi1","value":"s:v"}}} -->"#
+        r#""detached":{"scsi1":{"option":"scsi1","value":"s:v"}},"ha":true,"rolledBack":7} -->"#
     );
 
     #[test]

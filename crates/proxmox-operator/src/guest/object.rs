@@ -38,25 +38,39 @@ pub trait GuestObject: Object {
     fn set_applied_image(&mut self, _image: Option<&Image>) {}
 
     /// What the object asks for apart from its kind's own fields.
-    fn wanted_basics(&self, node_field: &str, node: &str, problems: &mut Problems) -> Wanted {
+    fn wanted_basics(
+        &self,
+        node_field: &str,
+        node: &str,
+        nodes: &[String],
+        problems: &mut Problems,
+    ) -> Wanted {
+        let node = if node.is_empty() && !nodes.is_empty() {
+            String::new()
+        } else {
+            problems.dns_name(node_field, node)
+        };
         let annotation = |name: &str| self.annotations().get(name).map_or("", |value| value.trim());
         let may_use = annotation(MAY_USE).split([',', ' ']).filter(|item| !item.is_empty());
         let name = problems.dns_name("spec.name", self.basics().name);
         Wanted {
+            set: self.set_name().map(str::to_owned),
             protected: self.basics().protected,
             is_template: Self::IS_TEMPLATE,
+            nodes: nodes.iter().map(|node| problems.dns_name("spec.nodes", node)).collect(),
             // The runtime runs no pass with an unknown mode.
             policy: Policy::of(self).unwrap_or(Policy::Disable),
             generation: self.meta().generation.unwrap_or_default(),
             may_use: may_use.map(str::to_lowercase).collect(),
             adopts_as_is: annotation(ADOPT_AS_IS) == "true",
-            ..Wanted::new(Self::KIND, name, problems.dns_name(node_field, node))
+            ..Wanted::new(Self::KIND, name, node)
         }
     }
 
-    fn is_set_member(&self) -> bool {
+    /// The set that it is a member of.
+    fn set_name(&self) -> Option<&str> {
         let mut owners = self.owner_references().iter();
-        owners.any(|owner| owner.controller == Some(true) && owner.kind == "VirtualMachineSet")
+        Some(&owners.find(|owner| owner.controller == Some(true) && owner.kind == "VirtualMachineSet")?.name)
     }
 
     /// Takes the record from status if the annotation has lost it, as it does to `kubectl replace`.

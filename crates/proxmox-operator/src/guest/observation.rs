@@ -1,17 +1,19 @@
 //! What a pass has seen, which is all that a plan knows of Proxmox.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use reconcile_core::Outcome;
 
 use super::identity::{Conflict, Proof};
+use super::placement::Cluster;
 use crate::api::Image;
-use crate::pve::{Guest, Location, Permissions};
-use crate::task::{Record, SOON};
+use crate::pve::{Guest, HaConfig, Location, Permissions, Snapshot, Storage};
+use crate::task::{Record, SOON, StoredFile};
 
 pub enum Observed {
     Existing(Box<Existing>),
-    Missing(Site),
+    Missing(Box<Site>),
     Conflict(Conflict),
     /// Nothing can be told until something that is under way has ended.
     Busy(Outcome),
@@ -23,14 +25,42 @@ pub struct Existing {
     pub proof: Proof,
     /// The options whose changes wait for the next start. They are read only when the record makes them matter.
     pub pending: Vec<String>,
-    /// The container that helps with an upgrade.
+    /// The guest that helps with an upgrade or a replacement.
     pub helper: Option<Guest>,
-    /// What an upgrade needs. It is read only when the image has changed.
+    /// What a new root disk or a migration needs. Each part is read only when it can matter.
     pub site: Site,
     /// The image that status says the guest runs.
     pub reported_image: Option<Image>,
     /// The record of the object that this one was restored from.
     pub predecessor: Option<Record>,
+    /// It is read only if the spec asks for HA, or once did.
+    pub ha: Option<HaConfig>,
+    /// The guest's user-data ISOs on the spec's storage.
+    pub isos: Vec<String>,
+    /// They are read only for a rollback, a replacement or the removal of an ISO.
+    pub snapshots: Vec<Snapshot>,
+    pub may_roll_back: bool,
+    /// Whether a job copies its local disks to another node. It is read only for HA.
+    pub is_replicated: bool,
+}
+
+impl Existing {
+    pub fn new(guest: Guest, proof: Proof) -> Self {
+        Self {
+            guest,
+            proof,
+            pending: Vec::new(),
+            helper: None,
+            site: Site::default(),
+            reported_image: None,
+            predecessor: None,
+            ha: None,
+            isos: Vec::new(),
+            snapshots: Vec::new(),
+            may_roll_back: false,
+            is_replicated: false,
+        }
+    }
 }
 
 /// What a guest would be created from, and where.
@@ -39,11 +69,15 @@ pub struct Site {
     pub endpoint: String,
     pub is_root_login: bool,
     pub permissions: Permissions,
-    pub nodes: Vec<String>,
+    pub cluster: Cluster,
     /// The guests on the node that have the name of the one to clone. Without any, such VM templates on other nodes.
     pub clone_sources: Vec<Guest>,
-    /// The node's shared storages. They are read only for a linked clone.
-    pub shared_storages: Vec<String>,
+    /// The node's storages.
+    pub storages: Vec<Storage>,
+    /// The notes in the backup to restore.
+    pub backup_notes: String,
+    /// What an earlier guest of the object has left.
+    pub leftovers: Leftovers,
     /// Whether the node has the archive or the image.
     pub has_file: bool,
     pub supports_images: bool,
@@ -55,18 +89,33 @@ pub struct Site {
     pub now: i64,
 }
 
+impl Site {
+    pub fn is_shared(&self, storage: &str) -> bool {
+        self.storages.iter().any(|it| it.name == storage && it.shared)
+    }
+}
+
+/// What was made for a guest and does not go with it.
+#[derive(Default)]
+pub struct Leftovers {
+    pub helper: Option<Guest>,
+    pub ha: Option<HaConfig>,
+    /// Each with a node that has it.
+    pub files: BTreeMap<StoredFile, String>,
+}
+
 /// What is left of a deleted object's guest.
 pub enum Remains {
     Guest {
         guest: Box<Guest>,
-        helper: Option<Box<Guest>>,
+        leftovers: Box<Leftovers>,
         /// Whether the login has the privilege to destroy it.
         may_destroy: bool,
     },
     /// A guest of that name that is not provably the object's.
     Namesake,
     Busy(Outcome),
-    Nothing,
+    Nothing(Box<Leftovers>),
 }
 
 /// Locks are waited out, never cleared.
@@ -82,6 +131,9 @@ pub fn locked(at: &Location, lock: &str) -> Outcome {
 
 /// A backup or a migration takes far longer than a clone or a snapshot.
 pub fn pause_for(lock: &str) -> Duration {
-    let brief = matches!(lock, "create" | "clone" | "disk" | "destroyed" | "snapshot" | "snapshot-delete");
+    let brief = matches!(
+        lock,
+        "create" | "clone" | "disk" | "destroyed" | "snapshot" | "snapshot-delete" | "rollback"
+    );
     if brief { SOON } else { 5 * SOON }
 }

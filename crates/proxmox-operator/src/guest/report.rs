@@ -6,27 +6,32 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use reconcile_core::{Outcome, Pass};
 
-use super::identity::{Proof, RECONNECTABLE};
+use super::identity::{Identity, Proof, RECONNECTABLE};
 use super::object::GuestObject;
 use super::observation::{Existing, Observed};
 use super::plan::Plan;
+use super::wanted::Wanted;
 use crate::api::GuestStatus;
 use crate::connection::Session;
-use crate::pve::{Client, Guest, GuestKind, Vmid};
+use crate::pve::{self, Client, Guest, GuestKind, Vmid};
 use crate::task::Record;
 
 const UPTIME_REFRESH_SECONDS: i64 = 600;
 const UNKNOWN: &str = "nil";
 /// For this long after a start, a guest without an address is probably still asking for one.
 const BOOT_SECONDS: u64 = 300;
-/// A pass costs three calls, and the poll notices nearly every change sooner.
+/// The poll notices nearly every change sooner.
 const SHORTEST_RESYNC: Duration = Duration::from_secs(20 * 60);
-pub const LONGEST_RESYNC: Duration = Duration::from_secs(80 * 60);
+const LONGEST_RESYNC: Duration = Duration::from_secs(80 * 60);
+/// If a pass over all of a connection's guests takes more calls than this, their resyncs grow in proportion.
+const CALLS_PER_ROUND: f64 = 350.0;
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
 /// Puts what was seen and planned into status, and gives a ready `outcome` the time of the next pass.
 pub async fn report<K: GuestObject>(
     pass: &mut Pass<K>,
     session: &Session,
+    wanted: &Wanted,
     observed: &Observed,
     plan: &Plan,
     outcome: Result<Outcome>,
@@ -44,10 +49,12 @@ pub async fn report<K: GuestObject>(
         }
     };
     let guest = &existing.guest;
+    let resync = resync_of(guest.at.vmid, session.watched_guests() * calls_per_pass(wanted));
     if !K::IS_TEMPLATE {
+        plan.siblings.iter().for_each(|vmid| session.subscribe(pass, *vmid));
         let mut power = guest.power.clone();
         power.status = guest.power.state().to_owned();
-        session.watch(pass, &guest.at, &power);
+        session.watch(pass, &guest.at, &power, resync);
     }
     let has_address = show_guest(pass, &session.client, existing).await;
     show_conditions(pass, plan);
@@ -59,9 +66,26 @@ pub async fn report<K: GuestObject>(
         _ if plan.reboot_pending.is_some() || Record::of(pass.object()).upgrade.is_some() => {
             Duration::from_secs(300)
         }
-        _ => resync_of(guest.at.vmid),
+        _ => resync,
     };
+    let pause = plan.recheck.map_or(pause, |recheck| recheck.min(pause));
     outcome.map(|outcome| if outcome.is_ready() { outcome.recheck_after(pause) } else { outcome })
+}
+
+/// Reports a guest that cannot be read. One on a node that is off stays watched, to be followed when HA moves it.
+pub async fn unreadable<K: GuestObject>(
+    pass: &mut Pass<K>,
+    session: &Session,
+    identity: &Identity,
+    error: anyhow::Error,
+) -> Result<Outcome> {
+    if !K::IS_TEMPLATE && error.downcast_ref().is_some_and(pve::Error::is_node_down) {
+        let listed = session.client.guests().await.unwrap_or_default();
+        if let Some(row) = listed.iter().find(|row| Some(row.at.vmid) == identity.vmid()) {
+            session.watch(pass, &row.at, &row.power, Duration::ZERO);
+        }
+    }
+    Err(error)
 }
 
 fn show_conditions<K: GuestObject>(pass: &mut Pass<K>, plan: &Plan) {
@@ -144,10 +168,18 @@ fn can_be_asked(guest: &Guest) -> bool {
     guest.power.state() == "running" && (guest.at.kind == GuestKind::Container || has_agent(guest))
 }
 
+/// At most, for a guest at rest.
+fn calls_per_pass(wanted: &Wanted) -> usize {
+    let for_user_data = if wanted.user_data.is_some() { 2 } else { 0 };
+    let for_ha = if wanted.high_availability.is_some() { 7 } else { 0 };
+    3 + for_user_data + for_ha
+}
+
 /// All guests get a pass when the operator starts. With one period for all, they would go on falling due together.
-fn resync_of(vmid: Vmid) -> Duration {
+fn resync_of(vmid: Vmid, calls_per_round: usize) -> Duration {
     // Multiples of the golden ratio lie evenly between whole numbers, however many of them there are.
-    SHORTEST_RESYNC + (LONGEST_RESYNC - SHORTEST_RESYNC).mul_f64((f64::from(vmid) * 0.618_033_988_75).fract())
+    let spread = (LONGEST_RESYNC - SHORTEST_RESYNC).mul_f64((f64::from(vmid) * 0.618_033_988_75).fract());
+    (SHORTEST_RESYNC + spread).mul_f64((calls_per_round as f64 / CALLS_PER_ROUND).max(1.0))
 }
 
 /// Whether to write `new`. Uptime alone, which always moves, is worth a write only every ten minutes.
@@ -179,14 +211,19 @@ mod tests {
     }
 
     #[test]
-    fn the_resyncs_of_500_guests_never_take_100_calls_in_a_minute() {
-        let mut calls = [0; 24 * 60];
-        for period in (100..600).map(resync_of) {
-            // The runtime shortens a period by a tenth, on average.
-            let minutes = (1..).map(|round| period.mul_f64(0.9 * f64::from(round)).as_secs() as usize / 60);
-            minutes.take_while(|minute| *minute < 24 * 60).for_each(|minute| calls[minute] += 3);
+    fn the_resyncs_of_500_guests_take_under_14_calls_a_minute_in_any_hour() {
+        for calls_per_pass in [3, 5, 12] {
+            let mut calls = [0; 7 * 24];
+            for (index, vmid) in (100..600).enumerate() {
+                // The runtime shortens a period by a tenth, on average. At the start only some guests are known.
+                let hours = |known| {
+                    resync_of(vmid, known * calls_per_pass).min(LONGEST_PAUSE).as_secs_f64() * 0.9 / 3600.0
+                };
+                let times = (0..).map(|round| (hours(index) + hours(500) * f64::from(round)) as usize);
+                times.take_while(|hour| *hour < 7 * 24).for_each(|hour| calls[hour] += calls_per_pass);
+            }
+            let busiest = calls.into_iter().max().unwrap();
+            assert!(busiest < 14 * 60, "{calls_per_pass}: {busiest}");
         }
-        let busiest = calls.into_iter().max().unwrap();
-        assert!(busiest < 90, "{busiest}");
     }
 }

@@ -4,16 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ObjectMeta;
 use reconcile_core::{Outcome, digest};
-use secrecy::SecretString;
+use secrecy::{SecretSlice, SecretString};
 
-use crate::api::{GuestOptions, Image, PowerState, RebootPolicy};
+use crate::api::{GuestOptions, HighAvailability, Image, PowerState, RebootPolicy, Rollback};
 use crate::policy::Policy;
 use crate::problems::{Problems, given, is_made_of, is_tag};
-use crate::pve::{GuestKind, Params, Properties, Vmid, is_drive};
+use crate::pve::{GuestKind, Params, Properties, Vmid, backed_up_vmid, is_drive};
+use crate::task::{Placement, Record};
 
 /// Lists what outside its own guest the object may use: VMIDs, and `host`.
 pub const MAY_USE: &str = "proxmox.alperen.cloud/may-use";
+/// The field that names the guest to clone.
+pub const TEMPLATE_FIELD: &str = "spec.template.name";
 
 /// Parameters of a configuration call that are not options, or that are ours to manage.
 const RESERVED: [&str; 14] = [
@@ -37,8 +42,21 @@ const RESERVED: [&str; 14] = [
 pub struct Wanted {
     pub kind: GuestKind,
     pub name: String,
+    /// Empty if the choice among `nodes` is ours.
     pub node: String,
+    /// The nodes that the guest may be put on. Empty for any.
+    pub nodes: BTreeSet<String>,
+    /// From the connection.
+    pub drained_nodes: BTreeSet<String>,
+    pub allows_migration: bool,
+    pub high_availability: Option<HighAvailability>,
+    /// The name of the set that the object is a member of.
+    pub set: Option<String>,
     pub source: Source,
+    /// The template that the guest's root disk must be from, if another is a reason to replace it.
+    pub required_template: Option<String>,
+    pub user_data: Option<UserData>,
+    pub rollback: Option<RollbackRequest>,
     pub is_linked_clone: bool,
     /// By option.
     pub settings: BTreeMap<String, Setting>,
@@ -80,6 +98,7 @@ pub enum Source {
     Clone(String),
     Image(Image),
     Archive(String),
+    Backup(String),
     Scratch,
     /// A disk image to import to `storage`, once there is nothing to wait for.
     CloudImage {
@@ -87,6 +106,27 @@ pub enum Source {
         storage: String,
         wait: Option<Outcome>,
     },
+}
+
+#[derive(Clone, Debug)]
+pub struct UserData {
+    pub storage: String,
+    pub content: SecretSlice<u8>,
+}
+
+impl UserData {
+    pub fn new(storage: String, content: &[u8]) -> Self {
+        Self { storage, content: content.to_vec().into() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RollbackRequest {
+    pub snapshot: String,
+    /// In seconds since 1970.
+    pub requested_at: i64,
+    /// Then it came with a manifest or a backup, and was meant for an earlier object.
+    pub is_older_than_object: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -193,7 +233,15 @@ impl Wanted {
             kind,
             name,
             node,
+            nodes: BTreeSet::new(),
+            drained_nodes: BTreeSet::new(),
+            allows_migration: false,
+            high_availability: None,
+            set: None,
             source: Source::Nothing,
+            required_template: None,
+            user_data: None,
+            rollback: None,
             is_linked_clone: false,
             settings: BTreeMap::new(),
             disks: Vec::new(),
@@ -222,6 +270,61 @@ impl Wanted {
 
     pub fn image(&self) -> Option<&Image> {
         if let Source::Image(image) = &self.source { Some(image) } else { None }
+    }
+
+    pub fn allows_node(&self, node: &str) -> bool {
+        self.nodes.is_empty() || self.nodes.contains(node)
+    }
+
+    /// Whether the guest is to return to `node` whenever it can.
+    pub fn fails_back(&self) -> bool {
+        self.high_availability.as_ref().is_some_and(|ha| ha.failback == Some(true))
+    }
+
+    pub fn placement(&self) -> Placement {
+        Placement { node: self.node.clone(), nodes: self.nodes.clone() }
+    }
+
+    /// The template that the guest is due to get a new root disk from.
+    pub fn replacement_for(&self, record: &Record) -> Option<&str> {
+        let template = self.required_template.as_deref()?;
+        let is_held = self.protected || self.reboot == RebootPolicy::Manual;
+        (!is_held && *record.fixed.get(TEMPLATE_FIELD)? != short_digest(template)).then_some(template)
+    }
+
+    /// The name of the clone that a VM's new root disk is taken from.
+    pub fn helper_name(&self) -> String {
+        format!("{}-next", self.name)
+    }
+
+    /// A backup wins over any other source.
+    pub fn backup(&mut self, field: &str, volume: &str, problems: &mut Problems) {
+        let volume = volume.trim();
+        problems.require(
+            backed_up_vmid(self.kind, volume).is_some(),
+            format!(
+                "{field} must be the volume id of a {}'s backup, as `pvesm list` shows it",
+                self.kind.noun()
+            ),
+        );
+        self.source = Source::Backup(volume.to_owned());
+        self.fix(field, volume);
+    }
+
+    pub fn rollback(&mut self, rollback: Option<&Rollback>, object: &ObjectMeta, problems: &mut Problems) {
+        let Some(rollback) = rollback else { return };
+        let time = rollback.requested_at.trim().parse::<Timestamp>();
+        problems
+            .require(time.is_ok(), "spec.rollback.requestedAt must be a time, such as 2030-01-31T12:00:00Z");
+        let requested_at = time.unwrap_or_default().as_second();
+        self.rollback = Some(RollbackRequest {
+            snapshot: problems.id("spec.rollback.snapshotName", rollback.snapshot_name.trim()),
+            requested_at,
+            is_older_than_object: object
+                .creation_timestamp
+                .as_ref()
+                .is_some_and(|it| requested_at <= it.0.as_second()),
+        });
     }
 
     pub fn password_version(&self) -> Option<String> {
@@ -292,6 +395,12 @@ impl Wanted {
             self.vmids = Some(start as Vmid..=end as Vmid);
         }
         self.power = options.power_state;
+        self.allows_migration = options.allow_migration == Some(true);
+        self.high_availability.clone_from(&options.high_availability);
+        problems.require(
+            !self.fails_back() || (self.allows_migration && !self.node.is_empty()),
+            "spec.highAvailability.failback needs spec.allowMigration and spec.nodeName",
+        );
         self.reboot = options.reboot_policy.unwrap_or(RebootPolicy::Automatic);
         self.shutdown_timeout =
             problems.number("spec.shutdownTimeoutSeconds", options.shutdown_timeout_seconds, 1..=86_400);

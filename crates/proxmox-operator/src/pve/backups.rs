@@ -1,9 +1,10 @@
 //! Calls about backups.
 
+use percent_encoding::percent_decode_str;
 use reqwest::Method;
 use serde::Deserialize;
 
-use super::{Call, Client, Location, Result, Upid, loose, param};
+use super::{Call, Client, GuestKind, Location, Result, Upid, Vmid, loose, param};
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Backup {
@@ -15,7 +16,29 @@ pub struct Backup {
     pub protected: bool,
 }
 
+/// The guest that a backup's volume id names, if it is a backup of that kind in a file or on a backup server.
+pub fn backed_up_vmid(kind: GuestKind, volume: &str) -> Option<Vmid> {
+    let name = volume.split_once(":backup/")?.1;
+    let (file, folder) = match kind {
+        GuestKind::Container => ("vzdump-lxc-", "ct/"),
+        GuestKind::VirtualMachine => ("vzdump-qemu-", "vm/"),
+    };
+    let (vmid, rest) = match name.strip_prefix(file) {
+        Some(name) => name.split_once('-')?,
+        None => name.strip_prefix(folder)?.split_once('/')?,
+    };
+    vmid.parse().ok().filter(|_| !rest.contains('/'))
+}
+
 impl Client {
+    /// The notes that a guest had when it was backed up.
+    pub async fn backup_notes(&self, node: &str, volume: &str) -> Result<String> {
+        let path = ["nodes", node, "vzdump", "extractconfig"];
+        let config: String = self.get("read_backup", &path, &[param("volume", volume)]).await?;
+        let notes = config.lines().filter_map(|line| line.strip_prefix('#'));
+        Ok(notes.map(|line| percent_decode_str(line).decode_utf8_lossy()).collect::<Vec<_>>().join("\n"))
+    }
+
     /// The finished backups on a storage, of the guests that the login may back up.
     pub async fn backups(&self, node: &str, storage: &str) -> Result<Vec<Backup>> {
         let path = ["nodes", node, "storage", storage, "content"];
@@ -38,5 +61,23 @@ impl Client {
             self.call(Call { name: "back_up", method: Method::POST, path: &path, params: &params }).await?;
         // The reply is `OK` if the guest has left the node.
         Ok(Upid::try_from(reply).ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backup_names_one_guest_of_one_kind() {
+        for (volume, expected) in [
+            ("nas:backup/vzdump-qemu-105-2030_01_01-00_00_00.vma.zst", Some(105)),
+            ("pbs:backup/vm/105/2030-01-01T00:00:00Z", Some(105)),
+            ("nas:backup/vzdump-lxc-105-2030_01_01-00_00_00.tar.zst", None),
+            ("nas:backup/vzdump-qemu-105-/../vzdump-qemu-106-2030_01_01-00_00_00.vma", None),
+            ("/var/lib/vz/dump/vzdump-qemu-105-2030_01_01-00_00_00.vma", None),
+        ] {
+            assert_eq!(backed_up_vmid(GuestKind::VirtualMachine, volume), expected, "{volume}");
+        }
     }
 }

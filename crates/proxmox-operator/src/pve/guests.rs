@@ -256,7 +256,7 @@ impl Client {
         self.about(at, "destroy", Method::DELETE, &[], &[param("purge", 1)]).await
     }
 
-    /// Hands a stopped container's volume to another container on its node, which renames it and copies nothing.
+    /// Hands a stopped guest's volume to another guest on its node, which renames it and copies nothing.
     pub async fn move_volume(
         &self,
         at: &Location,
@@ -264,8 +264,12 @@ impl Client {
         to: Vmid,
         slot: &str,
     ) -> Result<Option<Upid>> {
-        let params = [param("volume", option), param("target-vmid", to), param("target-volume", slot)];
-        self.about(at, "move_volume", Method::POST, &["move_volume"], &params).await
+        let (call, source, target) = match at.kind {
+            GuestKind::Container => ("move_volume", "volume", "target-volume"),
+            GuestKind::VirtualMachine => ("move_disk", "disk", "target-disk"),
+        };
+        let params = [param(source, option), param("target-vmid", to), param(target, slot)];
+        self.about(at, call, Method::POST, &[call], &params).await
     }
 
     /// Makes a clone on the source's node: a full one, unless `options` say otherwise.
@@ -285,6 +289,24 @@ impl Client {
     /// Moves a stopped guest, with its local disks, to the storages of the same names on another node.
     pub async fn migrate(&self, at: &Location, node: &str) -> Result<Option<Upid>> {
         self.about(at, "migrate", Method::POST, &["migrate"], &[param("target", node)]).await
+    }
+
+    /// Moves a running guest: a VM live, and a container by restarting it. For an HA guest it only files a request.
+    pub async fn migrate_running(
+        &self,
+        at: &Location,
+        node: &str,
+        timeout_seconds: u64,
+    ) -> Result<Option<Upid>> {
+        let params = match at.kind {
+            GuestKind::Container => {
+                [param("target", node), param("restart", 1), param("timeout", timeout_seconds)]
+            }
+            GuestKind::VirtualMachine => {
+                [param("target", node), param("online", 1), param("with-local-disks", 1)]
+            }
+        };
+        self.about(at, "migrate", Method::POST, &["migrate"], &params).await
     }
 
     pub async fn create_guest(&self, at: &Location, mut options: Params) -> Result<Option<Upid>> {

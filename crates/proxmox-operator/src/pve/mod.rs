@@ -7,6 +7,7 @@ mod endpoint;
 mod error;
 mod failover;
 mod guests;
+mod ha;
 mod inside;
 mod loose;
 mod nodes;
@@ -23,18 +24,19 @@ use std::time::{Duration, Instant};
 
 use reconcile_core::http::{self, Trust};
 use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 
-pub use self::backups::Backup;
+pub use self::backups::{Backup, backed_up_vmid};
 pub use self::config::{Config, format_env, is_disk, is_drive, is_numbered, parse_env};
 pub use self::endpoint::Endpoint;
 pub use self::error::{Error, Result};
 pub use self::guests::{Guest, GuestKind, Listed, Location, Shutdown, Vmid, option_names};
-pub use self::nodes::Node;
+pub use self::ha::{HaChange, HaConfig, HaEdit, HaList, resource_id};
+pub use self::nodes::{Node, Storage};
 pub use self::permissions::Permissions;
 pub use self::power::Power;
 pub use self::property::{GIB, Properties};
@@ -164,19 +166,27 @@ impl Client {
         call: &Call<'_>,
         headers: HeaderMap,
     ) -> Result<T> {
+        let request = self.http.request(call.method.clone(), endpoint.url(call.path)).headers(headers);
+        let request = match call.method {
+            Method::GET | Method::DELETE => request.query(call.params),
+            _ => request.form(call.params),
+        };
+        self.exchange(endpoint, call.name, request).await
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        endpoint: &Endpoint,
+        name: &str,
+        request: RequestBuilder,
+    ) -> Result<T> {
         #[derive(Deserialize)]
         struct Envelope<T> {
             // Naming a deserializer makes the key required even where its value may be null.
             #[serde(deserialize_with = "T::deserialize", bound = "T: Deserialize<'de>")]
             data: T,
         }
-        let request = self.http.request(call.method.clone(), endpoint.url(call.path)).headers(headers);
-        let request = match call.method {
-            Method::GET | Method::DELETE => request.query(call.params),
-            _ => request.form(call.params),
-        };
-        let reply =
-            self.http.send(call.name, request).await.map_err(|error| Error::no_reply(endpoint, &error))?;
+        let reply = self.http.send(name, request).await.map_err(|error| Error::no_reply(endpoint, &error))?;
         // Whatever answers at the address is quoted in status only if it may be Proxmox, or a proxy in front of it.
         if reply.status != StatusCode::OK {
             let text = match reply.status.is_server_error() {

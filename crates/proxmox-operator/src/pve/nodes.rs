@@ -28,6 +28,15 @@ pub struct Storage {
     pub content: String,
     #[serde(default, deserialize_with = "loose::flag")]
     pub shared: bool,
+    /// Such as `nfs` or `zfspool`.
+    #[serde(default, rename = "type")]
+    kind: String,
+}
+
+impl Storage {
+    pub fn is_replicable(&self) -> bool {
+        self.kind == "zfspool" && !self.shared
+    }
 }
 
 impl Node {

@@ -23,6 +23,9 @@ pub struct Power {
     pub uptime: Option<u64>,
     #[serde(default)]
     ha: HighAvailability,
+    /// The cluster's list has this in place of `ha`.
+    #[serde(default, deserialize_with = "loose::text")]
+    hastate: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -53,8 +56,16 @@ impl Power {
         self.ha.managed
     }
 
-    /// Such as `started`, `stopping` or `error`.
+    /// Such as `started`, `request_stop` or `error`.
     pub fn ha_state(&self) -> Option<&str> {
-        self.ha.state.as_deref()
+        self.ha.state.as_deref().or(self.hastate.as_deref())
+    }
+
+    /// Whether the HA manager is taking it to another node.
+    pub fn is_moved_by_ha(&self) -> bool {
+        matches!(
+            self.ha_state(),
+            Some("migrate" | "relocate" | "fence" | "recovery" | "request_start_balance")
+        )
     }
 }

@@ -1,21 +1,56 @@
 //! Calls about the files on a storage.
 
+use reconcile_core::digest;
 use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 
 use super::{Call, Client, Params, Result, Upid, param};
 
 impl Client {
-    /// Whether the storage has a file with exactly this volume id.
-    pub async fn has_file(&self, node: &str, volume: &str) -> Result<bool> {
+    /// The volume ids of a storage's files of one content type.
+    pub async fn files(&self, node: &str, storage: &str, content: &str) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Row {
             volid: String,
         }
-        let (storage, content) = parts(volume);
         let path = ["nodes", node, "storage", storage, "content"];
         let rows: Vec<Row> = self.get("list_content", &path, &[param("content", content)]).await?;
-        Ok(rows.iter().any(|row| row.volid == volume))
+        Ok(rows.into_iter().map(|row| row.volid).collect())
+    }
+
+    /// Whether the storage has a file with exactly this volume id.
+    pub async fn has_file(&self, node: &str, volume: &str) -> Result<bool> {
+        let (storage, content) = parts(volume);
+        Ok(self.files(node, storage, content).await?.iter().any(|file| file == volume))
+    }
+
+    /// Overwrites a file of that name, which must need no quoting. Proxmox's parser takes the parts only in this order
+    /// and spelling, and only with a length.
+    pub async fn upload_iso(
+        &self,
+        node: &str,
+        storage: &str,
+        name: &str,
+        image: &[u8],
+    ) -> Result<Option<Upid>> {
+        let boundary = &digest(image)[..16];
+        let head = format!(
+            "--{boundary}\r\nContent-Disposition: form-data; name=\"content\"\r\n\r\niso\r\n\
+             --{boundary}\r\nContent-Disposition: form-data; name=\"filename\"; filename=\"{name}\"\r\n\
+             Content-Type: application/octet-stream\r\n\r\n"
+        );
+        let body = [head.as_bytes(), image, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
+        let headers = self.authorize().await?;
+        let endpoint = self.endpoint_in_use();
+        self.admit(endpoint).await?;
+        let _slot = self.slots.acquire().await;
+        let request =
+            self.http.request(Method::POST, endpoint.url(&["nodes", node, "storage", storage, "upload"]));
+        let request = request
+            .headers(headers)
+            .header(CONTENT_TYPE, format!("multipart/form-data; boundary={boundary}"));
+        self.exchange(endpoint, "upload", request.body(body)).await
     }
 
     /// Where a file is in the node's file system.

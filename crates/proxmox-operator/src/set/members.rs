@@ -43,6 +43,10 @@ pub fn validate(set: &VirtualMachineSet) -> Result<Wanted, Outcome> {
     );
     problems
         .require(given(&template.name).is_some(), "spec.template.name is missing; name the guest to clone");
+    problems.require(
+        given(&template.backup).is_none(),
+        "spec.template.backup is for one guest; set it on that member",
+    );
     let cloud_init = template.hardware.cloud_init_config.as_ref();
     let is_static =
         cloud_init.and_then(|it| it.ip_config.as_ref()?.ip.as_deref()).is_some_and(|ip| ip.contains('.'));
@@ -163,6 +167,7 @@ fn member(set: &VirtualMachineSet, index: usize, address: Option<String>) -> Vir
         let cloud_init = template.hardware.cloud_init_config.get_or_insert_default();
         cloud_init.ip_config.get_or_insert_default().ip = Some(address);
     }
+    let may_move = spec.options.allow_migration == Some(true) || spec.options.high_availability.is_some();
     let spec = VirtualMachineSpec {
         name: name.clone(),
         node_name: spec.node_name.clone().unwrap_or_default(),
@@ -173,6 +178,8 @@ fn member(set: &VirtualMachineSet, index: usize, address: Option<String>) -> Vir
         vm_spec: None,
         additional_config: spec.additional_config.clone(),
         vmid: None,
+        nodes: spec.nodes.clone().filter(|_| may_move),
+        rollback: None,
         options: spec.options.clone(),
     };
     let mut member = VirtualMachine::new(&name, spec);

@@ -118,8 +118,10 @@ impl Sets {
         let cluster = placement::Cluster { nodes: &nodes, guests: &guests, occupied };
         let names: Vec<_> = observed.missing.iter().map(ResourceExt::name_any).collect();
         let mib = pass.object().spec.template.as_ref().and_then(|template| template.hardware.memory);
+        let drained = session.drained_nodes();
+        let listed: Vec<_> = listed.iter().filter(|node| !drained.contains(*node)).cloned().collect();
         let chosen = placement::place(
-            listed,
+            &listed,
             &cluster,
             &names,
             mib.unwrap_or(0).unsigned_abs().saturating_mul(1 << 20),

@@ -48,7 +48,8 @@ pub fn place(
             let is_full = node.free_memory.is_some_and(|free| free < memory);
             (is_elsewhere, is_full, node.members, Reverse(node.free_memory))
         });
-        let chosen = chosen.ok_or_else(|| Outcome::failed("NodeOffline", "All of spec.nodes are offline"))?;
+        let chosen = chosen
+            .ok_or_else(|| Outcome::failed("NodeOffline", "All of spec.nodes are offline or drained"))?;
         chosen.members += 1;
         chosen.free_memory = chosen.free_memory.map(|free| free.saturating_sub(memory));
         Ok(chosen.name.to_owned())

@@ -7,7 +7,10 @@ mod tracker;
 mod work;
 
 pub use self::explain::{SOON, explain};
-pub use self::guest_record::{Detached, Growth, Original, PreviousRoot, Root, Setback, Stage, Upgrade};
+pub use self::guest_record::{
+    Detached, FormerRoot, Growth, LastRollback, Migration, Original, Placement, PreviousRoot, Replacement,
+    RollbackState, Root, Setback, Stage, StoredFile, Swap, Upgrade,
+};
 #[cfg(test)]
 pub use self::record::ANNOTATION;
 pub use self::record::Record;

@@ -8,7 +8,10 @@ use kube::ResourceExt;
 use reconcile_core::operation::{Failure, Repeats};
 use serde::{Deserialize, Serialize};
 
-use super::guest_record::{Detached, Growth, Original, PreviousRoot, Setback, Upgrade};
+use super::guest_record::{
+    Detached, FormerRoot, Growth, LastRollback, Migration, Original, Placement, PreviousRoot, Replacement,
+    Setback, StoredFile, Upgrade,
+};
 use super::work::Work;
 use crate::pve::{Upid, Vmid};
 
@@ -99,6 +102,31 @@ pub struct Record {
     pub failed_upgrade: Option<Setback>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_root: Option<PreviousRoot>,
+    /// Set if the guest was created from a backup.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restored: bool,
+    /// The node that a new guest is to start on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chosen_node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placed: Option<Placement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Migration>,
+    /// The node that the guest goes back to after a drain, or as a failback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub returns_to: Option<String>,
+    /// Set while the HA configuration may have entries of ours for the guest.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub high_availability: bool,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub user_data_files: BTreeSet<StoredFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<Replacement>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_roots: Vec<FormerRoot>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<LastRollback>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -197,7 +225,14 @@ mod tests {
             r#""helper":101,"oldRoot":{"volume":"s:v","size":"2G"},"gib":2,"slot":"unused255","#,
             r#""newRoot":{"volume":"s:w","size":"2G"},"attempts":1,"stage":"Switching"},"#,
             r#""failedUpgrade":{"generation":1,"message":"m"},"#,
-            r#""previousRoot":{"image":{"reference":"a:0","storage":"s"},"root":{"volume":"s:u","size":"1G"}}}"#,
+            r#""previousRoot":{"image":{"reference":"a:0","storage":"s"},"root":{"volume":"s:u","size":"1G"}},"#,
+            r#""restored":true,"chosenNode":"a","placed":{"node":"a","nodes":["a"]},"#,
+            r#""migration":{"from":"a","to":"b","generation":1,"since":2,"attempts":3,"error":"e"},"#,
+            r#""returnsTo":"a","highAvailability":true,"userDataFiles":[{"volume":"s:i","node":"a"}],"#,
+            r#""replacement":{"template":"t","helper":101,"helperNode":"a","slot":"unused255","#,
+            r#""swap":{"old":"s:v","new":"s:w","lastSnapshot":4}},"#,
+            r#""formerRoots":[{"template":"1","slot":"unused0","volume":"s:u","lastSnapshot":null}],"#,
+            r#""rollback":{"requestedAt":5,"snapshot":"s","state":{"Failed":"e"}}}"#,
         );
         assert_eq!(serde_json::to_string(&read("1", stored)).unwrap(), stored);
     }

@@ -25,7 +25,13 @@ pub enum Work {
     Snapshotting,
     RemovingSnapshot,
     BackingUp,
+    /// Of a clone that has not run yet.
     Migrating,
+    /// Of a guest that is in use.
+    Relocating,
+    Uploading,
+    UpdatingHa,
+    RollingBack,
 }
 
 impl Work {
@@ -45,6 +51,10 @@ impl Work {
             Self::Snapshotting => ("Snapshotting", "take the snapshot"),
             Self::RemovingSnapshot => ("RemovingSnapshot", "remove the snapshot"),
             Self::Migrating => ("Migrating", "move the guest to its node"),
+            Self::Relocating => ("Migrating", "migrate the guest"),
+            Self::Uploading => ("Uploading", "store the user-data"),
+            Self::UpdatingHa => ("Updating", "change the HA configuration"),
+            Self::RollingBack => ("RollingBack", "roll the guest back"),
             Self::BackingUp => ("BackingUp", "back up the guest"),
         }
     }
@@ -73,6 +83,7 @@ impl Work {
             Self::Stopping => &["not running"],
             Self::Resizing => &["already at specified size"],
             Self::Snapshotting => &["already used"],
+            Self::UpdatingHa => &["already defined", "unmanaged resource", "not HA managed"],
             _ => &[],
         };
         signs.iter().any(|sign| error.contains(sign))
@@ -85,7 +96,9 @@ impl Work {
             return Some(Self::Migrating);
         }
         match kind.strip_prefix("vz").or(kind.strip_prefix("qm")).unwrap_or(kind) {
-            "create" => Some(Self::Creating),
+            "create" | "restore" => Some(Self::Creating),
+            "migrate" => Some(Self::Migrating),
+            "rollback" => Some(Self::RollingBack),
             "config" => Some(Self::Allocating),
             "resize" => Some(Self::Resizing),
             "template" => Some(Self::Converting),

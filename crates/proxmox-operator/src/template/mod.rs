@@ -73,7 +73,7 @@ impl GuestObject for VirtualMachineTemplate {
 
 fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Result<Wanted, Outcome> {
     let (spec, mut problems, at) = (&template.spec, Problems::default(), "spec.virtualMachineConfig");
-    let mut wanted = template.wanted_basics("spec.node", &spec.node, &mut problems);
+    let mut wanted = template.wanted_basics("spec.node", &spec.node, &[], &mut problems);
     wanted.options(spec.vmid, &GuestOptions::default(), &mut problems);
     let hardware = spec.virtual_machine_config.clone().unwrap_or_default();
     let amounts = [hardware.sockets, hardware.cores, hardware.memory].map(Some);

@@ -8,7 +8,9 @@ use reconcile_core::{Controller, Gauges, Outcome, Pass, async_trait};
 
 use crate::api::{CloneMode, Hardware, MachineDisk, Nic, PciDevice, PciKind, VirtualMachine};
 use crate::connection::Proxmox;
-use crate::guest::{self, Basics, Disk, GuestObject, Password, Setting, Slot, Source, StatusFields, Wanted};
+use crate::guest::{
+    self, Basics, Disk, GuestObject, Password, Setting, Slot, Source, StatusFields, TEMPLATE_FIELD, Wanted,
+};
 use crate::metrics;
 use crate::problems::{DISK_GIB, Problems, given};
 use crate::pve::{GuestKind, is_drive, param};
@@ -53,10 +55,11 @@ impl GuestObject for VirtualMachine {
             .spec
             .hardware()
             .map_or((None, ""), |(it, _, at)| (it.cloud_init_config.clone(), at));
-        let password =
-            guest::read_password(pass, &format!("{at}.cloudInitConfig"), cloud_init.as_ref()).await?;
+        let at = format!("{at}.cloudInitConfig");
+        let password = guest::read_password(pass, &at, cloud_init.as_ref()).await?;
+        let user_data = guest::read_user_data(pass, &at, cloud_init.as_ref()).await?;
         let first_tag = Some(settings.virtual_machine_tag.clone()).filter(|tag| !tag.is_empty());
-        Ok(Wanted { first_tag, ..validate(pass.object(), password)? })
+        Ok(Wanted { first_tag, user_data, ..validate(pass.object(), password)? })
     }
 
     fn measure(machines: impl Iterator<Item = Self>, gauges: &mut Gauges) {
@@ -78,7 +81,13 @@ impl GuestObject for VirtualMachine {
 fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Wanted, Outcome> {
     let spec = &machine.spec;
     let mut problems = Problems::default();
-    let mut wanted = machine.wanted_basics("spec.nodeName", &spec.node_name, &mut problems);
+    let mut wanted = machine.wanted_basics(
+        "spec.nodeName",
+        &spec.node_name,
+        spec.nodes.as_deref().unwrap_or_default(),
+        &mut problems,
+    );
+    wanted.rollback(spec.rollback.as_ref(), &machine.metadata, &mut problems);
     wanted.auto_start = spec.enable_auto_start;
     wanted.options(spec.vmid, &spec.options, &mut problems);
     let Some((hardware, sockets, at)) = spec.hardware() else {
@@ -86,10 +95,14 @@ fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Want
         return problems.or(wanted);
     };
 
+    let backup = spec.template.as_ref().and_then(|cloned| given(&cloned.backup));
     match (spec.template.as_ref().map(|cloned| given(&cloned.name)), &spec.vm_spec) {
         (Some(Some(name)), _) => {
             wanted.source = Source::Clone(name.to_owned());
-            wanted.fix("spec.template.name", name);
+            wanted.fix(TEMPLATE_FIELD, name);
+            if spec.template.as_ref().and_then(|it| it.replace_on_change) == Some(true) {
+                wanted.required_template = Some(name.to_owned());
+            }
             wanted.is_linked_clone =
                 spec.template.as_ref().and_then(|it| it.clone_mode) == Some(CloneMode::Linked);
             if wanted.is_linked_clone {
@@ -110,7 +123,13 @@ fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Want
                 wanted.fix("spec.vmSpec.osImage", &format!("{slot}={volume}"));
             }
         }
-        _ => problems.require(spec.vmid.is_some(), "spec.template.name is missing; name the guest to clone"),
+        _ => problems.require(
+            spec.vmid.is_some() || backup.is_some(),
+            "spec.template.name is missing; name the guest to clone",
+        ),
+    }
+    if let Some(backup) = backup {
+        wanted.backup("spec.template.backup", backup, &mut problems);
     }
     processors(&mut wanted, at, [sockets, hardware.cores, hardware.memory], "socket", &mut problems);
     devices(&mut wanted, at, hardware, &mut problems);
@@ -119,6 +138,14 @@ fn validate(machine: &VirtualMachine, password: Option<Password>) -> Result<Want
         wanted.cloud_init(&format!("{at}.cloudInitConfig"), config, password, &mut problems);
     }
     wanted.additional_config(&spec.additional_config, &mut problems);
+    if hardware.cloud_init_config.as_ref().is_some_and(|config| config.user_data.is_some()) {
+        for (option, value) in spec.additional_config.iter().flatten() {
+            problems.require(
+                option != "cicustom" && !(is_drive(option) && value.contains("cloudinit")),
+                format!("spec.additionalConfig.{option} excludes {at}.cloudInitConfig.userData; remove one"),
+            );
+        }
+    }
     problems.or(wanted)
 }
 

@@ -86,6 +86,10 @@ matchConditions:
     expression: >-
       [variables.spec, variables.oldSpec].map(spec, [spec, spec.?template.orValue({}), spec.?vmSpec.orValue({})]
         .filter(part, part.?cloudInitConfig.?passwordFrom.hasValue()).map(part, part.cloudInitConfig.passwordFrom))
+  - name: userData
+    expression: >-
+      [variables.spec, variables.oldSpec].map(spec, [spec.?template.orValue({}), spec.?vmSpec.orValue({})]
+        .filter(part, part.?cloudInitConfig.?userData.hasValue()).map(part, part.cloudInitConfig.userData))
   - name: envSecrets
     expression: >-
       [variables.spec, variables.oldSpec].map(spec, spec.?template.?env.orValue([])
@@ -133,6 +137,13 @@ validations:
     reason: Forbidden
     messageExpression: >-
       'cloudInitConfig.passwordFrom hands a Secret to the guest, so it needs the right to get that Secret in namespace ' + variables.home
+  - expression: >-
+      variables.userData[0] == variables.userData[1] && variables.sameConnection
+      || variables.userData[0].all(it, authorizer.group('').resource('secrets').namespace(variables.home)
+        .name(it.?secretKeyRef.?name.orValue('')).check('get').allowed())
+    reason: Forbidden
+    messageExpression: >-
+      'cloudInitConfig.userData hands a Secret to the guest, so it needs the right to get that Secret in namespace ' + variables.home
   - expression: >-
       size(variables.snippets[0]) == 0 || variables.snippets[0] == variables.snippets[1] && variables.sameConnection
       || variables.editsConnection

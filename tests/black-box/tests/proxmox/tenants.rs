@@ -112,6 +112,7 @@ async fn what_reaches_past_an_objects_own_guest_needs_the_right_to_edit_the_conn
 
     let annotated = |name: &str| json!({"metadata": {"annotations": {name: "100"}}});
     let password = json!({"cloudInitConfig": {"passwordFrom": {"name": "login", "key": "key"}}});
+    let user_data = json!({"cloudInitConfig": {"userData": {"secretKeyRef": {"name": "login", "key": "key"}, "storage": "local"}}});
     let snippet = json!({"cloudInitConfig": {"custom": {"userData": "a.yaml"}}});
     let raw = json!([{"type": "raw", "deviceID": "0000:03:00"}]);
     let variable = json!({"name": "A", "valueFrom": {"secretKeyRef": {"name": "login", "key": "key"}}});
@@ -145,6 +146,8 @@ async fn what_reaches_past_an_objects_own_guest_needs_the_right_to_edit_the_conn
         (VM, json!({"spec": {"template": null, "vmSpec": password}}), &editor, "passwordFrom", &reader),
         (SET, json!({"spec": {"template": password}}), &editor, "passwordFrom", &reader),
         (KIND, json!({"spec": {"template": {"env": [variable]}}}), &editor, "env.valueFrom", &reader),
+        (VM, json!({"spec": {"template": null, "vmSpec": user_data}}), &editor, "userData", &reader),
+        (SET, json!({"spec": {"template": user_data}}), &editor, "userData", &reader),
         (TEMPLATE, json!({"spec": password}), &editor, "passwordFrom", &reader),
         (CERTIFICATE, issued.clone(), &author, connection, &reader),
         (CERTIFICATE, issued, &editor, "to create Certificates", &reader),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use harness::{Cluster, Namespace, Operator, Rights, RunningOperator, condition, eventually};
 use proxmox_sim::{
-    Guest, Options, Simulator, TEMPLATE_NAME, TOKEN_ID, TOKEN_SECRET, VM_TEMPLATE_NAME, Version,
+    Guest, Options, Simulator, StorageKind, TEMPLATE_NAME, TOKEN_ID, TOKEN_SECRET, VM_TEMPLATE_NAME, Version,
 };
 use serde_json::{Value, json};
 
@@ -52,6 +52,15 @@ impl World {
     /// Speaks of VirtualMachines, and has a template for them.
     pub async fn with_vms(version: Version) -> Result<Self> {
         Ok(Self::new(Options { version, vm_template: true, ..Options::default() }).await?.of(VM))
+    }
+
+    /// Like [`with_vms`](Self::with_vms), with a third node and the shared storage `nas`.
+    pub async fn with_three_nodes(version: Version) -> Result<Self> {
+        let world = Self::with_vms(version).await?;
+        world.pve.add_node("pve3");
+        world.pve.add_storage("nas", StorageKind::Nfs);
+        world.pve.enable_content("nas", "backup");
+        Ok(world)
     }
 
     /// The same world, speaking of another kind.
@@ -174,6 +183,18 @@ impl World {
     /// Waits for `Ready=True` with this reason, and returns the object.
     pub async fn ready(&self, name: &str, reason: &str) -> Result<Value> {
         self.ns.wait_condition(self.kind, &self.id(name), "Ready", "True", reason).await
+    }
+
+    /// Leaves the token the privileges that the manual lists for VirtualMachines, and these.
+    pub fn grant_only(&self, more: &str) {
+        let usual = "VM.Audit VM.Allocate VM.Config.CPU VM.Config.Memory VM.Config.Disk VM.Config.Network \
+            VM.Config.Options Datastore.AllocateSpace SDN.Use VM.PowerMgmt VM.Clone VM.Config.CDROM VM.Config.Cloudinit \
+            VM.GuestAgent.Audit VM.Monitor";
+        self.pve.grant(TOKEN_ID, "/", &Vec::from_iter(usual.split(' ').chain(more.split(' '))));
+    }
+
+    pub async fn drain(&self, nodes: &[&str]) -> Result<Value> {
+        self.connect(json!({"drainedNodes": nodes})).await
     }
 
     pub fn has_file(&self, volume: &str) -> bool {
@@ -305,6 +326,10 @@ pub fn kubemox_status(vmid: u32) -> Value {
 
 pub fn disk(device: &str, size: u32) -> Value {
     json!({"device": device, "storage": "local-lvm", "size": size})
+}
+
+pub fn shared_disk(device: &str, size: u32) -> Value {
+    json!({"device": device, "storage": "nas", "size": size})
 }
 
 pub fn mount(path: &str, size: u32) -> Value {

@@ -12,7 +12,7 @@ use crate::guest::mark::{Summary, owner_of};
 use crate::guest::observation::Existing;
 use crate::guest::wanted::Wanted;
 use crate::pve::{Config, Guest, Properties, is_disk, is_numbered};
-use crate::task::{Detached, Original, Record};
+use crate::task::{Detached, Original, Record, RollbackState};
 
 /// The id under which the record tolerates that an adopted guest is stopped.
 pub const POWER: &str = "power";
@@ -28,7 +28,9 @@ pub fn bind(wanted: &Wanted, identity: &Identity, seen: &Existing, record: Recor
     };
     record.endpoint = Some(seen.site.endpoint.clone());
     record.missing_since = None;
-    record.blocked_vmids.clear();
+    if record.replacement.is_none() {
+        record.blocked_vmids.clear();
+    }
     record.listed = changes::listed(wanted, &guest.config, &record);
     record.grown.retain(|volume, gib| is_understated(&guest.config, volume, *gib));
     if record.new && wanted.image().is_some() && guest.lock().is_none() {
@@ -61,6 +63,7 @@ fn blank(wanted: &Wanted, guest: &Guest, old: Record) -> Record {
         fixed: wanted.fixed.clone(),
         failure: old.failure,
         repeats: old.repeats,
+        user_data_files: old.user_data_files,
         ..Record::default()
     }
 }
@@ -94,6 +97,7 @@ fn resumed(wanted: &Wanted, seen: &Existing, old: Record) -> Record {
             shutdown_timed_out: None,
             rebooting: false,
             new: false,
+            migration: None,
             ..earlier
         };
     }
@@ -101,6 +105,11 @@ fn resumed(wanted: &Wanted, seen: &Existing, old: Record) -> Record {
         let originals = record.originals.get_or_insert_default();
         for id in summary.added {
             originals.entry(id).or_insert(Original::Absent);
+        }
+        // The guest has been given another root disk since, and volume names are reused.
+        if record.fixed != summary.fixed {
+            record.replacement = None;
+            record.former_roots.clear();
         }
         record.listed = summary.listed;
         record.fixed = summary.fixed;
@@ -132,7 +141,9 @@ fn note_first(wanted: &Wanted, seen: &Existing, record: &mut Record, was_set_fro
 fn note_removals(wanted: &Wanted, seen: &Existing, record: &mut Record) {
     let config = &seen.guest.config;
     let mismatches = compare(wanted, config, record, &seen.pending).mismatches;
+    let is_rolling_back = record.rollback.as_ref().is_some_and(|it| it.state == RollbackState::Sent);
     record.detached.retain(|_, device| match Properties::parse(&device.value).volume() {
+        _ if is_rolling_back => true,
         Some(volume) if is_disk(&device.option) => config.disk_with(volume).is_none(),
         _ => is_numbered(&device.option, "net") && config.get(&device.option).is_none(),
     });

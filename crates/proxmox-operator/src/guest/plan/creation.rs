@@ -9,20 +9,20 @@ use reconcile_core::Outcome;
 use super::action::{Action, Creation, Purpose};
 use super::changes::{compare, listed};
 use super::originals::{self, Originals};
-use super::reach;
 use super::result::{Awaited, Plan};
 use super::settings::Edit;
+use super::{deletion, reach, restore};
 use crate::guest::identity::{Identity, Scope};
 use crate::guest::mark::{Summary, owner_of};
 use crate::guest::observation::Site;
 use crate::guest::wanted::{Slot, Source, Wanted};
 use crate::pve::{Config, Guest, GuestKind, Params, Properties, Vmid, is_disk, param};
-use crate::task::{Record, Work};
+use crate::task::{Placement, Record, RollbackState, Work};
 
 /// How soon to look again for something that is expected to appear.
 const SOON: Duration = Duration::from_secs(10);
 /// How soon to look again for something that only a person can provide.
-const LATER: Duration = Duration::from_secs(60);
+pub const LATER: Duration = Duration::from_secs(60);
 
 pub fn plan(wanted: &Wanted, identity: &Identity, site: &Site, record: &Record) -> Plan {
     if !wanted.policy.creates() {
@@ -32,7 +32,16 @@ pub fn plan(wanted: &Wanted, identity: &Identity, site: &Site, record: &Record) 
     if let Some(plan) = await_restore(wanted, identity, site, record) {
         return plan;
     }
-    let creation = match creation(wanted, identity, site, record) {
+    let actions = deletion::tidy_up(identity, &site.leftovers);
+    if !actions.is_empty() {
+        return Plan { actions, ..Plan::of(Work::Creating.under_way(None).recheck_after(LATER)) };
+    }
+    let placement = wanted.placement();
+    let wanted = &match site.cluster.first_node(wanted, record.chosen_node.as_deref()) {
+        Ok(node) => Wanted { node, ..wanted.clone() },
+        Err(obstacle) => return Plan::of(obstacle),
+    };
+    let creation = match creation(wanted, identity, site, record, placement) {
         Ok(creation) => creation,
         Err(obstacle) => {
             let notes = Vec::from_iter((obstacle.reason() == "NotAllowed").then(|| obstacle.to_string()));
@@ -72,9 +81,16 @@ fn await_restore(wanted: &Wanted, identity: &Identity, site: &Site, record: &Rec
     })
 }
 
-fn creation(wanted: &Wanted, identity: &Identity, site: &Site, record: &Record) -> Result<Creation, Outcome> {
-    if !site.nodes.contains(&wanted.node) {
-        let nodes = Vec::from_iter(BTreeSet::from_iter(site.nodes.iter().map(String::as_str))).join(", ");
+fn creation(
+    wanted: &Wanted,
+    identity: &Identity,
+    site: &Site,
+    record: &Record,
+    placement: Placement,
+) -> Result<Creation, Outcome> {
+    let nodes: Vec<_> = site.cluster.nodes.iter().map(|node| node.name.as_str()).collect();
+    if !nodes.contains(&wanted.node.as_str()) {
+        let nodes = nodes.join(", ");
         let message = format!("There is no node {}; set the spec's node to one of {nodes}", wanted.node);
         return Err(Outcome::stalled("NodeNotFound", message).recheck_after(LATER));
     }
@@ -85,12 +101,12 @@ fn creation(wanted: &Wanted, identity: &Identity, site: &Site, record: &Record) 
     {
         return Err(Outcome::stalled("NotAllowed", why));
     }
-    let source =
-        if let Source::Clone(name) = &wanted.source { Some(clone_source(wanted, site, name)?) } else { None };
-    let mut options = match source {
-        Some(source) if wanted.is_linked_clone => linked_clone(wanted, site, source)?,
-        Some(source) => clone_options(wanted, source),
-        None => [base_options(wanted, site)?, settings].concat(),
+    let (source, mut options) = match &wanted.source {
+        Source::Clone(name) => {
+            clone_request(wanted, site, name).map(|(source, options)| (Some(source), options))?
+        }
+        Source::Backup(volume) => (None, restore::options(wanted, identity, site, volume)?),
+        _ => (None, [base_options(wanted, site)?, settings].concat()),
     };
     if site.lacks_vmid {
         return Err(no_vmid(wanted.vmids.as_ref()));
@@ -118,7 +134,7 @@ fn creation(wanted: &Wanted, identity: &Identity, site: &Site, record: &Record) 
         vmids: wanted.vmids.clone(),
         recorded_vmid: identity.vmid(),
         blocked_vmids: if has_choice { record.blocked_vmids.clone() } else { BTreeSet::new() },
-        purpose: purpose(wanted, site, source, pool, record),
+        purpose: purpose(wanted, site, source, pool, record, placement),
     })
 }
 
@@ -128,6 +144,7 @@ fn purpose(
     source: Option<&Guest>,
     pool: Option<String>,
     old: &Record,
+    placement: Placement,
 ) -> Purpose {
     let nothing = Config::default();
     let mut originals = Originals::new();
@@ -148,10 +165,15 @@ fn purpose(
         failure: old.failure.clone(),
         repeats: old.repeats.clone(),
         blocked_vmids: old.blocked_vmids.clone(),
+        restored: matches!(wanted.source, Source::Backup(_)),
+        chosen_node: Some(wanted.node.clone()).filter(|node| *node != placement.node),
+        placed: Some(placement),
+        user_data_files: old.user_data_files.clone(),
+        rollback: old.rollback.clone().filter(|last| last.state != RollbackState::Sent),
         ..Record::default()
     };
     let summary = Summary::of(&record);
-    if source.is_some() {
+    if source.is_some() || record.restored {
         // A clone has other volumes and MAC addresses than its source, so its originals are read from the clone.
         record.originals = None;
         record.password = None;
@@ -172,7 +194,10 @@ fn from_nothing(wanted: &Wanted) -> Params {
 
 fn origin(wanted: &Wanted) -> &str {
     match &wanted.source {
-        Source::Clone(name) | Source::Archive(name) | Source::CloudImage { volume: name, .. } => name,
+        Source::Clone(name)
+        | Source::Archive(name)
+        | Source::Backup(name)
+        | Source::CloudImage { volume: name, .. } => name,
         Source::Image(image) => &image.reference,
         Source::Scratch | Source::Nothing => "scratch",
     }
@@ -185,7 +210,7 @@ fn base_options(wanted: &Wanted, site: &Site) -> Result<Params, Outcome> {
         vec![param("ostemplate", archive), param("unprivileged", 1), param("cores", 1), network]
     };
     match &wanted.source {
-        Source::Scratch | Source::Clone(_) => Ok(Params::new()),
+        Source::Scratch | Source::Clone(_) | Source::Backup(_) => Ok(Params::new()),
         Source::Nothing => {
             let message =
                 format!("No guest is named {}, and the spec names nothing to create one from", wanted.name);
@@ -195,7 +220,7 @@ fn base_options(wanted: &Wanted, site: &Site) -> Result<Params, Outcome> {
         Source::Image(_) => {
             let message =
                 "spec.template.image needs Proxmox VE 9.1 or later; upgrade, or use spec.template.archive";
-            Err(Outcome::stalled("Unsupported", message))
+            Err(Outcome::stalled("Unsupported", message).recheck_after(10 * LATER))
         }
         Source::Archive(volume) if site.has_file => Ok(container(volume)),
         Source::Archive(volume) => {
@@ -224,14 +249,28 @@ fn first_node(wanted: &Wanted, source: Option<&Guest>) -> String {
     source.map_or(&wanted.node, |source| &source.at.node).clone()
 }
 
+/// The guest to clone for the wanted node, and the parameters of the call that depend on it.
+pub fn clone_request<'a>(
+    wanted: &Wanted,
+    site: &'a Site,
+    name: &str,
+) -> Result<(&'a Guest, Params), Outcome> {
+    let source = clone_source(wanted, site, name)?;
+    let options = if wanted.is_linked_clone {
+        linked_clone(wanted, site, source)?
+    } else {
+        clone_options(wanted, source)
+    };
+    Ok((source, options))
+}
+
 fn linked_clone(wanted: &Wanted, site: &Site, source: &Guest) -> Result<Params, Outcome> {
     let disks = source
         .config
         .options()
         .filter(|(option, _)| is_disk(option))
         .map(|(_, disk)| Properties::parse(disk));
-    let is_local =
-        |disk: Properties| disk.storage().is_some_and(|id| site.shared_storages.iter().all(|it| it != id));
+    let is_local = |disk: Properties| disk.storage().is_some_and(|id| !site.is_shared(id));
     let has_local_disk = disks.into_iter().any(is_local);
     let obstacle = if !source.is_template() {
         "is not a template".to_owned()

@@ -7,14 +7,15 @@ use reconcile_core::Outcome;
 use super::action::{Action, Binding, Change};
 use super::binding::{self, POWER};
 use super::changes::{Remark, compare};
+use super::migration::Step;
 use super::result::Plan;
 use super::settings::Edit;
-use super::{power, reach, upgrade};
+use super::{ha, migration, power, reach, replacement, rollback, upgrade, user_data};
 use crate::guest::identity::{Identity, Proof};
 use crate::guest::mark::{Mark, Summary};
 use crate::guest::observation::Existing;
-use crate::guest::wanted::Wanted;
-use crate::pve::{Guest, GuestKind, Params, param};
+use crate::guest::wanted::{TEMPLATE_FIELD, Wanted};
+use crate::pve::{Guest, GuestKind, Params, param, resource_id};
 use crate::task::{Record, SOON, Work};
 
 /// How soon to look again at what only a person can mend.
@@ -29,9 +30,10 @@ pub fn plan(
 ) -> Plan {
     let guest = &seen.guest;
     let mut binding = binding::bind(wanted, identity, seen, record);
-    upgrade::advance(wanted, seen, &mut binding);
+    advance(wanted, seen, &mut binding);
     let mut plan = Plan::of(outcome(wanted, guest, &binding));
     plan.reboot_pending = power::reboot_pending(wanted, seen, &binding.record);
+    plan.siblings = ha::siblings(wanted, identity, seen);
     changes(&mut plan, wanted, identity, seen, &binding);
 
     // Without management, the only work is to finish a guest that was just created.
@@ -56,34 +58,112 @@ pub fn plan(
     plan
 }
 
+/// Puts on record what has come of work that takes several steps.
+fn advance(wanted: &Wanted, seen: &Existing, binding: &mut Binding) {
+    upgrade::advance(wanted, seen, binding);
+    let record = &mut binding.record;
+    replacement::advance(wanted, seen, record);
+    rollback::advance(seen, record);
+    migration::advance(wanted, seen, record);
+    user_data::advance(seen, record);
+    let at = &seen.guest.at;
+    record.high_availability = wanted.high_availability.is_some()
+        || seen.ha.as_ref().is_some_and(|config| !ha::removal(config, at.kind, at.vmid).is_empty());
+}
+
 fn changes(plan: &mut Plan, wanted: &Wanted, identity: &Identity, seen: &Existing, binding: &Binding) {
     let guest = &seen.guest;
     let record = &binding.record;
-    // Devices and storages can differ from node to node, so a clone is configured only once it is on its own.
-    let is_unstarted_clone =
-        record.new && guest.at.kind == GuestKind::VirtualMachine && !guest.power.is_running();
-    if is_unstarted_clone && guest.at.node != wanted.node {
-        return plan.actions.push(Action::change(guest, Change::Migrate(wanted.node.clone())));
+    if move_new_clone(plan, wanted, seen, record) || rollback::plan(plan, wanted, seen, record) {
+        return;
     }
     let upgrade = upgrade::plan(wanted, identity, seen, binding);
     plan.differences.extend(upgrade.refusal.map(|why| ("ImageNotApplied", why)));
     plan.notes.extend(upgrade.note);
-    if !upgrade.is_exclusive {
-        // The tag of an image that the guest does not run would later pass for proof that it does.
-        let runs_image = wanted.image().is_none_or(|image| binding.applied_image.as_ref() == Some(image));
-        let first_tag = wanted.first_tag.clone().filter(|_| runs_image);
-        let configuration = configuration(plan, &Wanted { first_tag, ..wanted.clone() }, seen, record);
-        // An upgrade restarts the guest anyway.
-        let is_needed = |change: &Change| upgrade.actions.is_empty() || !matches!(change, Change::Reboot(_));
-        let power = power::change(wanted, seen, record).filter(is_needed);
-        plan.actions
-            .extend(configuration.into_iter().chain(power).map(|change| Action::change(guest, change)));
-    } else if upgrade.actions.is_empty() {
-        plan.outcome = Work::Starting.under_way(None).recheck_after(SOON / 2);
+    if upgrade.is_exclusive {
+        if upgrade.actions.is_empty() {
+            plan.outcome = Work::Starting.under_way(None).recheck_after(SOON / 2);
+        }
+        plan.actions.extend(upgrade.actions);
+    } else {
+        upkeep(plan, wanted, identity, seen, binding, upgrade.actions);
     }
-    plan.actions.extend(upgrade.actions);
     plan.differences.extend(settled_at_creation(wanted, guest, record));
+    plan.differences.extend(migration::difference(wanted, seen, record));
+    plan.differences.extend(ha::obstacle(wanted, seen));
     plan.differences.extend(wanted.unsupported.iter().map(|sentence| ("Unsupported", sentence.clone())));
+}
+
+/// Devices and storages can differ from node to node, so a clone is configured only once it is on its own. Says whether
+/// it is still elsewhere.
+fn move_new_clone(plan: &mut Plan, wanted: &Wanted, seen: &Existing, record: &Record) -> bool {
+    let guest = &seen.guest;
+    if !record.new
+        || guest.at.kind != GuestKind::VirtualMachine
+        || guest.power.is_running()
+        || guest.power.is_ha_managed()
+    {
+        return false;
+    }
+    let node = match wanted.nodes.is_empty() {
+        true => Ok(wanted.node.clone()),
+        false => seen.site.cluster.first_node(wanted, record.chosen_node.as_deref()),
+    };
+    match node {
+        Ok(node) if node == guest.at.node => return false,
+        Ok(node) => plan.actions.push(Action::change(guest, Change::Migrate(node))),
+        Err(obstacle) => plan.outcome = obstacle,
+    }
+    true
+}
+
+/// In the order in which one thing needs another, with tidying up last, so that its failure holds up nothing.
+fn upkeep(
+    plan: &mut Plan,
+    wanted: &Wanted,
+    identity: &Identity,
+    seen: &Existing,
+    binding: &Binding,
+    upgrade: Vec<Action>,
+) {
+    let guest = &seen.guest;
+    let record = &binding.record;
+    let replacement = replacement::plan(wanted, identity, seen, record);
+    // A new root disk restarts the guest anyway.
+    let restarts = !upgrade.is_empty() || !replacement.actions.is_empty();
+    let is_needed =
+        |change: &Change| !restarts || !matches!(change, Change::Reboot(_) | Change::RebootOutsideHa(_));
+    let has_ha_error = guest.power.ha_state() == Some("error");
+    let power = power::change(wanted, seen, record).filter(|change| is_needed(change) && !has_ha_error);
+    let migration = migration::plan(wanted, seen, record);
+    let is_leaving = matches!(migration, Step::Move(_) | Step::Wait(_)) && power.is_none() && !restarts;
+
+    // The tag of an image that the guest does not run would later pass for proof that it does.
+    let runs_image = wanted.image().is_none_or(|image| binding.applied_image.as_ref() == Some(image));
+    let first_tag = wanted.first_tag.clone().filter(|_| runs_image);
+    let configuration = configuration(plan, &Wanted { first_tag, ..wanted.clone() }, seen, record);
+    plan.actions.extend(configuration.into_iter().map(|change| Action::change(guest, change)));
+    user_data::insertion(plan, wanted, seen, is_leaving);
+    plan.actions.extend(replacement.actions);
+    plan.notes.extend(replacement.note);
+    plan.actions.extend(power.map(|change| Action::change(guest, change)));
+    plan.actions.extend(upgrade);
+    let destination = migration::destination(wanted, seen, record);
+    plan.actions.extend(ha::plan(wanted, identity, seen, destination).into_iter().map(Action::Ha));
+    match migration {
+        Step::Move(change) if !has_ha_error => plan.actions.push(Action::change(guest, change)),
+        Step::Stay | Step::Move(_) => {}
+        Step::Wait(outcome) => plan.outcome = outcome,
+        Step::Postponed { remark, retry_after } => {
+            plan.differences.push(remark);
+            plan.recheck_within(retry_after);
+        }
+    }
+    plan.actions.extend(user_data::removals(wanted, seen, record));
+    plan.actions.extend(replacement::erasures(wanted, seen, record));
+    if let Some(obstacle) = replacement.obstacle {
+        plan.outcome = obstacle;
+    }
 }
 
 /// New disks come first, since other options can refer to them.
@@ -145,23 +225,23 @@ fn configuration(plan: &mut Plan, wanted: &Wanted, seen: &Existing, record: &Rec
 
 fn settled_at_creation(wanted: &Wanted, guest: &Guest, record: &Record) -> Vec<Remark> {
     let changed = wanted.fixed.iter().filter(|(field, digest)| record.fixed.get(*field) != Some(digest));
-    let mut differences: Vec<_> = changed
-        .map(|(field, _)| {
-            ("OnlyAtCreation", format!("{field} has changed, and counts only when a guest is created"))
-        })
-        .collect();
+    let remark = |(field, _): (&String, _)| {
+        if field != TEMPLATE_FIELD || wanted.required_template.is_none() || !record.fixed.contains_key(field)
+        {
+            return Some((
+                "OnlyAtCreation",
+                format!("{field} has changed, and counts only when a guest is created"),
+            ));
+        }
+        let message = "The root disk is not replaced while spec.deletionProtection is set or spec.rebootPolicy is Manual";
+        wanted.replacement_for(record).is_none().then(|| ("ReplacementHeld", message.to_owned()))
+    };
+    let mut differences: Vec<_> = changed.filter_map(remark).collect();
     if wanted.vmids.as_ref().is_some_and(|vmids| !vmids.contains(&guest.at.vmid)) {
         differences.push((
             "OnlyAtCreation",
             format!("The guest has VMID {}, which cannot be changed", guest.at.vmid),
         ));
-    }
-    if guest.at.node != wanted.node {
-        let message = format!(
-            "The guest is on node {} and is not moved; migrate it or change the spec's node",
-            guest.at.node
-        );
-        differences.push(("OnAnotherNode", message));
     }
     differences
 }
@@ -172,7 +252,9 @@ fn check_finished(plan: &mut Plan, wanted: &Wanted, guest: &Guest, record: &Reco
     let complaint = match (work, guest.power.is_running()) {
         (Work::Starting, false) => "The guest stopped right after it was started",
         (Work::Stopping, true) => "The guest is still running after it was stopped",
-        (Work::Creating, _) if !wanted.is_template && record.upgrade.is_none() => {
+        (Work::Creating, _)
+            if !wanted.is_template && record.upgrade.is_none() && record.replacement.is_none() =>
+        {
             return plan.events.push(("Created", created));
         }
         (Work::Converting, _) => return plan.events.push(("VMTemplateCreated", created)),
@@ -189,6 +271,7 @@ fn check_finished(plan: &mut Plan, wanted: &Wanted, guest: &Guest, record: &Reco
 
 fn settle(record: &mut Record) {
     record.new = false;
+    record.chosen_node = None;
     record.growing = None;
     if record.written.is_empty() {
         record.shutdown_timed_out = None;
@@ -220,7 +303,10 @@ fn is_power(action: &Action) -> bool {
 }
 
 fn is_under_way(outcome: &Outcome) -> bool {
-    matches!(outcome.reason(), "Starting" | "Stopping")
+    matches!(
+        outcome.reason(),
+        "Starting" | "Stopping" | "Migrating" | "NodeOffline" | "NodeNotFound" | "HaError"
+    )
 }
 
 fn outcome(wanted: &Wanted, guest: &Guest, binding: &Binding) -> Outcome {
@@ -229,6 +315,13 @@ fn outcome(wanted: &Wanted, guest: &Guest, binding: &Binding) -> Outcome {
     let noun = if guest.at.kind == GuestKind::Container { "Container" } else { "VM" };
     if let Some(setback) = &binding.record.failed_upgrade {
         return Outcome::stalled("UpgradeFailed", &setback.message);
+    }
+    if guest.power.ha_state() == Some("error") {
+        let id = resource_id(guest.at.kind, vmid);
+        let message = format!(
+            "HA has given up on {noun} {vmid}; mend the cause that its tasks show, and run `ha-manager set {id} --state disabled`"
+        );
+        return Outcome::stalled("HaError", message).recheck_after(LATER);
     }
     match (wanted.is_template, guest.power.halted()) {
         (true, _) if guest.is_template() => {

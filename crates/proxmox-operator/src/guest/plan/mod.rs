@@ -7,15 +7,22 @@ mod changes;
 mod creation;
 mod deletion;
 mod existing;
+mod ha;
+mod helper;
 mod image_settings;
+mod migration;
 mod originals;
 mod power;
 mod reach;
+mod replacement;
+mod restore;
 mod result;
+mod rollback;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod upgrade;
+mod user_data;
 
 use std::time::Duration;
 

@@ -3,6 +3,7 @@
 //! The connection's login can usually reach much more. What else an object may use is listed in an annotation, which
 //! the chart's admission policy lets only those set who may edit the connection.
 
+use crate::guest::user_data::owner_of_iso;
 use crate::guest::wanted::{MAY_USE, Setting, Wanted};
 use crate::pve::{Properties, Vmid, is_disk, is_numbered};
 
@@ -54,6 +55,9 @@ fn reached(option: &str, value: &str, is_root_login: bool) -> Vec<String> {
 }
 
 fn reached_by_volume(volume: &str) -> Option<String> {
+    if let Some(owner) = owner_of_iso(volume).filter(|_| !volume.starts_with('/') && !volume.contains("..")) {
+        return Some(owner.to_string());
+    }
     let name = volume.split_once(':').filter(|(storage, _)| !storage.contains('/')).map(|(_, name)| name);
     let is_shared_file = |name: &str| matches!(name.split_once('/'), Some(("iso" | "import", _)));
     match name {
@@ -95,6 +99,8 @@ mod tests {
         for (option, value, expected) in [
             ("scsi1", "lvm:32,discard=on", ""),
             ("ide2", "local:iso/a.iso,media=cdrom", ""),
+            ("ide2", "nas:iso/cidata-105-0123456789ab.iso,media=cdrom", "105"),
+            ("scsi1", "lvm:0,import-from=nas:iso/cidata-105-0123456789ab.iso", "105"),
             ("ide2", "none,media=cdrom", ""),
             ("ide0", "lvm:cloudinit", ""),
             ("scsi0", "lvm:0,import-from=local:import/a.qcow2", ""),

@@ -1,5 +1,7 @@
 //! What planning gives.
 
+use std::time::Duration;
+
 use reconcile_core::Outcome;
 
 use super::action::{Action, Binding};
@@ -26,6 +28,10 @@ pub struct Plan {
     pub warnings: Vec<Remark>,
     /// Sentences for the preview of a dry run.
     pub notes: Vec<String>,
+    /// When to plan again at the latest, for something that no watch tells of.
+    pub recheck: Option<Duration>,
+    /// Other guests whose changes are a reason to plan again.
+    pub siblings: Vec<Vmid>,
 }
 
 /// A guest that has vanished, and may yet be restored from a backup.
@@ -50,6 +56,12 @@ impl Plan {
             events: Vec::new(),
             warnings: Vec::new(),
             notes: Vec::new(),
+            recheck: None,
+            siblings: Vec::new(),
         }
+    }
+
+    pub fn recheck_within(&mut self, delay: Duration) {
+        self.recheck = Some(self.recheck.map_or(delay, |earlier| earlier.min(delay)));
     }
 }

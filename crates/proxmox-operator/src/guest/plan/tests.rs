@@ -14,7 +14,7 @@ use crate::virtual_machine::tests::validate as vm;
 
 const MAC: &str = "02:00:00:00:00:01";
 
-fn identity() -> Identity {
+pub fn identity() -> Identity {
     Identity {
         owner: Owner { cluster: "c".into(), kind: "K".into(), object: "o".into(), uid: "u".into() },
         scope: Scope { kind: GuestKind::Container, pool: None, creating_on: None },
@@ -31,19 +31,14 @@ fn identity() -> Identity {
     }
 }
 
-fn seen(guest: &Guest) -> Existing {
+pub fn seen(guest: &Guest) -> Existing {
     Existing {
-        guest: guest.clone(),
-        proof: Proof::Marked,
-        pending: Vec::new(),
-        helper: None,
         site: Site { has_file: true, ..Site::default() },
-        reported_image: None,
-        predecessor: None,
+        ..Existing::new(guest.clone(), Proof::Marked)
     }
 }
 
-fn plan_for(wanted: &Wanted, seen: Existing, record: &Record) -> Plan {
+pub fn plan_for(wanted: &Wanted, seen: Existing, record: &Record) -> Plan {
     super::plan(wanted, &identity(), &Observed::Existing(Box::new(seen)), record.clone(), None)
 }
 
@@ -62,7 +57,7 @@ fn bound(wanted: &Wanted, guest: &Guest, record: &Record) -> Record {
 }
 
 /// The guest with these options set, or with an empty value removed.
-fn with(guest: &Guest, options: &[(&str, &str)]) -> Guest {
+pub fn with(guest: &Guest, options: &[(&str, &str)]) -> Guest {
     let all = guest.config.options().chain(options.iter().copied());
     let config: serde_json::Map<_, _> =
         all.map(|(option, value)| (option.to_owned(), json!(value))).collect();
@@ -86,7 +81,7 @@ fn container_guest(status: &str, tags: &str) -> Guest {
     guest(GuestKind::Container, status, config)
 }
 
-fn vm_guest() -> Guest {
+pub fn vm_guest() -> Guest {
     let config = json!({
         "name": "WEB", "sockets": 2, "cores": 2, "memory": "current=2048", "vga": "memory=16,type=virtio",
         "scsi0": "lvm:vm-100-disk-0,size=1T", "scsi1": "lvm:vm-100-disk-1,size=8G", "efidisk0": "lvm:vm-100-disk-2,size=4M",
@@ -97,7 +92,7 @@ fn vm_guest() -> Guest {
 }
 
 /// The record of a guest that was made from the unpatched spec.
-fn record(base: Result<Wanted, reconcile_core::Outcome>) -> Record {
+pub fn record(base: Result<Wanted, reconcile_core::Outcome>) -> Record {
     Record {
         vmid: Some(100),
         fixed: base.unwrap().fixed,
@@ -480,9 +475,10 @@ fn a_guest_that_has_vanished_is_waited_for_unless_it_was_never_finished() {
         (false, Some(5000), Some(1000)),
         (true, None, None),
     ] {
-        let site = Site { nodes: vec!["n1".into()], supports_images: true, now: 1000, ..Site::default() };
+        let mut site = Site { supports_images: true, now: 1000, ..Site::default() };
+        site.cluster.nodes = serde_json::from_value(json!([{"node": "n1"}])).unwrap();
         let record = Record { new, missing_since, ..Record::default() };
-        let plan = super::plan(&wanted, &identity(), &Observed::Missing(site), record, None);
+        let plan = super::plan(&wanted, &identity(), &Observed::Missing(Box::new(site)), record, None);
         assert_eq!(plan.awaited.map(|awaited| awaited.since), awaited_since);
         assert_eq!(plan.actions.len(), if awaited_since.is_some() { 0 } else { 2 });
     }
@@ -499,7 +495,7 @@ fn a_guest_that_will_not_be_destroyed_is_not_stopped() {
     ] {
         let plan = deletion(
             &identity(),
-            &Remains::Guest { guest: Box::new(guest), helper: None, may_destroy },
+            &Remains::Guest { guest: Box::new(guest), leftovers: Box::default(), may_destroy },
             None,
         );
         assert_eq!((plan.outcome.reason(), changes(plan)), (reason, expected));

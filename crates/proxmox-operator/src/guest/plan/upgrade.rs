@@ -104,7 +104,7 @@ pub fn plan(wanted: &Wanted, identity: &Identity, seen: &Existing, binding: &Bin
         is_exclusive: true,
         ..Steps::default()
     };
-    let stop = Change::StopToUpgrade(power::forced(wanted.shutdown_timeout, guest));
+    let stop = Change::StopTemporarily(power::forced(wanted.shutdown_timeout, guest));
     let is_running = guest.power.is_running();
     match (upgrade.stage, is_on_new_root(guest, upgrade), &seen.helper) {
         (Stage::Switching, true, _) => exclusive((!is_running).then_some(Change::Start)),
