@@ -107,10 +107,7 @@ pub async fn release<K: Object, T: Namespaced>(pass: &mut Pass<K>, live: &T, fin
         rescue::make_spare(pass, live).await?;
     }
     free(pass, live, without(live, finalizer), format!("release {}", title(live))).await?;
-    if is_collected(live) {
-        rescue::finish::<K, T>(pass, &live.name_any()).await?;
-    }
-    Ok(())
+    rescue::finish::<K, T>(pass, &live.name_any()).await.map(drop)
 }
 
 /// Releases all objects of a kind that have `finalizer` or that the reconciled object owns. The spec may no longer

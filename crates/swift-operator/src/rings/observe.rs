@@ -14,9 +14,9 @@ use super::stored::Stored;
 use super::zones;
 use crate::api::{Swift, SwiftRing, SwiftStorage};
 use crate::inputs::RingFiles;
-use crate::pod;
 use crate::reporter::{self, ASKED_AT_ONCE, Recon, Reporters};
 use crate::storage::{self, Disk, DisksOf, RETIRED};
+use crate::{kept, pod};
 
 pub struct Observed {
     pub rings: Option<RingSet>,
@@ -26,7 +26,7 @@ pub struct Observed {
 
 pub async fn stored(pass: &mut Pass<SwiftRing>) -> Result<Stored> {
     let name = pass.object().spec.ring_config_maps[0].clone();
-    let map = pass.get::<ConfigMap>(&name).await?;
+    let map = kept::get::<_, ConfigMap>(pass, &name).await?;
     Ok(Stored { name, files: RingFiles::of(map.clone()), map, barred: barred(pass).await? })
 }
 
