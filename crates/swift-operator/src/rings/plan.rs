@@ -41,7 +41,10 @@ pub fn next(old: Option<&RingSet>, disks: &Disks, rules: &Rules, history: Histor
         let may_drain = plan.refusal.is_none() && plan.awaited.is_none();
         let devices = if may_drain { wanted.with_drains(index) } else { wanted.without_drains(index) };
         plan.replicas[index] = wanted.replicas(ring, &devices);
-        let replicas = replicas_of_round(ring, plan.replicas[index], &devices);
+        let is_filled = plan.awaited.is_none()
+            && !ring.devices().any(is_dead)
+            && (ring.replicas() != 2 || replication::is_proven(old, disks, rules));
+        let replicas = replicas_of_round(ring, plan.replicas[index], &devices, is_filled);
         let goal = Goal { may_move: plan.awaited.is_none(), ..rules.goal(devices, replicas) };
         plan.advance(index, &goal, is_dead).map_err(unsafe_rings)?;
     }
@@ -49,10 +52,13 @@ pub fn next(old: Option<&RingSet>, disks: &Disks, rules: &Rules, history: Histor
     Ok(plan)
 }
 
-/// A round adds one replica at most. A proxy overlooks only one empty replica: if two are empty and the one with the
-/// data is slow, it answers that the object does not exist.
-fn replicas_of_round(ring: &Ring, wanted: usize, devices: &[Device]) -> usize {
-    if weighted(devices) < wanted { ring.replicas() } else { wanted.min(ring.replicas() + 1) }
+/// A round adds one replica at most, and only once those before it are filled. A proxy overlooks only one empty
+/// replica: if two are empty and the one with the data is slow, it answers that the object does not exist.
+fn replicas_of_round(ring: &Ring, wanted: usize, devices: &[Device], is_filled: bool) -> usize {
+    if weighted(devices) < wanted {
+        return ring.replicas();
+    }
+    wanted.min(ring.replicas() + usize::from(is_filled))
 }
 
 impl Plan {

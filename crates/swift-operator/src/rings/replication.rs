@@ -27,6 +27,18 @@ pub fn awaited(rings: &RingSet, disks: &Disks, rules: &Rules) -> Option<String> 
     pods.chain(outside).next()
 }
 
+/// Whether every pod has copied all that was written under the former rings. Unlike [`awaited`], it makes no allowance
+/// for a full disk, and gives a pod that does not report its time.
+pub fn is_proven(rings: &RingSet, disks: &Disks, rules: &Rules) -> bool {
+    let judge = Judge { rings, disks, rules };
+    let has_copied = |member: &Member| match member.report().and_then(|report| report.clean_pass) {
+        Some(pass) => pass.after_rings > Some(PROXY_DELAY_SECONDS),
+        None => judge.seconds_since_move() >= judge.seconds_for_unreported_copy(),
+    };
+    let mut used = disks.members.iter().filter(|member| !member.disk.is_retired && member.is_in(rings));
+    rules.replicated == disks.rings_version || used.all(has_copied)
+}
+
 struct Judge<'a> {
     rings: &'a RingSet,
     disks: &'a Disks,
@@ -73,11 +85,15 @@ impl Judge<'_> {
     }
 
     fn unreported_copy(&self, host: &str) -> Option<String> {
-        let allowed = self.rules.rest_seconds.max(UNREPORTED_COPY_SECONDS);
+        let allowed = self.seconds_for_unreported_copy();
         if self.is_source(host) && self.seconds_since_move() < allowed {
             return self.unless_confirmed(&format!("has {} hours to copy its data", allowed / 3600));
         }
         None
+    }
+
+    fn seconds_for_unreported_copy(&self) -> i64 {
+        self.rules.rest_seconds.max(UNREPORTED_COPY_SECONDS)
     }
 
     fn unless_confirmed(&self, trouble: &str) -> Option<String> {

@@ -278,10 +278,30 @@ fn a_replica_is_added_only_when_the_one_before_has_been_filled() {
     let double = next(&single, &disks(3), &with_replicas(3));
     assert_eq!(replicas(&double), 2);
 
-    let mut replicating = disks(3);
-    replicating.members[0].health = failing();
-    assert_eq!(replicas(&next(&double.rings, &replicating, &with_replicas(3))), 2);
-    assert_eq!(replicas(&next(&double.rings, &disks(3), &with_replicas(3))), 3);
+    let early = Report { clean_pass: Some(clean_pass(Some(20))), ..settled() };
+    let full = Report { clean_pass: Some(clean_pass(None)), free: 0, ..settled() };
+    for (case, health, seconds_later, expected) in [
+        ("replicated", Health::Reported(settled()), 0, 3),
+        ("failing", failing(), 0, 2),
+        ("before the proxies had the rings", Health::Reported(early), 0, 2),
+        ("full", Health::Reported(full), 7200, 2),
+        ("no reporter", Health::Running, 60, 2),
+        ("no reporter, an hour later", Health::Running, 3600, 3),
+    ] {
+        let mut disks = disks(3);
+        disks.members[0].health = health;
+        let rules = Rules { now: NOW + seconds_later, rest_seconds: 3600, ..with_replicas(3) };
+        assert_eq!(replicas(&next(&double.rings, &disks, &rules)), expected, "{case}");
+    }
+}
+
+#[test]
+fn no_replica_is_added_in_the_round_that_replaces_a_dead_disk() {
+    let double = first(&disks(4), &with_replicas(2)).unwrap().rings;
+    let mut disks = disks(4);
+    retire(&mut disks.members[0]);
+    let plan = next(&double, &disks, &with_replicas(3));
+    assert_eq!((loads(&plan).len(), replicas(&plan)), (3, 2));
 }
 
 #[test]
