@@ -10,6 +10,7 @@ mod connections;
 mod crashes;
 mod downloads;
 mod edits;
+mod example;
 mod faults;
 mod fleet;
 mod hardware;
