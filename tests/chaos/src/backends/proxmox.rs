@@ -4,10 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fault_proxy::Call;
-use proxmox_sim::{Guest, Options, Simulator};
+use proxmox_sim::{Guest, Options, Simulator, TaskKind};
 use serde_json::{Value, json};
 
 use super::Backend;
+
+/// A request to the HA manager counts by the task that it leads to, and an upload replaces a file with the same.
+/// A second rollback loses something only if the guest ran in between, which its starts would show.
+const REPEATABLE: [TaskKind; 5] =
+    [TaskKind::HaStart, TaskKind::HaStop, TaskKind::HaMigrate, TaskKind::Upload, TaskKind::Rollback];
 
 pub struct Proxmox(pub Simulator);
 
@@ -46,7 +51,8 @@ impl Backend for Proxmox {
     }
 
     fn items(&self) -> Vec<(String, Value)> {
-        let guests = self.0.guests().into_iter().map(|it| (format!("guest/{}", it.vmid), describe(&it)));
+        let guests =
+            self.0.guests().into_iter().map(|it| (format!("guest/{}", it.vmid), describe(&self.0, &it)));
         let volumes = self.0.volumes().into_iter().map(|it| {
             // A backup's name ends in its time.
             let timeless = it.volid.rsplitn(3, '-').nth(2).filter(|_| it.volid.contains(":backup/"));
@@ -61,20 +67,25 @@ impl Backend for Proxmox {
         });
         let certificate =
             self.0.custom_certificate("pve1").map(|it| ("certificate".to_owned(), json!(it.fingerprint)));
-        guests.chain(volumes).chain(snapshots).chain(certificate).collect()
+        let ha = [self.0.ha_resources(), self.0.ha_rules()].into_iter().flatten();
+        let ha = ha.map(|(id, options)| (format!("ha/{id}"), json!(options)));
+        guests.chain(volumes).chain(snapshots).chain(certificate).chain(ha).collect()
     }
 
     fn history(&self) -> Vec<String> {
         let done = self.0.tasks().into_iter().filter(|task| task.exit_status.as_deref() == Some("OK"));
-        done.map(|task| format!("{:?} {}", task.kind, task.id)).collect()
+        done.filter(|task| !REPEATABLE.contains(&task.kind))
+            .map(|task| format!("{:?} {}", task.kind, task.id))
+            .collect()
     }
 }
 
-fn describe(guest: &Guest) -> Value {
+fn describe(pve: &Simulator, guest: &Guest) -> Value {
     let is_mac = |part: &&str| part.matches(':').count() == 5 && !part.contains(' ');
     let mut config = guest.config.clone();
     for value in config.values_mut() {
         *value = value.split(',').filter(|part| !is_mac(part)).collect::<Vec<_>>().join(",");
     }
-    json!({"node": guest.node, "running": guest.running(), "config": config, "pending": guest.pending})
+    let data = pve.read_disk(guest.vmid, "scsi0").filter(|data| !data.is_empty());
+    json!({"node": guest.node, "running": guest.running(), "config": config, "pending": guest.pending, "data": data})
 }

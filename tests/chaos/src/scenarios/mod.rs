@@ -12,6 +12,7 @@ mod cloudstack_provider;
 mod entangle;
 mod image_builder;
 mod proxmox;
+mod proxmox_fleet;
 mod proxmox_machines;
 mod swift;
 mod swift_tenants;
@@ -29,6 +30,7 @@ pub fn all() -> Vec<Scenario> {
         entangle::all(),
         image_builder::all(),
         proxmox::all(),
+        proxmox_fleet::all(),
         proxmox_machines::all(),
         swift::all(),
         swift_tenants::all(),
