@@ -166,6 +166,13 @@ spec:
               connectionStatus:
                 description: Never set; the Ready condition tells whether the connection works.
                 type: string
+              guestNames:
+                additionalProperties:
+                  type: string
+                description: |-
+                  The names of the cluster's guests by VMID, up to ten minutes old. While a node is off Proxmox does not list the
+                  names of its guests, and these keep a second guest of such a name from being created.
+                type: object
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64

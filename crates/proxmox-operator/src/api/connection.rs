@@ -1,5 +1,7 @@
 //! The ProxmoxConnection kind.
 
+use std::collections::BTreeMap;
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -90,6 +92,9 @@ pub struct SecretKey {
 pub struct ProxmoxConnectionStatus {
     /// The version of Proxmox VE that last answered.
     pub version: Option<String>,
+    /// The names of the cluster's guests by VMID, up to ten minutes old. While a node is off Proxmox does not list the
+    /// names of its guests, and these keep a second guest of such a name from being created.
+    pub guest_names: Option<BTreeMap<String, String>>,
     /// Never set; the Ready condition tells whether the connection works.
     pub connection_status: Option<String>,
 }

@@ -76,7 +76,10 @@ impl Reconciler for Connections {
             pass.set_condition("Degraded", true, "EndpointUnusable", unusable.join(". "));
         }
         let message = format!("Connected to Proxmox VE {version} at {}", session.client.endpoint_in_use());
-        pass.object_mut().status.get_or_insert_default().version = Some(version);
+        let names = session.names_to_save().await;
+        let status = pass.object_mut().status.get_or_insert_default();
+        status.version = Some(version);
+        status.guest_names = names.or(status.guest_names.take());
         Ok(Outcome::ready("ProxmoxConnectionReady", message))
     }
 

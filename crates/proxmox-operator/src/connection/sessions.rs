@@ -1,6 +1,6 @@
 //! One client for each connection, shared by the objects that use it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -18,6 +18,9 @@ use crate::pve::{Access, Client, GuestKind, Location, Power, Vmid};
 /// A ProxmoxConnection is checked every minute, so a session that has been unused for this long has lost it.
 const IDLE_FOR: Duration = Duration::from_secs(600);
 
+/// How often the names of guests are written to the connection's status, at most, while all nodes are on.
+const SAVE_NAMES_EVERY: Duration = Duration::from_secs(600);
+
 /// By the connection's name. The environment's connection has the empty name.
 #[derive(Default)]
 pub struct Sessions(Mutex<HashMap<String, Arc<Session>>>);
@@ -30,6 +33,7 @@ pub struct Session {
     clones: Mutex<CloneQueue>,
     /// From the connection, as the last pass that used it read it.
     drained_nodes: Mutex<BTreeSet<String>>,
+    names_saved: Mutex<Instant>,
     name: String,
     connections: Api<ProxmoxConnection>,
     watched: Arc<Mutex<WatchedGuests>>,
@@ -94,6 +98,7 @@ impl Sessions {
         let access = secret.and_then(|secret| access::from_spec(&connection.spec, secret.as_ref()));
         let session = access.and_then(|access| self.session(pass, &name, access));
         let session = session.inspect_err(|_| self.revoke(&name))?;
+        session.recall_names(connection);
         let drained = connection.spec.drained_nodes.iter().flatten();
         *lock(&session.drained_nodes) = drained.map(|node| node.trim().to_owned()).collect();
         Ok(session)
@@ -148,6 +153,7 @@ impl Sessions {
             allocation: Default::default(),
             clones: Mutex::default(),
             drained_nodes: Mutex::default(),
+            names_saved: Mutex::new(Instant::now()),
             name: name.to_owned(),
             connections: Api::all(pass.client()),
             watched: previous.map(|session| session.watched.clone()).unwrap_or_default(),
@@ -183,6 +189,29 @@ impl Session {
 
     pub fn drained_nodes(&self) -> BTreeSet<String> {
         lock(&self.drained_nodes).clone()
+    }
+
+    /// The names of guests for the connection's status, if it is time to save them.
+    pub async fn names_to_save(&self) -> Option<BTreeMap<String, String>> {
+        let has_silent_guest = self.client.guest_names().has_silent_guest;
+        let is_urgent =
+            has_silent_guest && self.client.offline_nodes().await.is_ok_and(|nodes| !nodes.is_empty());
+        let is_due = lock(&self.names_saved).elapsed() >= SAVE_NAMES_EVERY;
+        if !is_urgent && !is_due {
+            return None;
+        }
+        let rows = self.client.guests().await.ok()?;
+        *lock(&self.names_saved) = Instant::now();
+        Some(rows.into_iter().filter_map(|row| Some((row.at.vmid.to_string(), row.power.name?))).collect())
+    }
+
+    /// A new client starts with the names that an earlier one has saved.
+    fn recall_names(&self, connection: &ProxmoxConnection) {
+        let mut names = self.client.guest_names();
+        if names.by_vmid.is_empty() {
+            let saved = connection.status.iter().flat_map(|status| status.guest_names.iter().flatten());
+            names.by_vmid.extend(saved.filter_map(|(vmid, name)| Some((vmid.parse().ok()?, name.clone()))));
+        }
     }
 
     /// When to look again at a template that is locked.

@@ -26,6 +26,7 @@ const MOST_ROUNDS: usize = 10;
 pub fn controller<K: GuestObject>(proxmox: &Arc<Proxmox>, finalizer: &'static str) -> Controller {
     let controller = Controller::new(Guests::<K> { proxmox: proxmox.clone(), kind: PhantomData })
         .finalizer(finalizer)
+        .wake_on("ProxmoxConnection", &["/spec", "/status/conditions", "/status/version"])
         .mirror_ready("Available")
         .conditions(&["SpecHonoured"])
         .transient_conditions(&["Deleting", "RebootPending", RECONNECTABLE]);

@@ -74,6 +74,23 @@ pub async fn find(kubernetes: kube::Client, client: &Client, identity: &Identity
     Ok(if namesakes.is_empty() { Found::Nothing } else { Found::Conflict(identity.conflict(&namesakes)) })
 }
 
+/// What to wait for before an object's first guest is created: a node that is off and has a guest of unknown name.
+pub async fn possible_namesake(client: &Client, identity: &Identity) -> Result<Option<Outcome>> {
+    let mut rows = client.guests().await.context("Listing guests")?;
+    rows.retain(|row| row.at.kind == identity.scope.kind && row.power.name.is_none());
+    if rows.is_empty() {
+        return Ok(None);
+    }
+    let offline = client.offline_nodes().await.context("Listing nodes")?;
+    Ok(rows.iter().find(|row| offline.contains(&row.at.node)).map(|Listed { at, .. }| {
+        let message = format!(
+            "Node {} is off, and its {at} may be named {}; bring the node back, or move its guests to another",
+            at.node, identity.name
+        );
+        Outcome::waiting("NodeOffline", message).recheck_after(15 * SOON)
+    }))
+}
+
 /// What to wait for before the guest can be worked on: a lock, or a task.
 pub async fn busy(client: &Client, guest: &Guest) -> Result<Option<Outcome>> {
     match guest.lock() {

@@ -15,7 +15,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::pve::{Guest, Vmid};
-use crate::task::{Detached, Original, Record, RollbackState};
+use crate::task::{Detached, FormerRoot, Original, Record, RollbackState};
 
 const PREFIX: &str = "proxmox-operator:";
 const SUMMARY_START: &str = "<!-- proxmox-operator ";
@@ -44,6 +44,10 @@ pub struct Summary {
     /// The time of the last request for a rollback that was answered.
     #[serde(rename = "rolledBack", skip_serializing_if = "Option::is_none")]
     pub rolled_back: Option<i64>,
+    #[serde(rename = "formerRoots", skip_serializing_if = "Vec::is_empty")]
+    pub former_roots: Vec<FormerRoot>,
+    #[serde(rename = "restoredUnder", skip_serializing_if = "Option::is_none")]
+    pub restored_under: Option<String>,
 }
 
 impl Summary {
@@ -61,6 +65,8 @@ impl Summary {
                 .as_ref()
                 .filter(|it| it.state != RollbackState::Sent)
                 .map(|it| it.requested_at),
+            former_roots: record.former_roots.clone(),
+            restored_under: record.restored_under.clone(),
         }
     }
 
@@ -169,7 +175,8 @@ mod tests {
     const STORED: &str = "proxmox-operator: cluster=c-1 kind=Container object=shop/web uid=u-1 vmid=105";
     const SUMMARY: &str = concat!(
         r#"<!-- proxmox-operator {"added":["ciuser"],"listed":["net0"],"fixed":{"a":"1"},"tolerated":{"b":"2"},"#,
-        r#""detached":{"scsi1":{"option":"scsi1","value":"s:v"}},"ha":true,"rolledBack":7} -->"#
+        r#""detached":{"scsi1":{"option":"scsi1","value":"s:v"}},"ha":true,"rolledBack":7,"#,
+        r#""formerRoots":[{"template":"1","slot":"unused0","volume":"s:u","lastSnapshot":null}],"restoredUnder":"2"} -->"#
     );
 
     #[test]

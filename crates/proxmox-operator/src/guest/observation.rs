@@ -1,6 +1,6 @@
 //! What a pass has seen, which is all that a plan knows of Proxmox.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use reconcile_core::Outcome;
@@ -27,6 +27,10 @@ pub struct Existing {
     pub pending: Vec<String>,
     /// The guest that helps with an upgrade or a replacement.
     pub helper: Option<Guest>,
+    /// Set if the helper of a replacement cannot be read, since its node is off.
+    pub is_helper_offline: bool,
+    /// Whether the guest agent reports an address. It is asked only before former root disks are erased.
+    pub agent_answers: bool,
     /// What a new root disk or a migration needs. Each part is read only when it can matter.
     pub site: Site,
     /// The image that status says the guest runs.
@@ -51,6 +55,8 @@ impl Existing {
             proof,
             pending: Vec::new(),
             helper: None,
+            is_helper_offline: false,
+            agent_answers: false,
             site: Site::default(),
             reported_image: None,
             predecessor: None,
@@ -72,6 +78,8 @@ pub struct Site {
     pub cluster: Cluster,
     /// The guests on the node that have the name of the one to clone. Without any, such VM templates on other nodes.
     pub clone_sources: Vec<Guest>,
+    /// Without any of those, the nodes that are off and may have such a VM.
+    pub offline_source_nodes: BTreeSet<String>,
     /// The node's storages.
     pub storages: Vec<Storage>,
     /// The notes in the backup to restore.

@@ -1,6 +1,6 @@
 //! Reads from Proxmox what a plan needs. What only some guests need is read only for those.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -35,7 +35,9 @@ pub async fn guest<K: GuestObject>(
         }
         Found::Nothing => return missing(client, identity, wanted, &record).await,
     };
-    let helper = match helper(client, identity, &record, Some(&guest)).await? {
+    let helper = helper(client, identity, &record, Some(&guest)).await;
+    let is_helper_offline = helper.as_ref().is_err_and(is_node_down);
+    let helper = match if is_helper_offline { Lookup::Nothing } else { helper? } {
         Lookup::Guest(helper) => Some(*helper),
         Lookup::Busy(outcome) => return Ok(Observed::Busy(outcome)),
         Lookup::Nothing => None,
@@ -47,6 +49,7 @@ pub async fn guest<K: GuestObject>(
     let mut seen = Existing {
         pending,
         helper,
+        is_helper_offline,
         site: bare_site(client),
         reported_image: pass.object().applied_image(),
         predecessor: Record::of_predecessor(pass.object()),
@@ -96,6 +99,11 @@ pub async fn remains<K: GuestObject>(
 }
 
 async fn missing(client: &Client, identity: &Identity, wanted: &Wanted, record: &Record) -> Result<Observed> {
+    if identity.bound.is_none()
+        && let Some(outcome) = locate::possible_namesake(client, identity).await?
+    {
+        return Ok(Observed::Busy(outcome));
+    }
     let mut site = creation_site(client, wanted, record).await?;
     site.leftovers.ha = ha_config(client, record, None, false).await?;
     match helper(client, identity, record, None).await? {
@@ -203,13 +211,25 @@ async fn read_for_replacement(
     record: &Record,
     seen: &mut Existing,
 ) -> Result<()> {
-    let returning = Summary::find(seen.guest.notes()).filter(|_| seen.proof != Proof::Marked);
-    let returning = returning.map(|summary| Record { fixed: summary.fixed, ..Record::default() });
+    let summary = Summary::find(seen.guest.notes());
+    let noted_roots = summary.as_ref().map_or(0, |summary| summary.former_roots.len());
+    let returning = summary.filter(|_| seen.proof != Proof::Marked || record.vmid.is_none());
+    let returning = returning.map(|summary| Record {
+        fixed: summary.fixed,
+        restored_under: summary.restored_under,
+        ..Record::default()
+    });
     let template = wanted.replacement_for(returning.as_ref().unwrap_or(record));
-    if template.is_some() || record.former_roots.len() > 1 {
+    let former_roots = record.former_roots.len().max(noted_roots);
+    if template.is_some() || former_roots > 1 {
         seen.snapshots = client.snapshots(&seen.guest.at).await.context("Listing snapshots")?;
     }
-    let Some(template) = template.filter(|_| seen.helper.is_none()) else { return Ok(()) };
+    if record.former_roots.len() > 1 && seen.guest.has_agent() && seen.guest.power.is_running() {
+        seen.agent_answers = client.address(&seen.guest).await.is_ok_and(|address| address.is_some());
+    }
+    let Some(template) = template.filter(|_| seen.helper.is_none() && !seen.is_helper_offline) else {
+        return Ok(());
+    };
     read_clone_sources(client, wanted, &seen.guest.at.node, template, &mut seen.site).await?;
     // An object that was restored in the middle of a replacement has no record of its predecessor's helper.
     let strays = on_any_node(client, &wanted.helper_name()).await.context("Looking for an earlier helper")?;
@@ -345,6 +365,9 @@ async fn read_clone_sources(
         let elsewhere = on_any_node(client, name).await;
         site.clone_sources = elsewhere.with_context(|| format!("Looking for the template {name}"))?;
         site.clone_sources.retain(Guest::is_template);
+        if site.clone_sources.is_empty() {
+            site.offline_source_nodes = offline_nodes_with(client, name).await.context("Listing nodes")?;
+        }
     }
     if wanted.is_linked_clone {
         site.storages = client.storages(node).await.context("Listing storages")?;
@@ -363,6 +386,20 @@ async fn on_any_node(client: &Client, name: &str) -> pve::Result<Vec<Guest>> {
         }
     }
     Ok(machines)
+}
+
+/// The nodes that are off and have a VM of this name, or one whose name is not known.
+async fn offline_nodes_with(client: &Client, name: &str) -> pve::Result<BTreeSet<String>> {
+    let kind = GuestKind::VirtualMachine;
+    let mut nodes = client.offline_nodes().await?;
+    if !nodes.is_empty() {
+        let mut rows = client.guests().await?;
+        rows.retain(|row| {
+            row.at.kind == kind && row.power.name.as_ref().is_none_or(|own| kind.same_name(own, name))
+        });
+        nodes.retain(|node| rows.iter().any(|row| row.at.node == *node));
+    }
+    Ok(nodes)
 }
 
 async fn named(client: &Client, kind: GuestKind, node: &str, name: &str) -> pve::Result<Vec<Guest>> {

@@ -115,7 +115,7 @@ async fn show_guest<K: GuestObject>(pass: &mut Pass<K>, client: &Client, existin
     let may_have_changed = address.is_some() && (known_os.is_none() || address != known_address);
     let os = match guest.at.kind {
         GuestKind::Container => Some(guest.config.get("ostype").unwrap_or("LXC").to_owned()),
-        GuestKind::VirtualMachine if guest.power.is_running() && !has_agent(guest) => None,
+        GuestKind::VirtualMachine if guest.power.is_running() && !guest.has_agent() => None,
         GuestKind::VirtualMachine if may_have_changed => {
             client.operating_system(&guest.at).await.unwrap_or(known_os)
         }
@@ -160,12 +160,8 @@ async fn address(client: &Client, guest: &Guest, known: Option<String>) -> Optio
     client.address(guest).await.map_or(known, |found| found.map(|found| found.to_string()))
 }
 
-fn has_agent(guest: &Guest) -> bool {
-    guest.config.properties("agent").is_some_and(|agent| agent.naming("enabled").get("enabled") == Some("1"))
-}
-
 fn can_be_asked(guest: &Guest) -> bool {
-    guest.power.state() == "running" && (guest.at.kind == GuestKind::Container || has_agent(guest))
+    guest.power.state() == "running" && (guest.at.kind == GuestKind::Container || guest.has_agent())
 }
 
 /// At most, for a guest at rest.

@@ -288,8 +288,10 @@ impl Wanted {
     /// The template that the guest is due to get a new root disk from.
     pub fn replacement_for(&self, record: &Record) -> Option<&str> {
         let template = self.required_template.as_deref()?;
-        let is_held = self.protected || self.reboot == RebootPolicy::Manual;
-        (!is_held && *record.fixed.get(TEMPLATE_FIELD)? != short_digest(template)).then_some(template)
+        let digest = short_digest(template);
+        let keeps_restored_root = record.restored_under.as_ref() == Some(&digest);
+        let is_held = self.protected || self.reboot == RebootPolicy::Manual || keeps_restored_root;
+        (!is_held && *record.fixed.get(TEMPLATE_FIELD)? != digest).then_some(template)
     }
 
     /// The name of the clone that a VM's new root disk is taken from.

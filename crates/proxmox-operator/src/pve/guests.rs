@@ -1,7 +1,6 @@
 //! Calls about guests.
 
 use std::fmt;
-use std::sync::PoisonError;
 
 use reqwest::Method;
 use serde::Deserialize;
@@ -94,6 +93,12 @@ impl Guest {
         self.config.flag("template")
     }
 
+    pub fn has_agent(&self) -> bool {
+        self.config
+            .properties("agent")
+            .is_some_and(|agent| agent.naming("enabled").get("enabled") == Some("1"))
+    }
+
     pub fn notes(&self) -> &str {
         self.config.get("description").unwrap_or_default()
     }
@@ -122,11 +127,7 @@ impl Client {
     pub async fn guests(&self) -> Result<Vec<Listed>> {
         let mut rows: Vec<Listed> =
             self.get("list_guests", &["cluster", "resources"], &[param("type", "vm")]).await?;
-        let mut names = self.guest_names.lock().unwrap_or_else(PoisonError::into_inner);
-        for row in rows.iter_mut().filter(|row| row.power.name.is_none()) {
-            row.power.name = names.remove(&row.at.vmid);
-        }
-        *names = rows.iter().filter_map(|row| Some((row.at.vmid, row.power.name.clone()?))).collect();
+        self.guest_names().complete(&mut rows);
         Ok(rows)
     }
 
@@ -134,7 +135,9 @@ impl Client {
     pub async fn guest(&self, at: Location) -> Result<Guest> {
         let power = self.about(&at, "read_status", Method::GET, &["status", "current"], &[]).await?;
         let config = self.config(&at).await?;
-        Ok(Guest { at, config, power })
+        let guest = Guest { at, config, power };
+        self.guest_names().by_vmid.extend(guest.name().map(|name| (guest.at.vmid, name.to_owned())));
+        Ok(guest)
     }
 
     /// The guests of this name on a node, as the node knows them now.
@@ -147,6 +150,7 @@ impl Client {
             name: Option<String>,
         }
         let mut rows: Vec<Row> = self.get("list_node_guests", &["nodes", node, kind.segment()], &[]).await?;
+        self.guest_names().by_vmid.extend(rows.iter().filter_map(|row| Some((row.vmid, row.name.clone()?))));
         rows.retain(|row| {
             row.name.as_deref().is_some_and(|name| names.iter().any(|wanted| kind.same_name(wanted, name)))
         });

@@ -10,6 +10,7 @@ mod guests;
 mod ha;
 mod inside;
 mod loose;
+mod names;
 mod nodes;
 mod permissions;
 mod power;
@@ -18,7 +19,6 @@ mod snapshots;
 mod storage;
 mod tasks;
 
-use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
@@ -88,7 +88,7 @@ pub struct Client {
     slots: Semaphore,
     /// Which endpoint calls go to: 0 for the first, and from 1 on a fallback.
     in_use: AtomicUsize,
-    guest_names: std::sync::Mutex<HashMap<Vmid, String>>,
+    guest_names: std::sync::Mutex<names::GuestNames>,
 }
 
 /// One request. The name labels it in metrics and traces.

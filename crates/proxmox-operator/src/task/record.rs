@@ -105,6 +105,10 @@ pub struct Record {
     /// Set if the guest was created from a backup.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
+    /// The digest of the template that the spec named when a root disk from another was restored. That name is no
+    /// reason to replace the disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored_under: Option<String>,
     /// The node that a new guest is to start on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chosen_node: Option<String>,
@@ -226,7 +230,7 @@ mod tests {
             r#""newRoot":{"volume":"s:w","size":"2G"},"attempts":1,"stage":"Switching"},"#,
             r#""failedUpgrade":{"generation":1,"message":"m"},"#,
             r#""previousRoot":{"image":{"reference":"a:0","storage":"s"},"root":{"volume":"s:u","size":"1G"}},"#,
-            r#""restored":true,"chosenNode":"a","placed":{"node":"a","nodes":["a"]},"#,
+            r#""restored":true,"restoredUnder":"1","chosenNode":"a","placed":{"node":"a","nodes":["a"]},"#,
             r#""migration":{"from":"a","to":"b","generation":1,"since":2,"attempts":3,"error":"e"},"#,
             r#""returnsTo":"a","highAvailability":true,"userDataFiles":[{"volume":"s:i","node":"a"}],"#,
             r#""replacement":{"template":"t","helper":101,"helperNode":"a","slot":"unused255","#,

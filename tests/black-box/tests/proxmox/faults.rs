@@ -203,7 +203,7 @@ async fn a_disk_that_a_destruction_leaves_is_named_and_blocks_no_later_guest() -
 async fn with_one_node_off_guests_on_the_others_come_and_go_and_none_is_duplicated() -> Result<()> {
     let world = World::with_vms(Version::V9_1).await?;
     let pve = &world.pve;
-    let _operator = world.start_operator().await?;
+    let mut operator = world.start_operator().await?;
     let moved = world.run("moved", json!({})).await?;
     pve.add_vm("pve2", "namesake");
     pve.refresh_statistics();
@@ -219,5 +219,20 @@ async fn with_one_node_off_guests_on_the_others_come_and_go_and_none_is_duplicat
         assert_eq!(pve.guests_named(name).len(), 1);
     }
     assert!(pve.guests_named("web").is_empty());
+
+    // The names outlast the operator. The edit spares waiting for the connection's next check.
+    world.drain(&[]).await?;
+    let has_names = |it: &serde_json::Value| it["status"]["guestNames"][moved.vmid.to_string()] == "moved";
+    world.ns.wait_for("ProxmoxConnection", &world.id("pve"), "the names", has_names).await?;
+    world.ns.erase(&[world.get("moved").await?]).await?;
+    operator.restart().await?;
+    world.create("moved", json!({})).await?;
+    world.run("web", json!({})).await?;
+    world.not_ready("moved", "NodeOffline").await?;
+
+    let unseen = pve.add_vm("pve2", "unseen");
+    world.create("unseen", json!({})).await?;
+    assert_says(&world.not_ready("unseen", "NodeOffline").await?, &format!("VM {unseen} may be named"));
+    assert_eq!(["moved", "unseen"].map(|name| pve.guests_named(name).len()), [1, 1]);
     Ok(())
 }

@@ -70,6 +70,16 @@ async fn local_disks_keep_a_guest_out_of_ha_and_one_destroyed_by_hand_leaves_no_
     containers.pve.destroy_guest(guest.vmid);
     containers.delete("shared").await?;
     assert_eq!(entries(&containers), (0, 0));
+
+    let vmid = containers.run("handmade", json!({"template": {"disk": [{"storage": "nas"}]}})).await?.vmid;
+    containers.pve.set_ha_managed(vmid, true);
+    let by_hand = containers.pve.ha_resources();
+    containers.edit("handmade", json!({"nodes": ["pve1"], "highAvailability": {}})).await?;
+    containers.running("handmade").await?;
+    assert_eq!(entries(&containers), (1, 1));
+    containers.edit("handmade", json!({"highAvailability": null})).await?;
+    containers.running("handmade").await?;
+    assert_eq!((entries(&containers), containers.pve.ha_resources()), ((1, 0), by_hand));
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use proxmox_sim::{Guest, TaskKind, VM_TEMPLATE_NAME, Version};
 use serde_json::{Value, json};
 
-use crate::world::{SET, World, assert_says, disk, message};
+use crate::world::{ADOPT, SET, World, assert_says, disk, message};
 
 /// Templates whose root disks hold their names.
 fn add_templates(world: &World, names: &[&str]) {
@@ -81,7 +81,7 @@ async fn members_are_replaced_in_turn_keep_their_data_and_halt_at_a_failure() ->
 async fn a_revert_brings_the_old_root_back_and_nothing_is_left_behind() -> Result<()> {
     let machines = World::with_vms(Version::V8_2).await?;
     let pve = &machines.pve;
-    add_templates(&machines, &["two", "three"]);
+    add_templates(&machines, &["two", "three", "four", "five"]);
     let volumes = pve.volumes();
     let mut operator = machines.start_operator().await?;
     let guest = machines.run("web", json!({})).await?;
@@ -95,17 +95,58 @@ async fn a_revert_brings_the_old_root_back_and_nothing_is_left_behind() -> Resul
         (template("three"), "three"),
     ] {
         machines.edit("web", patch).await?;
-        let guest = machines.running("web").await?;
-        assert_eq!((root(&machines, &guest).as_str(), unused_disks(&guest)), (expected, 1));
+        machines.running("web").await?;
+        let guest = machines.wait_guest(guest.vmid, "one former root", |it| unused_disks(it) == 1).await?;
+        assert_eq!(root(&machines, &guest), expected);
     }
 
+    // Two templates in a row do not come up, and then the object loses its record.
+    pve.write_disk(guest.vmid, "scsi0", "last good");
+    pve.set_agent_running(guest.vmid, false);
+    for name in ["two", "four"] {
+        machines.edit("web", template(name)).await?;
+        machines.running("web").await?;
+    }
+    machines.ns.erase(&[machines.get("web").await?]).await?;
+    machines.create("web", json!({"template": {"name": "three", "replaceOnChange": true}})).await?;
+    machines.annotate("web", ADOPT, json!(guest.vmid.to_string())).await?;
+    assert_eq!(root(&machines, &machines.running("web").await?), "last good");
+
     pve.hold_tasks(TaskKind::Clone);
-    machines.edit("web", template("two")).await?;
+    machines.edit("web", template("five")).await?;
     machines.not_ready("web", "Creating").await?;
     operator.restart().await?;
     machines.begin_delete("web").await?;
     pve.release_tasks(TaskKind::Clone);
     machines.gone("web").await?;
     assert_eq!(pve.volumes(), volumes);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_vm_is_looked_after_while_the_node_of_its_helper_and_template_is_off() -> Result<()> {
+    let machines = World::with_vms(Version::V9_1).await?;
+    let pve = &machines.pve;
+    pve.write_disk(pve.add_vm_template("pve2", "two"), "scsi0", "two");
+    pve.refresh_statistics();
+    let _operator = machines.start_operator().await?;
+    let vmid = machines.run("web", json!({"template": {"replaceOnChange": true}})).await?.vmid;
+    let guests = pve.guests().len();
+    pve.hold_tasks(TaskKind::Migrate);
+    machines.edit("web", template("two")).await?;
+    machines.not_ready("web", "Migrating").await?;
+    pve.set_node_online("pve2", false);
+
+    machines.edit("web", json!({"tags": ["a"]})).await?;
+    machines.wait_guest(vmid, "the tag", |it| it.config["tags"].split(';').any(|tag| tag == "a")).await?;
+    machines.create("new", template("two")).await?;
+    assert_says(&machines.not_ready("new", "NodeOffline").await?, "bring back node pve2");
+    machines.delete("new").await?;
+
+    pve.set_node_online("pve2", true);
+    pve.release_tasks(TaskKind::Migrate);
+    machines.edit("web", json!({"tags": ["b"]})).await?;
+    let guest = machines.running("web").await?;
+    assert_eq!((root(&machines, &guest).as_str(), pve.guests().len()), ("two", guests));
     Ok(())
 }

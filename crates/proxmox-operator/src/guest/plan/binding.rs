@@ -109,8 +109,9 @@ fn resumed(wanted: &Wanted, seen: &Existing, old: Record) -> Record {
         // The guest has been given another root disk since, and volume names are reused.
         if record.fixed != summary.fixed {
             record.replacement = None;
-            record.former_roots.clear();
         }
+        record.former_roots = summary.former_roots;
+        record.restored_under = summary.restored_under;
         record.listed = summary.listed;
         record.fixed = summary.fixed;
         record.tolerated = summary.tolerated;

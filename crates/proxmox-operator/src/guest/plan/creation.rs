@@ -172,6 +172,9 @@ fn purpose(
         rollback: old.rollback.clone().filter(|last| last.state != RollbackState::Sent),
         ..Record::default()
     };
+    if record.restored {
+        restore::note_template(site, &mut record);
+    }
     let summary = Summary::of(&record);
     if source.is_some() || record.restored {
         // A clone has other volumes and MAC addresses than its source, so its originals are read from the clone.
@@ -307,6 +310,13 @@ fn clone_source<'a>(wanted: &Wanted, site: &'a Site, name: &str) -> Result<&'a G
         [] if name.contains(".tar") || name.contains("vztmpl") => Outcome::stalled(
             "TemplateNotFound",
             format!("{name} looks like an archive; move it to spec.template.archive"),
+        ),
+        [] if !site.offline_source_nodes.is_empty() => Outcome::waiting(
+            "NodeOffline",
+            format!(
+                "Template {name} is on no node that is online; bring back node {}, or name another template",
+                Vec::from_iter(site.offline_source_nodes.iter().map(String::as_str)).join(" or ")
+            ),
         ),
         // It may be on its way, from a VirtualMachineTemplate that was applied at the same time.
         [] => Outcome::waiting(

@@ -138,6 +138,9 @@ fn upkeep(
     let migration = migration::plan(wanted, seen, record);
     let is_leaving = matches!(migration, Step::Move(_) | Step::Wait(_)) && power.is_none() && !restarts;
 
+    if !restarts && power::is_about_to_be_stopped_by_ha(wanted, guest, record) {
+        plan.actions.push(Action::change(guest, Change::Start));
+    }
     // The tag of an image that the guest does not run would later pass for proof that it does.
     let runs_image = wanted.image().is_none_or(|image| binding.applied_image.as_ref() == Some(image));
     let first_tag = wanted.first_tag.clone().filter(|_| runs_image);
@@ -160,7 +163,10 @@ fn upkeep(
         }
     }
     plan.actions.extend(user_data::removals(wanted, seen, record));
-    plan.actions.extend(replacement::erasures(wanted, seen, record));
+    replacement::erasures(plan, wanted, seen, record);
+    if seen.is_helper_offline {
+        plan.recheck_within(LATER);
+    }
     if let Some(obstacle) = replacement.obstacle {
         plan.outcome = obstacle;
     }
@@ -225,7 +231,12 @@ fn configuration(plan: &mut Plan, wanted: &Wanted, seen: &Existing, record: &Rec
 
 fn settled_at_creation(wanted: &Wanted, guest: &Guest, record: &Record) -> Vec<Remark> {
     let changed = wanted.fixed.iter().filter(|(field, digest)| record.fixed.get(*field) != Some(digest));
-    let remark = |(field, _): (&String, _)| {
+    let remark = |(field, digest): (&String, &String)| {
+        if field == TEMPLATE_FIELD && record.restored_under.as_ref() == Some(digest) {
+            let message = "The root disk was restored from a backup, and is not known to be from spec.template.name. \
+                It stays; with replaceOnChange, the next change of that name replaces it";
+            return Some(("RestoredRoot", message.to_owned()));
+        }
         if field != TEMPLATE_FIELD || wanted.required_template.is_none() || !record.fixed.contains_key(field)
         {
             return Some((

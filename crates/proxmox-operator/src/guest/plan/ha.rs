@@ -1,7 +1,7 @@
 //! Keeps a guest's HA resource, and the rules or the group that say where it may run.
 //!
-//! The resource's comment says that it is ours, and which set the guest belongs to. Its requested state is written
-//! only once: Proxmox changes it with every start and shutdown.
+//! The resource's comment says that it is ours, whether it was made by hand, and which set the guest belongs to. Its
+//! requested state is written only once: Proxmox changes it with every start and shutdown.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +17,8 @@ use crate::pve::{
 };
 
 const COMMENT: &str = "proxmox-operator: managed";
+/// Follows the comment on a resource that was made by hand, and is itself followed by the group that it was in.
+const ADOPTED: &str = "adopted:";
 const APART_PREFIX: &str = "k8s-apart-";
 
 /// `destination` is the node that the guest is about to move to.
@@ -28,22 +30,29 @@ pub fn plan(
 ) -> Vec<HaChange> {
     let Some(ha) = &seen.ha else { return Vec::new() };
     let at = &seen.guest.at;
-    let Some(limits) = &wanted.high_availability else { return removal(ha, at.kind, at.vmid) };
     let id = resource_id(at.kind, at.vmid);
     let resource = ha.entry(HaList::Resources, &id);
-    if (resource.is_none() && obstacle(wanted, seen).is_some())
-        || seen.guest.power.ha_state() == Some("error")
-    {
+    let handmade = resource.filter(|resource| own_group(resource).is_some());
+    // Proxmox refuses to update a resource in this state.
+    let has_error = seen.guest.power.ha_state() == Some("error");
+    let Some(limits) = &wanted.high_availability else {
+        return match handmade {
+            Some(_) if has_error => Vec::new(),
+            Some(resource) => handing_back(ha, resource, &id, at.vmid),
+            None => removal(ha, at.kind, at.vmid),
+        };
+    };
+    if has_error || (resource.is_none() && obstacle(wanted, seen).is_some()) {
         return Vec::new();
     }
 
     let apart = apart_rule_id(wanted, identity);
-    let mut options = vec![
-        param("comment", comment(resource, apart.as_deref())),
-        param("max_restart", limits.max_restart.unwrap_or(1)),
-        param("max_relocate", limits.max_relocate.unwrap_or(1)),
-    ];
-    options.extend(ha.has_rules.then(|| param("failback", 0)));
+    let mut options = vec![param("comment", comment(resource, apart.as_deref()))];
+    // A resource that was made by hand keeps what the spec does not name.
+    let default = handmade.is_none().then_some(1);
+    options.extend(limits.max_restart.or(default).map(|limit| param("max_restart", limit)));
+    options.extend(limits.max_relocate.or(default).map(|limit| param("max_relocate", limit)));
+    options.extend((ha.has_rules && handmade.is_none()).then(|| param("failback", 0)));
     if resource.is_none() {
         options.push(param("state", if seen.guest.power.is_running() { "started" } else { "stopped" }));
     }
@@ -102,6 +111,18 @@ pub fn removal(ha: &HaConfig, kind: GuestKind, vmid: Vmid) -> Vec<HaChange> {
     changes
 }
 
+/// Leaves a resource that was made by hand in HA, without our rules and our mark.
+fn handing_back(ha: &HaConfig, resource: &Config, id: &str, vmid: Vmid) -> Vec<HaChange> {
+    let mut changes = leave_apart_rules(ha, id, None);
+    changes.extend(release_nodes(ha, id, vmid));
+    let unmarked = match text_of(resource) {
+        "" => param("delete", "comment"),
+        text => param("comment", text),
+    };
+    changes.extend(has_comment(resource, COMMENT).then(|| update(HaList::Resources, id, vec![unmarked])));
+    changes
+}
+
 /// Removes what Proxmox keeps of a guest that was destroyed by hand, unless the VMID has a new owner.
 pub fn leftovers(ha: &HaConfig, vmid: Vmid) -> Vec<HaChange> {
     let ids = [GuestKind::Container, GuestKind::VirtualMachine].map(|kind| resource_id(kind, vmid));
@@ -113,9 +134,21 @@ pub fn leftovers(ha: &HaConfig, vmid: Vmid) -> Vec<HaChange> {
 
 /// What people wrote in the comment stays.
 fn comment(resource: Option<&Config>, apart: Option<&str>) -> String {
-    let before = resource.and_then(|it| it.get("comment")).unwrap_or_default();
-    let text = before.split(COMMENT).next().unwrap_or_default().trim();
-    format!("{text} {COMMENT} {}", apart.unwrap_or_default()).trim().to_owned()
+    let text = resource.map(text_of).unwrap_or_default();
+    let adopted = resource.and_then(own_group).map(|group| format!(" {ADOPTED}{group}")).unwrap_or_default();
+    format!("{text} {COMMENT}{adopted} {}", apart.unwrap_or_default()).trim().to_owned()
+}
+
+fn text_of(resource: &Config) -> &str {
+    resource.get("comment").and_then(|comment| comment.split(COMMENT).next()).unwrap_or_default().trim()
+}
+
+/// The group that a resource was made in by hand, which is empty if it had none. `None` if we made the resource.
+fn own_group(resource: &Config) -> Option<&str> {
+    match resource.get("comment").and_then(|comment| comment.split_once(COMMENT)) {
+        Some((_, mark)) => mark.split_whitespace().find_map(|word| word.strip_prefix(ADOPTED)),
+        None => Some(resource.get("group").unwrap_or_default()),
+    }
 }
 
 fn has_comment(entry: &Config, words: &str) -> bool {
@@ -151,7 +184,11 @@ fn release_nodes(ha: &HaConfig, resource: &str, vmid: Vmid) -> Vec<HaChange> {
     // Proxmox refuses to remove a group that is in use.
     let members = ha.resources.iter().filter(|it| it.get("group") == Some(&id));
     let (own, others): (Vec<_>, Vec<_>) = members.partition(|it| it.get("sid") == Some(resource));
-    let leave = own.first().map(|_| update(HaList::Resources, resource, vec![param("delete", "group")]));
+    let leave = own.first().map(|own| {
+        let former = own_group(own).filter(|group| *group != id && ha.entry(list, group).is_some());
+        let option = former.map_or(param("delete", "group"), |group| param("group", group));
+        update(HaList::Resources, resource, vec![option])
+    });
     leave.into_iter().chain(others.is_empty().then(|| delete(list, &id))).collect()
 }
 
@@ -304,6 +341,36 @@ mod tests {
             let changes = removal(&ha, GuestKind::VirtualMachine, 100);
             assert_eq!(Vec::from_iter(changes.iter().map(HaChange::to_string)).join(", "), expected);
             assert_eq!(leftovers(&ha, 100), []);
+        }
+    }
+
+    #[test]
+    fn a_resource_that_was_made_by_hand_is_handed_back_with_its_comment_and_group() {
+        let edits = |spec, resource| {
+            let groups = json!([{"group": "fast"}, {"group": "k8s-100", "comment": COMMENT}]);
+            let ha = HaConfig {
+                has_rules: false,
+                resources: from_value(json!([resource])).unwrap(),
+                constraints: from_value(groups).unwrap(),
+            };
+            let seen = Existing { ha: Some(ha), ..seen(&vm_guest()) };
+            let changes = plan(&validate(spec).unwrap(), &identity(), &seen, None);
+            Vec::from_iter(changes.into_iter().filter(|it| it.list == HaList::Resources).map(|it| it.edit))
+        };
+        let set = |key: &str, value: &str| HaEdit::Update(vec![param(key, value)]);
+        let marked = "Ask Ops proxmox-operator: managed adopted:fast";
+        let by_hand = json!({"sid": "vm:100", "group": "fast", "comment": "Ask Ops", "max_restart": 5});
+        assert_eq!(edits(json!({"highAvailability": {}}), by_hand.clone()), [set("comment", marked)]);
+        assert_eq!(edits(json!({}), by_hand), []);
+        for (comment, expected) in [
+            (marked, vec![set("group", "fast"), set("comment", "Ask Ops")]),
+            ("proxmox-operator: managed adopted:", vec![set("delete", "group"), set("delete", "comment")]),
+            (COMMENT, vec![HaEdit::Delete]),
+        ] {
+            assert_eq!(
+                edits(json!({}), json!({"sid": "vm:100", "group": "k8s-100", "comment": comment})),
+                expected
+            );
         }
     }
 }

@@ -156,8 +156,9 @@ fn after_attempt(last: &Migration, seen: &Existing) -> Option<Step> {
             return Some(Step::Wait(Work::Relocating.under_way(None).recheck_after(SOON)));
         }
         None => {
-            pause = LONGEST_PAUSE_SECONDS;
-            "The HA manager has not moved it; see the guest's tasks in Proxmox"
+            pause = (HA_ANSWERS_WITHIN_SECONDS + 5 * pause).min(LONGEST_PAUSE_SECONDS);
+            "The HA manager has not moved it, and is asked again. It drops a request for a node that it does not \
+             count as online yet; the log of pve-ha-crm on the HA master tells more"
         }
     };
     let left = pause.checked_sub(age).filter(|left| *left > 0)?;
@@ -209,6 +210,23 @@ mod tests {
                 Step::Move(_) | Step::Wait(_) => panic!("{spec}"),
             };
             assert_eq!(step, expected, "{spec} {placed} {drained}");
+        }
+    }
+
+    #[test]
+    fn a_request_that_ha_has_dropped_is_repeated_after_a_pause_that_grows() {
+        for (attempts, age, expected) in
+            [(1, 60, Some(10)), (1, 70, None), (3, 70, Some(30)), (99, 70, Some(530)), (99, 600, None)]
+        {
+            let last = json!({"from": "n1", "to": "n2", "generation": 1, "since": 0, "attempts": attempts});
+            let mut seen = seen(&vm_guest());
+            seen.guest.power = from_value(json!({"status": "running", "ha": {"managed": 1}})).unwrap();
+            seen.site.now = age;
+            let pause = after_attempt(&from_value(last).unwrap(), &seen).map(|step| match step {
+                Step::Postponed { retry_after, .. } => retry_after.as_secs(),
+                _ => panic!("it is not postponed"),
+            });
+            assert_eq!(pause, expected, "{attempts} {age}");
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::api::{PowerState, RebootPolicy};
 use crate::guest::observation::Existing;
 use crate::guest::wanted::Wanted;
 use crate::pve::{Guest, GuestKind, Shutdown};
-use crate::task::Record;
+use crate::task::{Record, RollbackState};
 
 /// Proxmox's own default.
 const USUAL_TIMEOUT_SECONDS: u64 = 60;
@@ -26,6 +26,16 @@ pub fn change(wanted: &Wanted, seen: &Existing, record: &Record) -> Option<Chang
     }
     let waiting = waiting(seen, record);
     reboot(wanted, guest, record, &waiting).ok().filter(|_| !waiting.is_empty())
+}
+
+/// A rollback to a snapshot with memory starts the VM, while HA still has the request to keep it stopped.
+pub fn is_about_to_be_stopped_by_ha(wanted: &Wanted, guest: &Guest, record: &Record) -> bool {
+    let was_rolled_back = record.rollback.as_ref().is_some_and(|last| last.state == RollbackState::Done);
+    was_rolled_back
+        && guest.at.kind == GuestKind::VirtualMachine
+        && guest.power.is_running()
+        && guest.power.ha_state() == Some("stopped")
+        && should_run(wanted, record)
 }
 
 pub fn should_run(wanted: &Wanted, record: &Record) -> bool {

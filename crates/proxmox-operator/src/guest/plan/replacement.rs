@@ -5,17 +5,24 @@
 //! 1. A helper is cloned from the template, and moved to the VM's node. It is never started.
 //! 2. Its root disk moves to the VM, where it is unused, and the helper is destroyed. Up to here the VM runs undisturbed.
 //! 3. The VM is stopped and takes that disk. It is then configured and started like any other.
-//! 4. The old root disk stays, unused, and comes back if the spec returns to its template. Older ones are erased.
+//! 4. The old root disk stays, unused, and comes back if the spec returns to its template. Older ones are erased once
+//!    the VM has come up on the new one.
+
+use std::time::Duration;
 
 use reconcile_core::Outcome;
 
 use super::action::{Action, Change, Creation, Purpose};
+use super::result::Plan;
 use super::{creation, helper, power};
 use crate::guest::identity::{Identity, Scope};
 use crate::guest::observation::Existing;
 use crate::guest::wanted::{TEMPLATE_FIELD, Wanted, short_digest};
-use crate::pve::{Config, Guest, GuestKind, Properties, is_drive, param};
+use crate::pve::{Config, Guest, GuestKind, Properties, is_drive, is_numbered, param};
 use crate::task::{FormerRoot, Record, Replacement, Swap};
+
+/// Without an agent, only time tells that a root disk works: nobody has replaced or restarted it for this long.
+const PROVEN_AFTER_SECONDS: u64 = 24 * 3600;
 
 #[derive(Default)]
 pub struct Steps {
@@ -42,10 +49,19 @@ pub fn advance(wanted: &Wanted, seen: &Existing, record: &mut Record) {
     }
     note_rollback(seen, record);
     // A migration can rename volumes, so a name alone could come to stand for a detached data disk.
-    record.former_roots.retain(|root| config.get(&root.slot) == Some(&root.volume));
+    record
+        .former_roots
+        .retain(|root| is_numbered(&root.slot, "unused") && config.get(&root.slot) == Some(&root.volume));
+    if wanted.fixed.get(TEMPLATE_FIELD) == record.fixed.get(TEMPLATE_FIELD) {
+        record.restored_under = None;
+    }
     let is_abandoned =
         record.replacement.as_ref().is_some_and(|it| wanted.replacement_for(record) != Some(&it.template));
-    if is_abandoned && seen.helper.is_none() && cloned_root(config, record).is_none() {
+    if is_abandoned
+        && seen.helper.is_none()
+        && !seen.is_helper_offline
+        && cloned_root(config, record).is_none()
+    {
         record.replacement = None;
     }
 }
@@ -57,6 +73,14 @@ pub fn plan(wanted: &Wanted, identity: &Identity, seen: &Existing, record: &Reco
     let steps = |actions| Steps { actions, ..Steps::default() };
     let cloned = cloned_root(&guest.config, record);
 
+    if seen.is_helper_offline {
+        let message = format!(
+            "The replacement of the root disk of {} waits for its helper, whose node is off",
+            guest.at
+        );
+        let wait = Outcome::waiting("NodeOffline", message).recheck_after(creation::LATER);
+        return Steps { obstacle: template.map(|_| wait), ..Steps::default() };
+    }
     // A container's helper belongs to its upgrade.
     if let Some(clone) = seen.helper.as_ref().filter(|it| it.at.kind == GuestKind::VirtualMachine) {
         let is_useful = current.is_some_and(|it| it.helper == Some(clone.at.vmid)) && cloned.is_none();
@@ -81,14 +105,31 @@ pub fn plan(wanted: &Wanted, identity: &Identity, seen: &Existing, record: &Reco
 }
 
 /// Erases the former root disks but the last. Proxmox keeps one that a snapshot needs.
-pub fn erasures(wanted: &Wanted, seen: &Existing, record: &Record) -> Vec<Action> {
-    let Some((_, older)) = record.former_roots.split_last() else { return Vec::new() };
-    if wanted.protected || seen.guest.config.flag("protection") || wanted.replacement_for(record).is_some() {
-        return Vec::new();
+pub fn erasures(plan: &mut Plan, wanted: &Wanted, seen: &Existing, record: &Record) {
+    let [older @ .., _] = &record.former_roots[..] else { return };
+    let is_protected = wanted.protected || seen.guest.config.flag("protection");
+    if older.is_empty()
+        || is_protected
+        || wanted.replacement_for(record).is_some()
+        || !seen.guest.power.is_running()
+    {
+        return;
+    }
+    // Until then, an older root disk may be the last one that worked.
+    if !has_come_up(seen) {
+        return plan.recheck_within(Duration::from_secs(1 + seen.guest.power.uptime.unwrap_or(0) / 2));
     }
     let oldest_snapshot = seen.snapshots.iter().filter_map(|snapshot| snapshot.snaptime).min();
     let is_free = |root: &&FormerRoot| oldest_snapshot.is_none_or(|oldest| Some(oldest) > root.last_snapshot);
-    older.iter().filter(is_free).map(|root| erase(&seen.guest, &root.slot)).collect()
+    plan.actions.extend(older.iter().filter(is_free).map(|root| erase(&seen.guest, &root.slot)));
+}
+
+/// Whether the VM works on the root disk that its configuration names.
+fn has_come_up(seen: &Existing) -> bool {
+    let guest = &seen.guest;
+    let is_pending = root_slot(&guest.config).is_some_and(|slot| seen.pending.contains(&slot));
+    let has_lasted = guest.power.uptime.is_some_and(|uptime| uptime >= PROVEN_AFTER_SECONDS);
+    !is_pending && if guest.has_agent() { seen.agent_answers } else { has_lasted }
 }
 
 /// A rollback to a snapshot from before a replacement brings the former root disk back, and detaches the present one.
@@ -212,7 +253,7 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
-    use crate::guest::plan::tests::{plan_for, seen, vm_guest, with};
+    use crate::guest::plan::tests::{plan_for, record, seen, vm_guest, with};
     use crate::virtual_machine::tests::validate;
 
     #[test]
@@ -236,6 +277,7 @@ mod tests {
             let mut stored: Value = json!({"vmid": 100, "fixed": wanted.fixed, "originals": {}});
             json_patch::merge(&mut stored, record);
             let mut seen = seen(&with(&vm_guest(), &[("unused0", first_unused), ("unused1", "s:b")]));
+            seen.guest.power.uptime = Some(PROVEN_AFTER_SECONDS);
             seen.snapshots.extend(
                 snapshot.map(|time: u64| from_value(json!({"name": "s", "snaptime": time})).unwrap()),
             );
@@ -245,6 +287,47 @@ mod tests {
                 expected,
                 "{record}"
             );
+        }
+    }
+
+    #[test]
+    fn an_older_root_stays_until_the_present_one_has_come_up() {
+        for (agent, agent_answers, uptime, pending, erasures) in [
+            ("1", true, 5, "", 1),
+            ("1", true, 5, "scsi0", 0),
+            ("1", false, PROVEN_AFTER_SECONDS, "", 0),
+            ("0", false, 3600, "", 0),
+            ("0", false, PROVEN_AFTER_SECONDS, "", 1),
+        ] {
+            let roots = [0, 1]
+                .map(|n| json!({"template": "t", "slot": format!("unused{n}"), "volume": format!("s:{n}")}));
+            let record =
+                Record { former_roots: from_value(json!(roots)).unwrap(), ..record(validate(json!({}))) };
+            let guest = with(&vm_guest(), &[("unused0", "s:0"), ("unused1", "s:1"), ("agent", agent)]);
+            let mut seen = Existing { agent_answers, pending: vec![pending.into()], ..seen(&guest) };
+            seen.guest.power.uptime = Some(uptime);
+            let plan = plan_for(&validate(json!({})).unwrap(), seen, &record);
+            assert_eq!(
+                (plan.actions.len(), plan.recheck.is_some()),
+                (erasures, erasures == 0),
+                "{agent} {uptime}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_helper_on_a_node_that_is_off_holds_up_only_the_replacement_and_is_remembered() {
+        for (template, reason) in [("next", "NodeOffline"), ("debian", "Running")] {
+            let wanted = validate(json!({"template": {"name": template, "replaceOnChange": true}})).unwrap();
+            let replacement = from_value(json!({"template": "next", "helper": 101})).unwrap();
+            let record = Record { replacement, ..record(validate(json!({}))) };
+            let held = || Existing { is_helper_offline: true, ..seen(&vm_guest()) };
+            let mut stopped = held();
+            stopped.guest.power.status = "stopped".into();
+            let plan = plan_for(&wanted, stopped, &record);
+            assert_eq!(Vec::from_iter(plan.actions.iter().map(Action::to_string)), ["start VM 100"]);
+            assert_eq!(plan.binding.unwrap().record.replacement, record.replacement);
+            assert_eq!(plan_for(&wanted, held(), &record).outcome.reason(), reason);
         }
     }
 }

@@ -149,4 +149,21 @@ mod tests {
             assert_eq!(rolls_back, is_due, "{requested_at} {recorded} {noted:?} {status}");
         }
     }
+
+    #[test]
+    fn ha_is_told_first_of_all_to_keep_a_vm_that_the_rollback_has_started() {
+        for (ha_state, power, expected) in [
+            ("stopped", "Running", "start VM 100"),
+            ("started", "Running", "set cores=3 on VM 100"),
+            ("stopped", "Stopped", "set cores=3 on VM 100"),
+        ] {
+            let wanted = validate(json!({"powerState": power, "template": {"cores": 3}})).unwrap();
+            let rollback = from_value(json!({"requestedAt": 1, "state": "Done"})).unwrap();
+            let mut seen = seen(&vm_guest());
+            seen.guest.power =
+                from_value(json!({"status": "running", "ha": {"managed": 1, "state": ha_state}})).unwrap();
+            let plan = plan_for(&wanted, seen, &Record { rollback, ..record(validate(json!({}))) });
+            assert_eq!(plan.actions[0].to_string(), expected, "{ha_state} {power}");
+        }
+    }
 }
