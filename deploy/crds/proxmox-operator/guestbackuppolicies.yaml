@@ -155,6 +155,11 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              overdue:
+                description: >-
+                  Why a guest cannot be backed up. It stays while the other guests are, until
+                  every guest has a new backup.
+                type: string
             type: object
         title: GuestBackupPolicy
         type: object

@@ -65,4 +65,6 @@ pub struct GuestBackupPolicyStatus {
     /// The backup or removal that was started last. The policy continues after it, so that one failing guest does not
     /// block the others.
     pub last_step: Option<String>,
+    /// Why a guest cannot be backed up. It stays while the other guests are, until every guest has a new backup.
+    pub overdue: Option<String>,
 }

@@ -112,7 +112,9 @@ impl Policies {
                     tracker.start(pass, Work::RemovingFile, step.to_string(), call).await
                 }
             };
-            match started? {
+            let started = started?;
+            note_troubles(pass, &troubles);
+            match started {
                 Started::Running(outcome) => return Ok(Acted::Started(in_progress(pass.object(), outcome))),
                 Started::Done => return Ok(Acted::Started(Work::BackingUp.under_way(None))),
                 Started::Held(outcome) => troubles.push(format!("Cannot {step}: {outcome}")),
@@ -175,12 +177,24 @@ fn wanted(policy: &GuestBackupPolicy, cluster: &str, times: &Times) -> Wanted {
     }
 }
 
-/// Backups take hours each night, and nothing is amiss meanwhile unless one has failed.
+/// Backups take hours each night, and nothing is amiss meanwhile unless one has failed or cannot start.
 fn in_progress(policy: &GuestBackupPolicy, outcome: Outcome) -> Outcome {
-    match Record::of(policy).failure {
-        Some(_) => outcome,
+    if Record::of(policy).failure.is_some() {
+        return outcome;
+    }
+    match policy.status.as_ref().and_then(|status| status.overdue.as_ref()) {
+        Some(why) => Outcome::waiting("BackupOverdue", why.clone()).recheck_after(SOON),
         None => Outcome::ready(outcome.reason(), outcome.to_string()).recheck_after(SOON),
     }
+}
+
+/// Returns what it noted. Most passes only follow another guest's backup, and could not find the trouble again.
+fn note_troubles(pass: &mut Pass<GuestBackupPolicy>, troubles: &[String]) -> Option<String> {
+    let (first, others) = troubles.split_first()?;
+    let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+    let overdue = Some(format!("{first}{more}"));
+    pass.object_mut().status.get_or_insert_default().overdue = overdue.clone();
+    overdue
 }
 
 /// A round that takes longer than the schedule's period runs into the next, so the policy may never be idle.
@@ -192,9 +206,10 @@ fn note_progress(
     let Some(time) = complete_until.and_then(|seconds| Timestamp::from_second(seconds).ok()) else {
         return Ok(());
     };
-    let shown = &mut pass.object_mut().status.get_or_insert_default().last_complete_time;
-    if shown.as_ref().and_then(|shown| shown.parse::<Timestamp>().ok()) < Some(time) {
-        *shown = Some(time.to_string());
+    let status = pass.object_mut().status.get_or_insert_default();
+    if status.last_complete_time.as_ref().and_then(|shown| shown.parse::<Timestamp>().ok()) < Some(time) {
+        status.last_complete_time = Some(time.to_string());
+        status.overdue = None;
         pass.settle(tracker)?;
     }
     Ok(())
@@ -207,13 +222,13 @@ fn report(
     troubles: &[String],
     times: &Times,
 ) -> Result<Outcome> {
-    if let [first, others @ ..] = troubles {
-        let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
-        return Ok(Outcome::waiting("BackupOverdue", format!("{first}{more}")).recheck_after(LATER));
+    if let Some(why) = note_troubles(pass, troubles) {
+        return Ok(Outcome::waiting("BackupOverdue", why).recheck_after(LATER));
     }
     pass.settle(tracker)?;
     let status = pass.object_mut().status.get_or_insert_default();
     status.last_step = None;
+    status.overdue = None;
     status.last_complete_time = times.last.map(|time| time.to_string()).or(status.last_complete_time.take());
     let message = format!("Backing up {} guests", observed.targets.len());
     Ok(Outcome::ready("Scheduled", message).recheck_after(times.until_next()))

@@ -1,8 +1,10 @@
 //! GuestBackupPolicies.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use harness::eventually;
-use proxmox_sim::{TOKEN_ID, TaskKind, Version};
+use proxmox_sim::{Options, TOKEN_ID, TaskKind, Version};
 use serde_json::json;
 
 use crate::snapshots::start_without_floor;
@@ -63,10 +65,14 @@ async fn one_guests_trouble_is_shown_and_holds_up_no_other() -> Result<()> {
     let locked = containers.run("a", json!({})).await?.vmid;
     let healthy = containers.run("b", json!({})).await?.vmid;
     pve.lock(locked, "mounted");
+    // Each backup outlasts the schedule's period, so the policy is never idle.
+    pve.set_task_duration(Duration::from_secs(3));
     policies.create("often", json!({})).await?;
+    eventually("the other guest's backup", async || Ok(!backups(&containers, healthy).is_empty())).await?;
     assert_says(&policies.not_ready("often", "BackupOverdue").await?, "mounted");
-    assert!(backups(&containers, locked).is_empty() && !backups(&containers, healthy).is_empty());
+    assert!(backups(&containers, locked).is_empty());
 
+    pve.set_task_duration(Options::default().task_duration);
     pve.fail_next_task(TaskKind::Backup, "job errors");
     pve.unlock(locked);
     policies.ns.wait_event(BACKUPS, &policies.id("often"), "TaskFailed").await?;
