@@ -148,7 +148,11 @@ impl World {
     /// Asks for the subjects' deletion, the last one first.
     pub async fn delete(&self) -> Result<()> {
         for subject in self.live_subjects().await?.iter().rev() {
-            self.ns.delete(&kind(subject), name(subject)).await?;
+            let (kind, name) = (kind(subject), name(subject));
+            match self.ns.delete(&kind, name).await {
+                Err(_) if self.ns.try_get(&kind, name).await?.is_none() => {}
+                result => result?,
+            }
         }
         Ok(())
     }
