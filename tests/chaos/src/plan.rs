@@ -69,6 +69,7 @@ pub fn named_seed(patterns: &[String]) -> Option<u64> {
 
 /// Keeps each kind's dry run and search for secrets, a few more runs of each kind, and a few of each fault.
 pub fn sample(runs: &mut Vec<Run>, seed: u64) {
+    runs.retain(|run| !matches!(&run.trial, Trial::Write(write, _) if is_repeated_report(write)));
     // A run's rank depends on its name alone, so a write that comes and goes leaves the rest of the sample alone.
     runs.sort_by_cached_key(|run| {
         run.name().bytes().fold(seed, |rank, byte| fastrand::Rng::with_seed(rank ^ u64::from(byte)).u64(..))
@@ -82,6 +83,12 @@ pub fn sample(runs: &mut Vec<Run>, seed: u64) {
             || !run.trial.is_slow()
                 && is_among_first(run.scenario.name, run.scenario.sampled.unwrap_or(SAMPLED_PER_KIND))
     });
+}
+
+/// Timing decides whether a step has a second status or event, so a fault there may never strike. The sample
+/// allows only one such miss, and takes other writes in their place.
+fn is_repeated_report(write: &str) -> bool {
+    (write.contains("/status-") || write.contains("/event-")) && !write.ends_with(".1")
 }
 
 fn matches(pattern: &str, name: &str) -> bool {
