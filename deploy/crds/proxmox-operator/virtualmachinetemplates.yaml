@@ -175,10 +175,15 @@ spec:
                 default: false
                 description: Leaves the template as it is when this object is deleted.
                 type: boolean
+              highAvailability:
+                description: |-
+                  Makes the template an HA resource, so that it can still be cloned when its node has failed. It also leaves a
+                  drained node, and returns to `node` when it can. `virtualMachineConfig.storage` must be shared.
+                type: boolean
               imageConfig:
-                description: >-
-                  Required. The cloud image. Content `import` works with an API token; `iso`
-                  needs the login `root@pam`.
+                description: |-
+                  Required. The cloud image. Content `import` works with an API token; `iso` needs the login `root@pam`. It is
+                  used only at creation: another image needs another template.
                 properties:
                   checksum:
                     description: The download's checksum, in hex.

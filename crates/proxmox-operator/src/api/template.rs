@@ -50,7 +50,11 @@ pub struct VirtualMachineTemplateSpec {
     /// Leaves the template as it is when this object is deleted.
     #[serde(default)]
     pub deletion_protection: bool,
-    /// Required. The cloud image. Content `import` works with an API token; `iso` needs the login `root@pam`.
+    /// Makes the template an HA resource, so that it can still be cloned when its node has failed. It also leaves a
+    /// drained node, and returns to `node` when it can. `virtualMachineConfig.storage` must be shared.
+    pub high_availability: Option<bool>,
+    /// Required. The cloud image. Content `import` works with an API token; `iso` needs the login `root@pam`. It is
+    /// used only at creation: another image needs another template.
     #[serde(default)]
     #[schemars(!default)]
     pub image_config: Download,

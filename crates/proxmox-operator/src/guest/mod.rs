@@ -29,4 +29,6 @@ pub use self::identity::{ADOPT, Identity, Proof, RECONNECTABLE, reconnectable_vm
 pub use self::locate::{Found, busy, find};
 pub use self::mark::owner_of;
 pub use self::object::{ADOPT_AS_IS, Basics, GuestObject, StatusFields};
-pub use self::wanted::{Disk, Password, Setting, Slot, Source, TEMPLATE_FIELD, Wanted, link_keys};
+pub use self::wanted::{
+    Disk, IMAGE_FIELD, Password, Setting, Slot, Source, TEMPLATE_FIELD, Wanted, link_keys,
+};

@@ -6,9 +6,13 @@ use anyhow::Result;
 use kube::ResourceExt;
 use reconcile_core::{Controller, Gauges, Outcome, Pass, Readiness, async_trait};
 
-use crate::api::{GuestOptions, Nic, StorageDownloadURL, StorageDownloadURLSpec, VirtualMachineTemplate};
+use crate::api::{
+    GuestOptions, HighAvailability, Nic, StorageDownloadURL, StorageDownloadURLSpec, VirtualMachineTemplate,
+};
 use crate::connection::Proxmox;
-use crate::guest::{self, Basics, Disk, GuestObject, Password, Slot, Source, StatusFields, Wanted};
+use crate::guest::{
+    self, Basics, Disk, GuestObject, IMAGE_FIELD, Password, Slot, Source, StatusFields, Wanted,
+};
 use crate::problems::Problems;
 use crate::pve::GuestKind;
 use crate::settings::Settings;
@@ -74,7 +78,7 @@ impl GuestObject for VirtualMachineTemplate {
 fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Result<Wanted, Outcome> {
     let (spec, mut problems, at) = (&template.spec, Problems::default(), "spec.virtualMachineConfig");
     let mut wanted = template.wanted_basics("spec.node", &spec.node, &[], &mut problems);
-    wanted.options(spec.vmid, &GuestOptions::default(), &mut problems);
+    wanted.options(spec.vmid, &options_of(template), &mut problems);
     let hardware = spec.virtual_machine_config.clone().unwrap_or_default();
     let amounts = [hardware.sockets, hardware.cores, hardware.memory].map(Some);
     virtual_machine::processors(&mut wanted, at, amounts, "sockets", &mut problems);
@@ -91,7 +95,7 @@ fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Re
         None,
         String::new(),
     ));
-    wanted.fix("spec.imageConfig", &format!("{} {}", image.volume(), image.url));
+    wanted.fix(IMAGE_FIELD, &format!("{} {}", image.volume(), image.url));
     wanted.source = Source::CloudImage { volume: image.volume(), storage, wait: None };
     // A cloud image is of no use without the drive, even where only its clones get settings.
     wanted.needs_cloud_init_drive = true;
@@ -100,6 +104,19 @@ fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Re
     }
     wanted.additional_config(&spec.additional_config, &mut problems);
     problems.or(wanted)
+}
+
+/// Proxmox reads a template's disk only on the node that has its configuration, even from shared storage. HA moves
+/// that away from a failed node, but leaves a stopped guest on one in maintenance, so the template migrates too.
+fn options_of(template: &VirtualMachineTemplate) -> GuestOptions {
+    if template.spec.high_availability != Some(true) {
+        return GuestOptions::default();
+    }
+    GuestOptions {
+        high_availability: Some(HighAvailability { failback: Some(true), ..HighAvailability::default() }),
+        allow_migration: Some(true),
+        ..GuestOptions::default()
+    }
 }
 
 fn image_of(template: &VirtualMachineTemplate) -> StorageDownloadURL {

@@ -1,6 +1,7 @@
 # Three control-plane and three worker VMs on three nodes, made from a cloud image.
 # It needs Proxmox VE 8.4 and the connection `pve`. The storage `nas` must be shared by the nodes, and allow disk
-# images, ISO images, backups and the content type "import".
+# images, ISO images, backups and the content type "import". List the other nodes in the connection's
+# fallbackEndpoints, so that the operator can do without any one of them.
 apiVersion: proxmox.alperen.cloud/v1alpha1
 kind: VirtualMachineTemplate
 metadata:
@@ -9,6 +10,7 @@ spec:
   connectionRef: {name: pve}
   name: debian-12
   node: pve1
+  highAvailability: true # members can still be created when pve1 is dead
   imageConfig:
     url: https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2
     node: pve1

@@ -103,12 +103,25 @@ impl Fleet {
         Ok(())
     }
 
+    /// The node is the templates' own.
     async fn lose_a_node(&self) -> Result<()> {
+        let (pve, machines, sets) = (&self.0.pve, self.0.of(VM), self.0.of(SET));
         let serials = || Vec::from_iter(self.guests().iter().map(|guest| guest.serial));
         let before = serials();
-        self.0.pve.kill_node("pve2");
-        self.wait_running_without("pve2").await?;
-        self.0.pve.set_node_online("pve2", true);
+        let template = pve.guests_named(&self.0.id("debian-12")).remove(0);
+        pve.write_disk(template.vmid, "scsi0", "debian-12");
+        pve.kill_node(&template.node);
+        self.wait_running_without(&template.node).await?;
+
+        sets.edit("worker", json!({"replicas": 4})).await?;
+        let added = machines.running("worker-3").await?;
+        assert_eq!(pve.read_disk(added.vmid, "scsi0").as_deref(), Some("debian-12"));
+        assert_eq!([added.name(), template.name()].map(|name| pve.guests_named(&name).len()), [1, 1]);
+        sets.edit("worker", json!({"replicas": 3})).await?;
+        machines.gone("worker-3").await?;
+        assert!(pve.guests_named(&added.name()).is_empty());
+
+        pve.set_node_online(&template.node, true);
         // The operator would notice within a minute.
         for guest in self.guests() {
             self.0.ns.patch(VM, &guest.name(), json!({"metadata": {"annotations": {"wake": "up"}}})).await?;
@@ -140,7 +153,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// Only the templates, their images and the backups stay.
+    /// Only the backups stay, and for a moment the images.
     async fn delete(&self) -> Result<()> {
         let pve = &self.0.pve;
         for set in SETS {
@@ -148,6 +161,10 @@ impl Fleet {
         }
         for set in SETS {
             self.0.of(SET).gone(set).await?;
+        }
+        for image in ["debian-12", "debian-13"] {
+            self.0.of(TEMPLATE).delete(image).await?;
+            assert!(pve.guests_named(&self.0.id(image)).is_empty());
         }
         assert!(pve.guests().iter().all(Guest::is_template));
         assert!(

@@ -236,3 +236,30 @@ async fn with_one_node_off_guests_on_the_others_come_and_go_and_none_is_duplicat
     assert_eq!(["moved", "unseen"].map(|name| pve.guests_named(name).len()), [1, 1]);
     Ok(())
 }
+
+/// A restart under a CRD that prunes `status.guestNames` leaves the operator knowing just as little.
+#[tokio::test]
+async fn an_operator_that_first_starts_with_a_node_off_creates_no_guest_that_may_be_there() -> Result<()> {
+    let world = World::with_vms(Version::V9_1).await?;
+    let pve = &world.pve;
+    let unseen = pve.add_vm("pve2", "namesake");
+    pve.set_node_online("pve2", false);
+    let _operator = world.start_operator().await?;
+    for name in ["namesake", "web", "unwanted"] {
+        world.create(name, json!({})).await?;
+        assert_says(&world.not_ready(name, "NodeOffline").await?, &format!("VM {unseen} may be named"));
+    }
+    world.delete("unwanted").await?;
+    assert!(pve.writes().is_empty());
+    world.of(KIND).run("container", json!({})).await?;
+
+    pve.set_node_online("pve2", true);
+    // The operator would notice within a minute.
+    for name in ["namesake", "web"] {
+        world.annotate(name, "wake", json!("up")).await?;
+    }
+    world.running("web").await?;
+    world.not_ready("namesake", "GuestNotOwned").await?;
+    assert_eq!(pve.guests_named("namesake").len(), 1);
+    Ok(())
+}

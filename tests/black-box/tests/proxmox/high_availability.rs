@@ -5,7 +5,7 @@ use harness::eventually;
 use proxmox_sim::Version;
 use serde_json::{Value, json};
 
-use crate::world::{BOTH_RELEASES, KIND, SET, VM, World, assert_says, shared_disk};
+use crate::world::{BOTH_RELEASES, KIND, SET, TEMPLATE, VM, World, assert_says, shared_disk};
 
 fn highly_available(nodes: &[&str]) -> Value {
     json!({"nodes": nodes, "highAvailability": {}, "template": {"disk": [shared_disk("scsi0", 4)]}})
@@ -109,6 +109,51 @@ async fn members_are_kept_apart_for_as_long_as_that_leaves_none_down() -> Result
     machines.running("farm-2").await?;
     eventually("the rule to go", async || Ok(apart().is_none().then_some(()))).await?;
     sets.delete("farm").await?;
+    assert_eq!(entries(&machines), (0, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_template_leaves_a_drained_or_dead_node_unless_its_disk_is_local() -> Result<()> {
+    let machines = World::with_three_nodes(Version::V9_1).await?;
+    let (templates, pve) = (machines.of(TEMPLATE), &machines.pve);
+    pve.enable_content("local", "import");
+    let _operator = machines.start_operator().await?;
+    let on = |storage| json!({"highAvailability": true, "virtualMachineConfig": {"storage": storage}});
+    templates.create("shared", on("nas")).await?;
+    templates.create("local", on("local-lvm")).await?;
+    templates.ready("shared", "Available").await?;
+    templates.ready("local", "Available").await?;
+    assert_says(&templates.falsehood("local", "SpecHonoured", "LocalStorage").await?, "scsi0");
+    assert_eq!(entries(&machines), (1, 0));
+
+    let template = pve.guests_named("shared").remove(0);
+    let name = templates.id("shared");
+    let is_home = |it: &Value| it["status"]["guest"]["node"] == "pve1";
+    machines.drain(&["pve1"]).await?;
+    templates.ns.wait_for(TEMPLATE, &name, "another node", |it| !is_home(it)).await?;
+    templates.edit("local", json!({"virtualMachineConfig": {"cores": 3}})).await?;
+    templates.ready("local", "Available").await?;
+    assert_eq!(pve.guests_named("local")[0].node, "pve1");
+    machines.drain(&[]).await?;
+    templates.ns.wait_for(TEMPLATE, &name, "its own node", is_home).await?;
+
+    pve.kill_node("pve1");
+    templates.wait_guest(template.vmid, "its recovery", |it| it.node != "pve1").await?;
+    pve.refresh_statistics();
+    machines
+        .run("web", json!({"nodeName": "pve3", "template": {"name": "shared", "cloneMode": "Linked"}}))
+        .await?;
+    machines.create("late", json!({"nodeName": "pve3", "template": {"name": "local"}})).await?;
+    assert_says(&machines.not_ready("late", "NodeOffline").await?, "bring back node pve1");
+
+    pve.set_node_online("pve1", true);
+    // The operator would notice within ten minutes.
+    templates.annotate("shared", "wake", json!("up")).await?;
+    let back = templates.wait_guest(template.vmid, "its own node", |it| it.node == "pve1").await?;
+    assert!(back.serial == template.serial && back.boots.is_empty());
+    templates.edit("shared", json!({"highAvailability": null})).await?;
+    templates.ready("shared", "Available").await?;
     assert_eq!(entries(&machines), (0, 0));
     Ok(())
 }

@@ -74,6 +74,29 @@ async fn an_image_of_content_iso_needs_root_and_is_converted_without_cloud_init_
     Ok(())
 }
 
+#[tokio::test]
+async fn an_edited_image_names_the_cure_and_the_old_one_never_gets_the_new_name() -> Result<()> {
+    let world = World::new(Options::default()).await?.of(TEMPLATE);
+    let pve = &world.pve;
+    pve.enable_content("local", "import");
+    let _operator = world.start_operator().await?;
+    world.create("old", json!({})).await?;
+    world.ready("old", "Available").await?;
+    let before = pve.guests_named("old");
+
+    world
+        .edit("old", json!({"name": "new", "imageConfig": {"url": "https://images.example/new.img"}}))
+        .await?;
+    let message = world.falsehood("old", "SpecHonoured", "OnlyAtCreation").await?;
+    assert_says(&message, "create a second VirtualMachineTemplate");
+    world.ready("old", "Available").await?;
+    assert_eq!(pve.guests_named("old"), before);
+
+    world.edit("old", json!({"name": "renamed", "imageConfig": {"url": IMAGE_URL}})).await?;
+    world.wait_guest(before[0].vmid, "a name for the same image", |it| it.name() == "renamed").await?;
+    Ok(())
+}
+
 /// kubemox recorded no VMID of a template, so nothing proves that one is the object's.
 #[tokio::test]
 async fn a_template_of_kubemox_is_left_alone_until_it_is_adopted() -> Result<()> {

@@ -314,7 +314,8 @@ fn clone_source<'a>(wanted: &Wanted, site: &'a Site, name: &str) -> Result<&'a G
         [] if !site.offline_source_nodes.is_empty() => Outcome::waiting(
             "NodeOffline",
             format!(
-                "Template {name} is on no node that is online; bring back node {}, or name another template",
+                "Template {name} is on no node that is online; bring back node {}, or name another template. One \
+                 with highAvailability comes to another node by itself",
                 Vec::from_iter(site.offline_source_nodes.iter().map(String::as_str)).join(" or ")
             ),
         ),

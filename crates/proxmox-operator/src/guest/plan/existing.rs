@@ -14,7 +14,7 @@ use super::{ha, migration, power, reach, replacement, rollback, upgrade, user_da
 use crate::guest::identity::{Identity, Proof};
 use crate::guest::mark::{Mark, Summary};
 use crate::guest::observation::Existing;
-use crate::guest::wanted::{TEMPLATE_FIELD, Wanted};
+use crate::guest::wanted::{IMAGE_FIELD, TEMPLATE_FIELD, Wanted};
 use crate::pve::{Guest, GuestKind, Params, param, resource_id};
 use crate::task::{Record, SOON, Work};
 
@@ -193,7 +193,8 @@ fn configuration(plan: &mut Plan, wanted: &Wanted, seen: &Existing, record: &Rec
     let mut options = Params::new();
     let mut deletions = Vec::new();
     let mut growth = Vec::new();
-    if !guest.is_named(&wanted.name) {
+    // Under the name that is meant for a new image, the old one would replace the root disks of whole sets.
+    if !guest.is_named(&wanted.name) && !wanted.has_other_image(record) {
         options.push(param(guest.at.kind.name_option(), &wanted.name));
     }
     for mismatch in due {
@@ -232,6 +233,12 @@ fn configuration(plan: &mut Plan, wanted: &Wanted, seen: &Existing, record: &Rec
 fn settled_at_creation(wanted: &Wanted, guest: &Guest, record: &Record) -> Vec<Remark> {
     let changed = wanted.fixed.iter().filter(|(field, digest)| record.fixed.get(*field) != Some(digest));
     let remark = |(field, digest): (&String, &String)| {
+        if field == IMAGE_FIELD {
+            let message = "spec.imageConfig has changed, but the template keeps its image and its name. Undo the \
+                edit, and create a second VirtualMachineTemplate with its own spec.name and imageConfig.filename. \
+                Then name that in the VMs or sets, with template.replaceOnChange";
+            return Some(("OnlyAtCreation", message.to_owned()));
+        }
         if field == TEMPLATE_FIELD && record.restored_under.as_ref() == Some(digest) {
             let message = "The root disk was restored from a backup, and is not known to be from spec.template.name. \
                 It stays; with replaceOnChange, the next change of that name replaces it";

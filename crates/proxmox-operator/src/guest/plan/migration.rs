@@ -9,7 +9,7 @@ use reconcile_core::Outcome;
 
 use super::action::Change;
 use super::changes::Remark;
-use super::power;
+use super::{ha, power};
 use crate::guest::observation::Existing;
 use crate::guest::wanted::Wanted;
 use crate::task::{Migration, Record, SOON, Work};
@@ -131,7 +131,10 @@ pub fn difference(wanted: &Wanted, seen: &Existing, record: &Record) -> Option<R
 
 fn is_asked_to_move(wanted: &Wanted, seen: &Existing, record: &Record) -> bool {
     let may_return = record.returns_to.as_ref().is_some_and(|origin| !wanted.drained_nodes.contains(origin));
+    // Linked clones can depend on a template's local disks.
+    let is_tied_to_node = wanted.is_template && ha::obstacle(wanted, seen).is_some();
     wanted.allows_migration
+        && !is_tied_to_node
         && (has_new_node(wanted, record) || must_leave(wanted, &seen.guest.at.node, record) || may_return)
 }
 
