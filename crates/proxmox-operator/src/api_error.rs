@@ -2,9 +2,13 @@
 
 /// The kind's CRD is not installed. Reads of a missing object do not fail.
 pub fn is_not_served(error: &anyhow::Error) -> bool {
-    error.is::<reconcile_core::NotInstalled>()
+    has_code(error, 404)
 }
 
 pub fn is_forbidden(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403)
+    has_code(error, 403)
+}
+
+fn has_code(error: &anyhow::Error, code: u16) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code)
 }
