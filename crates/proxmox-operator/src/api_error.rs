@@ -2,13 +2,9 @@
 
 /// The kind's CRD is not installed. Reads of a missing object do not fail.
 pub fn is_not_served(error: &anyhow::Error) -> bool {
-    has_code(error, 404)
+    error.is::<reconcile_core::NotInstalled>()
 }
 
 pub fn is_forbidden(error: &anyhow::Error) -> bool {
-    has_code(error, 403)
-}
-
-fn has_code(error: &anyhow::Error, code: u16) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code)
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403)
 }

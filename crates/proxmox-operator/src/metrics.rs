@@ -19,7 +19,8 @@ pub fn describe<K: ResourceExt, const N: usize>(
     let mut seen = 0;
     for object in objects {
         seen += 1;
-        let (name, namespace) = (object.name_any(), object.namespace().unwrap_or_default());
+        let name = object.name_any();
+        let namespace = object.namespace().unwrap_or_default();
         for (quantity, value) in quantities(&object) {
             let help = format!("The {} of a {}.", quantity.replace('_', " "), subject.replace('_', " "));
             let labels = [("name", name.as_str()), ("namespace", namespace.as_str())];

@@ -71,6 +71,7 @@ pub use crate::crd::{crd, embedded_schema};
 pub use crate::digest::digest;
 pub use crate::duration::parse_duration;
 pub use crate::gauges::Gauges;
+pub use crate::kubernetes::discovery::NotInstalled;
 pub use crate::kubernetes::list::list_paged;
 pub use crate::mode::Mode;
 pub use crate::object::Object;

@@ -24,6 +24,7 @@ pub struct Outcome {
     pub(crate) message: String,
     pub(crate) recheck: Option<Duration>,
     pub(crate) ready_grace: Option<Duration>,
+    pub(crate) holds_in_dry_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -91,6 +92,14 @@ impl Outcome {
         Self { ready_grace: Some(grace), ..self }
     }
 
+    /// For a thing that works already, and that another controller may replace if it is reported as not ready.
+    ///
+    /// A dry run that leaves something out is otherwise reported as waiting. With this, the object stays ready, and only
+    /// the condition `DryRun` and the event list what was left out.
+    pub fn even_in_dry_run(self) -> Self {
+        Self { holds_in_dry_run: true, ..self }
+    }
+
     /// Whether this is a [`ready`](Self::ready) outcome.
     pub fn is_ready(&self) -> bool {
         self.state == State::Ready
@@ -102,7 +111,14 @@ impl Outcome {
     }
 
     pub(crate) fn new(state: State, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { state, reason, message: message.into(), recheck: None, ready_grace: None }
+        Self {
+            state,
+            reason,
+            message: message.into(),
+            recheck: None,
+            ready_grace: None,
+            holds_in_dry_run: false,
+        }
     }
 
     pub(crate) fn from_error(error: &anyhow::Error) -> Self {

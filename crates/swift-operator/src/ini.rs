@@ -39,7 +39,9 @@ pub fn is_line(value: &str) -> bool {
 
 /// An option as Swift finds it: the last one in its section, else in `DEFAULT`. `option` is in lower case.
 pub fn find<'a>(file: &'a [u8], section: &str, option: &str) -> Option<&'a [u8]> {
-    let (mut current, mut own, mut default) = (&[][..], None, None);
+    let mut current = &[][..];
+    let mut own = None;
+    let mut default = None;
     for line in file.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
         if let Some(header) = line.strip_prefix(b"[") {
             current = header.split(|&byte| byte == b']').next().unwrap_or_default();

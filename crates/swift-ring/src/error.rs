@@ -1,6 +1,6 @@
 //! Why a ring cannot be read, built or published. Each text is a phrase for a status message.
 
-use super::{MOST_DEVICES, MOST_POWER};
+use crate::limits::{MOST_DEVICES, MOST_POWER};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {

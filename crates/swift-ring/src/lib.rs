@@ -9,6 +9,7 @@ mod copy;
 mod error;
 mod file;
 mod history;
+mod limits;
 mod measure;
 mod quota;
 mod rebalance;
@@ -23,9 +24,11 @@ mod validate;
 use serde_json::{Map, Value};
 
 use self::history::History;
+use self::limits::{MOST_DEVICES, MOST_REPLICAS, MOST_SLOTS};
 pub use self::{
     error::Error,
     file::devices,
+    limits::MOST_POWER,
     rebalance::{build, rebalance},
     validate::validate,
 };
@@ -35,12 +38,6 @@ pub const FILES: [(&str, u16); 3] = [("account.ring.gz", 6202), ("container.ring
 pub const OBJECT: &str = "object.ring.gz";
 /// Holds the rings and their builders. Early installations have nothing else.
 pub const ARCHIVE: &str = "swiftrings.tar.gz";
-pub const MOST_POWER: u8 = 20;
-
-/// These bound the memory and the time that one ring may cost.
-const MOST_DEVICES: usize = 10_000;
-const MOST_REPLICAS: usize = 64;
-const MOST_SLOTS: usize = 8 << MOST_POWER;
 
 /// Stands in a table for a replica that has no device.
 const VACANT: u16 = u16::MAX;

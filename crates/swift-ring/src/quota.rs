@@ -48,14 +48,16 @@ fn error(load: f64, exact: f64) -> f64 {
 fn ranges(tiers: &Tiers, parts: usize, exact: &[f64], worst: f64) -> Vec<(i64, i64)> {
     let mut ranges = vec![(0, 0); exact.len()];
     for (at, tier) in tiers.all.iter().enumerate().rev() {
-        let (down, up) = (exact[at].floor(), exact[at].ceil());
+        let down = exact[at].floor();
+        let up = exact[at].ceil();
         let (low, high) = if tier.device.is_some() {
             let too_far = |load| i64::from(error(load, exact[at]) > worst);
             (down as i64 + too_far(down), up as i64 - too_far(up))
         } else {
             tier.children.iter().fold((0, 0), |(low, high), &it| (low + ranges[it].0, high + ranges[it].1))
         };
-        let (least, most) = ((tier.least * parts) as i64, (tier.most * parts) as i64);
+        let least = (tier.least * parts) as i64;
+        let most = (tier.most * parts) as i64;
         ranges[at] = (low.max(down as i64).max(least), high.min(up as i64).min(most));
     }
     ranges

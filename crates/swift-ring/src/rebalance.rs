@@ -136,7 +136,8 @@ fn next_move(ring: &Ring, goal: &Goal) -> Option<i64> {
     if ring.replicas() != goal.replicas {
         return Some(rest_ends(ring.last_move(), goal));
     }
-    let (tiers, table) = (Tiers::new(&ring.devices, goal.replicas), &ring.table);
+    let tiers = Tiers::new(&ring.devices, goal.replicas);
+    let table = &ring.table;
     if is_final(&tiers, table) {
         return None;
     }

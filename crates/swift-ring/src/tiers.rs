@@ -55,7 +55,8 @@ impl Tiers {
         }
         for tier in (0..all.len()).rev() {
             let Tier { share, ref children, .. } = all[tier];
-            let (mut least, mut most) = ((share + NOISE).floor() as usize, (share - NOISE).ceil() as usize);
+            let mut least = (share + NOISE).floor() as usize;
+            let mut most = (share - NOISE).ceil() as usize;
             if !children.is_empty() {
                 // The noise of several children can add up to more than their parent's.
                 least = least.max(children.iter().map(|&child| all[child].least).sum());

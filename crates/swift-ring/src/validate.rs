@@ -140,7 +140,9 @@ impl Domains {
                 None => break (spare, weight),
             }
         };
-        let (mut names, mut shares, mut places) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut names = Vec::new();
+        let mut shares = Vec::new();
+        let mut places = BTreeMap::new();
         let mut of_device = vec![[0; 4]; ring.devices.len()];
         for (device, domains) in ring.devices.iter().zip(&mut of_device) {
             let Some(device) = device else { continue };

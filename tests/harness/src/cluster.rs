@@ -189,6 +189,11 @@ impl Cluster {
         Ok(items(&page["items"]).len() + usize::try_from(remaining)?)
     }
 
+    /// Reads a path of the API as the administrator.
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        self.api.get(path).await
+    }
+
     /// Sends a write as the administrator, exactly as it is given.
     pub async fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<()> {
         self.api.write(method.parse()?, path, content_type, body).await.map(drop)

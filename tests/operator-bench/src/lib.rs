@@ -3,6 +3,7 @@
 //! `docs/benchmark.md` has the method.
 
 mod audit;
+mod edits;
 mod machines;
 mod process;
 mod replay;
@@ -13,7 +14,7 @@ mod workload;
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use crate::report::Column;
@@ -45,6 +46,9 @@ pub struct Args {
     /// Adds this many each of Secrets, ConfigMaps and Pods that no object refers to.
     #[arg(long, value_name = "N", default_value_t = 0)]
     unrelated: usize,
+    /// Times this many edits of Entanglements at rest, in our first round.
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    edits: usize,
     /// Runs of each program.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -58,6 +62,7 @@ pub struct Args {
 
 /// Measures each operator that the arguments name, and prints its table.
 pub async fn measure_all(args: Args) -> Result<()> {
+    ensure!(args.edits == 0 || args.operator == Some(Subject::Entangle), "--edits is for entangle alone");
     if args.peer.is_some() {
         seal::enter().await?;
     }
@@ -94,6 +99,7 @@ async fn measure(subject: Subject, args: &Args) -> Result<Vec<Column>> {
                 args: &args.operator_args,
                 count: count.into(),
                 unrelated: args.unrelated,
+                edits: args.edits,
                 rest: (round == 1).then_some(args.rest),
                 patience: args.patience,
             };

@@ -13,6 +13,7 @@ pub struct Sample {
     pub replay_seconds: Option<f64>,
     pub writes_at_rest: Option<usize>,
     pub writes_after_restart: Option<usize>,
+    pub slow_edit_ms: Option<f64>,
     pub calls_a_minute: Option<f64>,
     /// Infinite if it never noticed.
     pub seconds_to_notice: Option<f64>,
@@ -33,7 +34,7 @@ impl Column {
 /// A title, the number of decimals, and the figure.
 type Row = (&'static str, usize, fn(&Sample) -> Option<f64>);
 
-const ROWS: [Row; 10] = [
+const ROWS: [Row; 11] = [
     ("Idle memory, MiB", 1, |it| Some(it.idle_mib)),
     ("Peak memory, MiB", 1, |it| Some(it.peak_mib)),
     ("Processor time, s", 2, |it| Some(it.cpu_seconds)),
@@ -42,6 +43,7 @@ const ROWS: [Row; 10] = [
     ("Writes to converge", 0, |it| Some(it.writes as f64)),
     ("Writes at rest", 0, |it| Some(it.writes_at_rest? as f64)),
     ("Writes after a restart", 0, |it| Some(it.writes_after_restart? as f64)),
+    ("From an edit to its child at the 99th percentile, ms", 0, |it| it.slow_edit_ms),
     ("CloudStack calls a minute at rest", 1, |it| it.calls_a_minute),
     ("Time to notice a stopped VM, s", 1, |it| it.seconds_to_notice),
 ];

@@ -11,6 +11,7 @@ use harness::{Cluster, Namespace, Operator, RunningOperator, log_tail};
 use tokio::time::sleep;
 
 use crate::audit::Audit;
+use crate::edits::slow_edit_ms;
 use crate::process::usage;
 use crate::replay::replay;
 use crate::report::Sample;
@@ -48,6 +49,7 @@ pub struct Run<'a> {
     pub args: &'a [String],
     pub count: usize,
     pub unrelated: usize,
+    pub edits: usize,
     /// Without it, the run ends once the program has finished.
     pub rest: Option<Duration>,
     pub patience: Duration,
@@ -81,13 +83,18 @@ impl Run<'_> {
         sample.writes_at_rest = Some(writes_during(&cluster, &workload, rest).await?);
         let calls = workload.backend_calls().zip(calls_before).map(|(after, before)| after - before);
         sample.calls_a_minute = calls.map(|calls| calls as f64 * 60.0 / rest.as_secs_f64());
+        let is_ours = matches!(self.contender, Contender::Ours(_));
+        if is_ours && self.edits > 0 {
+            sample.slow_edit_ms = Some(slow_edit_ms(&cluster, self.count, self.edits, self.patience).await?);
+            finish(&audit).await?;
+        }
         operator.respawn()?;
         sample.writes_after_restart = Some(writes_during(&cluster, &workload, rest).await?);
         sample.seconds_to_notice = workload.seconds_to_notice(&ns, self.patience).await?;
         operator.ensure_alive()?;
         drop((operator, ns, cluster));
 
-        if matches!(self.contender, Contender::Ours(_)) {
+        if is_ours {
             let cluster = self.cluster().await?;
             workload.create(&cluster, self.count).await?;
             sample.replay_seconds = Some(replay(&cluster, &writes).await?.as_secs_f64());

@@ -127,7 +127,7 @@ impl Workload {
 
     pub async fn create(&self, cluster: &Cluster, count: usize) -> Result<()> {
         create_all(cluster, [self.shared()].into_iter()).await?;
-        create_all(cluster, (0..count).map(|index| self.objects(&format!("object-{index}")))).await
+        create_all(cluster, (0..count).map(|index| self.objects(&object_name(index)))).await
     }
 
     /// How many of the `count` objects have their children, their running guest or their entry.
@@ -227,6 +227,10 @@ impl Workload {
             }
         }
     }
+}
+
+pub fn object_name(index: usize) -> String {
+    format!("object-{index}")
 }
 
 /// Adds `count` each of Secrets, ConfigMaps and Pods.

@@ -36,6 +36,15 @@ fn the_providers_machines_converge_and_a_stopped_vm_is_noticed() -> Result<()> {
 }
 
 #[test]
+fn edits_are_timed() -> Result<()> {
+    let report = bench(&["entangle", "--edits=2"])?;
+    let slow_edit = row(&report, "From an edit to its child at the 99th percentile, ms");
+    assert!(slow_edit[0].parse::<f64>()? > 0.0, "{report}");
+    assert_eq!(row(&report, "Writes after a restart"), ["0"], "{report}");
+    Ok(())
+}
+
+#[test]
 fn a_peer_has_no_network_and_fails_if_it_does_nothing() {
     if harness::run(Command::new("unshare").args(["--net", "--map-root-user", "ip", "link"])).is_err() {
         return harness::skip("a_peer_has_no_network", "this machine allows no network namespace");

@@ -107,7 +107,9 @@ fn rustflags(target_dir: &Path) -> Vec<String> {
 fn cross_compiler(arch: Arch) -> Result<String> {
     let gcc = format!("{}-linux-gnu-gcc", arch.processor());
     if harness::run(Command::new(&gcc).arg("--version")).is_err() {
-        let (name, target, package) = (arch.name(), arch.target(), arch.processor().replace('_', "-"));
+        let name = arch.name();
+        let target = arch.target();
+        let package = arch.processor().replace('_', "-");
         bail!(
             "building for {name} needs {gcc}. On Debian or Ubuntu, run \
              `apt-get install gcc-{package}-linux-gnu libc6-dev-{name}-cross` and \

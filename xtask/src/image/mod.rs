@@ -56,7 +56,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (project, operators) = (Project::read()?, args.operators());
+    let project = Project::read()?;
+    let operators = args.operators();
     let has_swift = args.images.contains(&SWIFT);
     ensure!(!has_swift || args.files.is_none(), "--files is for operators only, such as swift-operator");
     // A missing program is reported before the long build.
@@ -128,7 +129,8 @@ fn image(name: &str, variants: Vec<Variant>, project: &Project, args: &Args) -> 
 
 fn checked_size(files: &[File]) -> Result<usize> {
     let size = files.iter().map(|file| file.content.len()).sum();
-    let (actual, limit) = (megabytes(size), megabytes(MAX_BYTES));
+    let actual = megabytes(size);
+    let limit = megabytes(MAX_BYTES);
     ensure!(size <= MAX_BYTES, "the image would hold {actual:.1} MB, and the limit is {limit} MB");
     Ok(size)
 }

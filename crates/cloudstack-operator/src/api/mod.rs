@@ -12,7 +12,7 @@ mod unused;
 pub use affinity_group::{AffinityGroupSpec, CloudStackAffinityGroup};
 pub use cluster::{CloudStackCluster, ClusterSpec};
 pub use common::Endpoint;
-pub use failure_domain::{CloudStackFailureDomain, FailureDomainSpec, SecretReference};
+pub use failure_domain::{CloudStackFailureDomain, FailureDomainSpec, SecretReference, Zone};
 pub use isolated_network::{CloudStackIsolatedNetwork, IsolatedNetworkSpec};
 pub use machine::{
     CloudStackMachine, CloudStackMachineTemplate, MachineSpec, MachineTemplateStatus, NodeInfo,

@@ -10,7 +10,6 @@ use reqwest::{Method, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 
-use super::identity::Account;
 use super::reply::Reply;
 use super::{Error, signature};
 
@@ -27,6 +26,12 @@ pub struct Endpoint {
 pub struct Keys {
     pub api: SecretString,
     pub secret: SecretString,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Account {
+    pub name: String,
+    pub domain_id: String,
 }
 
 /// Calls one server as one user, perhaps within a project.
@@ -140,7 +145,8 @@ impl Client {
         if rows.is_empty() && total > 0 {
             return Err(first.garbled());
         }
-        let (size, mut page) = (rows.len().to_string(), 1_u32);
+        let size = rows.len().to_string();
+        let mut page = 1_u32;
         while rows.len() < total {
             page += 1;
             let number = page.to_string();

@@ -5,6 +5,7 @@
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
+use super::client::Account;
 use super::{Client, Error, Keys};
 
 /// Whom to act for. With all three empty, that is the endpoint's own user.
@@ -14,12 +15,6 @@ pub struct Tenant {
     /// The path of the account's domain. It has no effect without an account.
     pub domain: String,
     pub project: String,
-}
-
-#[derive(Clone, PartialEq)]
-pub(super) struct Account {
-    pub name: String,
-    pub domain_id: String,
 }
 
 #[derive(Deserialize)]

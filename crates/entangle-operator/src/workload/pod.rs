@@ -31,7 +31,8 @@ pub struct Defaults {
 
 /// Labels, annotations and the security context merge by key. Any other setting replaces its default.
 pub fn layered(defaults: &PodSettings, own: Option<&PodSettings>) -> PodSettings {
-    let (mut defaults, own) = (defaults.clone(), own.cloned().unwrap_or_default());
+    let mut defaults = defaults.clone();
+    let own = own.cloned().unwrap_or_default();
     defaults.security_context.merge_from(own.security_context);
     for (default, own) in [(&mut defaults.labels, own.labels), (&mut defaults.annotations, own.annotations)] {
         own.into_iter().for_each(|own| default.get_or_insert_default().extend(own));

@@ -138,7 +138,8 @@ pub struct RolloutProgress {
 pub struct ClusterClassClusterUpgrader(InClusterUpgradeAutomation);
 
 pub fn released_crd() -> Result<CustomResourceDefinition> {
-    let (kind, plural) = (ClusterClassClusterUpgrader::kind(&()), ClusterClassClusterUpgrader::plural(&()));
+    let kind = ClusterClassClusterUpgrader::kind(&());
+    let plural = ClusterClassClusterUpgrader::plural(&());
     let mut crd = crd::<InClusterUpgradeAutomation>()?;
     crd.metadata.name = Some(format!("{plural}.{}", crd.spec.group));
     crd.spec.names.singular = Some(kind.to_lowercase());

@@ -32,7 +32,9 @@ pub fn read(file: impl Read, architecture: &str) -> Result<Packages> {
 
 fn read_at_most(mib: u64, file: impl Read, architecture: &str) -> Result<Packages> {
     let mut text = BufReader::new(unpack(file)?.take((mib << 20) + 1));
-    let (mut packages, mut stanza, mut line) = (Packages::new(), Stanza::default(), Vec::new());
+    let mut packages = Packages::new();
+    let mut stanza = Stanza::default();
+    let mut line = Vec::new();
     for number in 1.. {
         line.clear();
         let length =
@@ -112,7 +114,8 @@ impl Stanza {
         let [Some(name), Some(package), architecture] = self.values.each_ref().map(|it| it.as_deref()) else {
             return !self.started;
         };
-        let (package, architecture) = (package.trim(), architecture.unwrap_or_default().trim());
+        let package = package.trim();
+        let architecture = architecture.unwrap_or_default().trim();
         let fits = wanted.is_empty() || architecture == wanted || architecture == "all";
         if name.trim() == PACKAGE && fits && is_package_version(package) {
             let known = packages.entry(version::kubernetes(package)).or_insert_with(|| package.to_owned());

@@ -135,7 +135,8 @@ pub fn plan<'a>(
 
 /// None of these starts a build, unless the last one has failed or is stuck.
 fn edits(live: &MachineImageSpec, desired: &MachineImageSpec, has_changed: bool) -> Vec<(String, Value)> {
-    let (live, desired) = (json!({"spec": live}), json!({"spec": desired}));
+    let live = json!({"spec": live});
+    let desired = json!({"spec": desired});
     let is_given = |path: &&str| has_changed || (*path == SCHEDULE && desired.pointer(SCHEDULE).is_some());
     ["/spec/jobTemplate", "/spec/packageVersion", SCHEDULE]
         .into_iter()

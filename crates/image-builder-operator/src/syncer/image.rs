@@ -36,7 +36,8 @@ pub fn find<'a>(
     version: &str,
     images: &'a [MachineImage],
 ) -> Option<&'a MachineImage> {
-    let (name, labels) = (name(syncer, version), identity(syncer, version));
+    let name = name(syncer, version);
+    let labels = identity(syncer, version);
     images.iter().find(|&image| {
         let labelled = labels.iter().all(|(key, value)| image.labels().get(key) == Some(value));
         (labelled || image.name_any() == name)

@@ -61,7 +61,8 @@ impl Range {
 /// One or more comparisons with white space between them.
 fn comparisons(text: &str) -> Option<Vec<Comparison>> {
     let mut words = text.split_ascii_whitespace().peekable();
-    let (mut found, mut only_spans) = (Vec::new(), true);
+    let mut found = Vec::new();
+    let mut only_spans = true;
     while let Some(word) = words.next() {
         // `A - B` can follow a plain comparison only after a comma.
         if only_spans && words.next_if_eq(&"-").is_some() {

@@ -221,7 +221,8 @@ fn network(index: usize, device: &Network, problems: &mut Problems) -> Setting {
     keys.extend(
         given(&device.bridge).map(|bridge| ("bridge", Some(problems.id(&format!("{at}.bridge"), bridge)))),
     );
-    let (ip, gateway) = (given(&device.ip), given(&device.gateway));
+    let ip = given(&device.ip);
+    let gateway = given(&device.gateway);
     keys.extend(ip.map(|ip| ("ip", Some(problems.network(&format!("{at}.ip"), ip, &["dhcp", "manual"])))));
     // A gateway belongs to its address, so a new address without one drops the old one.
     if ip.or(gateway).is_some() {

@@ -27,7 +27,7 @@ pub fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>,
     Ok(text(deserializer)?.and_then(|text| text.parse().ok()))
 }
 
-pub fn vmid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<super::Vmid, D::Error> {
+pub fn vmid<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     let vmid = number(deserializer)?.and_then(|number| number.try_into().ok());
     vmid.filter(|vmid| *vmid >= 100).ok_or_else(|| D::Error::custom("not a VMID"))
 }

@@ -82,7 +82,8 @@ impl Snapshots {
 
 async fn find_target(pass: &mut Pass<VirtualMachineSnapshot>) -> Result<Target> {
     let spec = pass.object().spec.clone();
-    let (kind, name) = (spec.guest_kind(), spec.guest_name());
+    let kind = spec.guest_kind();
+    let name = spec.guest_name();
     let Some(target) = Target::read(pass, kind, given(&spec.guest_namespace), name).await? else {
         bail!(plan::not_found(kind, name));
     };

@@ -76,7 +76,9 @@ impl GuestObject for VirtualMachineTemplate {
 }
 
 fn validate(template: &VirtualMachineTemplate, password: Option<Password>) -> Result<Wanted, Outcome> {
-    let (spec, mut problems, at) = (&template.spec, Problems::default(), "spec.virtualMachineConfig");
+    let spec = &template.spec;
+    let mut problems = Problems::default();
+    let at = "spec.virtualMachineConfig";
     let mut wanted = template.wanted_basics("spec.node", &spec.node, &[], &mut problems);
     wanted.options(spec.vmid, &options_of(template), &mut problems);
     let hardware = spec.virtual_machine_config.clone().unwrap_or_default();

@@ -63,7 +63,8 @@ impl GuestObject for VirtualMachine {
     }
 
     fn measure(machines: impl Iterator<Item = Self>, gauges: &mut Gauges) {
-        let (mut running, mut stopped) = (0, 0);
+        let mut running = 0;
+        let mut stopped = 0;
         metrics::describe(gauges, "virtual_machine", machines, |machine| {
             match machine.basics().status.and_then(|status| status.state.as_deref()) {
                 Some("running") => running += 1,

@@ -237,6 +237,7 @@ fn preview(state: &mut PassState, outcome: Outcome) -> Outcome {
     state.events.push(Event { warning: false, reason: "DryRun", message: plan.clone() });
     match outcome.state {
         State::Stalled | State::Failed => outcome,
+        _ if outcome.holds_in_dry_run => outcome,
         _ => Outcome::waiting("DryRun", plan),
     }
 }

@@ -15,6 +15,7 @@ use super::cache::key_of;
 use super::context::ControllerContext;
 use crate::backoff::backoff;
 use crate::backpressure::Backpressure;
+use crate::kubernetes::discovery::NotInstalled;
 use crate::kubernetes::watch::{Change, Watch, Watched};
 use crate::kubernetes::{collection, discovery, is_deleting, meta};
 use crate::outcome::describe;
@@ -31,10 +32,6 @@ impl Watched for Value {
         meta(self, "resourceVersion")
     }
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the CRD {0} is not installed")]
-struct NotInstalled(String);
 
 /// Runs for ever.
 pub(super) async fn fill_cache(context: Arc<ControllerContext>) {
@@ -89,7 +86,7 @@ async fn list(context: &ControllerContext) -> Result<(Request, String)> {
         context.has_started.store(context.options.optional, Ordering::Relaxed);
         context.health.note_absence();
         context.cache.retain(&HashSet::new()).iter().for_each(|key| context.queue().wake(key));
-        bail!(NotInstalled(format!("{}.{}", resource.plural, resource.group)));
+        bail!(NotInstalled::of(resource));
     };
     let objects = collection(resource, passes.settings.namespace.as_deref().filter(|_| served.namespaced));
     let mut params = ListParams::default().limit(PAGE_SIZE);

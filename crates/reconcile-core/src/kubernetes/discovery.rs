@@ -15,6 +15,18 @@ use crate::lock;
 
 const KEPT_FOR: Duration = Duration::from_secs(60);
 
+/// Why a read or a list of a [`Pass`](crate::Pass) failed, if the server confirms that it does not serve the kind. Ask
+/// with `error.is::<NotInstalled>()`.
+#[derive(Debug, thiserror::Error)]
+#[error("the CRD {0} is not installed")]
+pub struct NotInstalled(String);
+
+impl NotInstalled {
+    pub(crate) fn of(resource: &ApiResource) -> Self {
+        Self(format!("{}.{}", resource.plural, resource.group))
+    }
+}
+
 /// Remembers the kinds that were found. One that was not is looked for again each time.
 #[derive(Default)]
 pub(crate) struct Discovery {

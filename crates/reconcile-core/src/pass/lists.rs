@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::Pass;
 use super::read_log::Read;
 use super::state::{PassState, Unreadable};
+use crate::kubernetes::discovery::NotInstalled;
 use crate::kubernetes::{collection, decode, meta, refusal_code};
 use crate::object::{Object, is_namespaced};
 use crate::triggers::{Target, Topic, View, WatchId};
@@ -44,9 +45,7 @@ impl<K: Object> Pass<K> {
         let context = self.state.context.clone();
         let namespace = context.settings.namespace.as_deref().filter(|_| is_namespaced::<T>());
         match self.state.list(namespace, None).await {
-            Err(error) if self.state.is_not_served(&ApiResource::erase::<T>(&()), &error).await? => {
-                Ok(Vec::new())
-            }
+            Err(error) if error.is::<NotInstalled>() => Ok(Vec::new()),
             result => result,
         }
     }
@@ -90,7 +89,10 @@ impl PassState {
         let label_selector = label.map(|(label, value)| format!("{label}={value}"));
         let params = ListParams { label_selector, ..ListParams::default() };
         let listing = self.fetch::<T>(Scope { watch, namespace }, params).await;
-        let listing = listing.with_context(|| format!("Listing {}", resource.plural))?;
+        let listing = match listing.with_context(|| format!("Listing {}", resource.plural)) {
+            Ok(listing) => listing,
+            Err(error) => return Err(self.explain(&resource, error).await),
+        };
 
         // Only by its name can an item that loses its label be traced back to this reader.
         let changed_meanwhile =

@@ -11,6 +11,7 @@ use super::context::PassContext;
 use super::ownership::APPLIED;
 use super::read_log::Read;
 use super::state::PassState;
+use crate::kubernetes::discovery::NotInstalled;
 use crate::kubernetes::{Address, decode, discovery, is_plain, meta, refusal_code};
 use crate::object::Object;
 use crate::queue::Revision;
@@ -67,7 +68,7 @@ impl<K: Object> Pass<K> {
         };
         let namespace = self.state.namespace()?;
         let found = match self.state.read(&resource, Some(&namespace), name).await {
-            Err(error) if self.state.is_not_served(&resource, &error).await? => {
+            Err(error) if error.is::<NotInstalled>() => {
                 context.discovery.forget(&resource);
                 // Another version may have taken this one's place.
                 let successor = context.discovery.preferred(&context.server.client, group, kind).await?;
@@ -123,7 +124,10 @@ impl PassState {
         self.follow(topic);
         self.context.watches.ensure_running(target).await;
         let found = self.context.server.get(&Address::new(resource, namespace, name)).await;
-        let found = found.with_context(|| format!("Reading {} {name}", resource.kind))?;
+        let found = match found.with_context(|| format!("Reading {} {name}", resource.kind)) {
+            Ok(found) => found,
+            Err(error) => return Err(self.explain(resource, error).await),
+        };
         let read = match &found {
             Some(object) => self.describe(object, view),
             None => Read { revision: None, usage: None, child: None },
@@ -166,14 +170,15 @@ impl PassState {
         namespace.and(context.settings.namespace.as_deref())
     }
 
-    /// Whether a read failed because its kind is not installed. A 404 alone could have come from a proxy.
-    pub(super) async fn is_not_served(&self, resource: &ApiResource, error: &anyhow::Error) -> Result<bool> {
-        if refusal_code(error) != Some(404) {
-            return Ok(false);
+    /// Marks the failure of a read as [`NotInstalled`] if that is its cause. A 404 alone could have come from a proxy.
+    pub(super) async fn explain(&self, resource: &ApiResource, error: anyhow::Error) -> anyhow::Error {
+        if refusal_code(&error) != Some(404) {
+            return error;
         }
-        Ok(discovery::find(&self.context.server.client, &resource.api_version, &resource.kind)
-            .await?
-            .is_none())
+        match discovery::find(&self.context.server.client, &resource.api_version, &resource.kind).await {
+            Ok(None) => error.context(NotInstalled::of(resource)),
+            Ok(Some(_)) | Err(_) => error,
+        }
     }
 
     pub(super) fn describe(&self, object: &Value, view: View) -> Read {

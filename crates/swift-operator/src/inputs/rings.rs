@@ -72,7 +72,8 @@ impl RingFiles {
 
 impl Rings {
     pub async fn read<K: Object>(pass: &mut Pass<K>, names: &[String]) -> Result<Self> {
-        let (mut maps, mut absent) = (Vec::new(), Vec::new());
+        let mut maps = Vec::new();
+        let mut absent = Vec::new();
         for name in names {
             match pass.get::<ConfigMap>(name).await? {
                 Some(map) => maps.push(map),

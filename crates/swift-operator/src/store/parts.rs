@@ -15,8 +15,9 @@ pub struct Parts {
 impl Parts {
     pub fn new(swift: &Swift, swift_conf: &str) -> Self {
         let spec = &swift.spec;
-        let (mut storage, mut ring, mut proxy) =
-            (spec.swift_storage.clone(), spec.swift_ring.clone(), spec.swift_proxy.clone());
+        let mut storage = spec.swift_storage.clone();
+        let mut ring = spec.swift_ring.clone();
+        let mut proxy = spec.swift_proxy.clone();
 
         // The parts must agree on these.
         for maps in [&mut storage.ring_config_maps, &mut ring.ring_config_maps, &mut proxy.ring_config_maps] {
@@ -64,7 +65,9 @@ pub fn name(swift: &Swift, part: &str) -> String {
 
 /// The parts' fields that the Swift's own replace. Their defaults cannot be told from a choice, and so say nothing.
 pub fn ignored_fields(spec: &SwiftSpec) -> Vec<String> {
-    let (storage, ring, proxy) = (&spec.swift_storage, &spec.swift_ring, &spec.swift_proxy);
+    let storage = &spec.swift_storage;
+    let ring = &spec.swift_ring;
+    let proxy = &spec.swift_proxy;
     let other_maps = |maps: &Vec<String>| *maps != spec.ring_config_maps && *maps != ["swift-ring-files"];
     let other_cache = |name: &str| name != spec.memcached_instance && !["memcached", ""].contains(&name);
     let other_secret = |name: &str| !name.is_empty() && name != spec.swift_conf_secret;

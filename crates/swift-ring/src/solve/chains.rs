@@ -108,7 +108,8 @@ impl Solver<'_> {
             let (head, tail) = parts.split_at(self.rng.u32(..=parts.len() as u32) as usize);
             let mut targets = open.clone();
             for part in tail.iter().chain(head).take(sample).map(|&part| part as usize) {
-                let (ids, old) = (self.table.part(part), self.old.part(part));
+                let ids = self.table.part(part);
+                let old = self.old.part(part);
                 if !ids.contains(&from) {
                     continue;
                 }

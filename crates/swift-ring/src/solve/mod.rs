@@ -40,8 +40,9 @@ pub fn solve(tiers: &Tiers, old: &Table, replicas: usize, rested: impl Fn(usize)
     let mut order: Vec<_> = (0..old.parts() as u32).collect();
     rng.shuffle(&mut order);
     order.sort_by_key(|&part| !rested(part as usize));
-    let (table, seats, needs) =
-        (Table::vacant(old.parts(), replicas), Seats::new(tiers), Needs::new(tiers, old));
+    let table = Table::vacant(old.parts(), replicas);
+    let seats = Seats::new(tiers);
+    let needs = Needs::new(tiers, old);
     let mut solver = Solver { tiers, old, table, seats, needs, order, rng };
     solver.repair();
     // A replica that has to move anyway can go somewhere else at no cost, so that is tried first.
@@ -94,12 +95,14 @@ impl Solver<'_> {
         let mut order = self.order.clone();
         // A second move in a partition has to wait for another round.
         order.sort_by_cached_key(|&part| self.has_changed(part as usize));
-        let (mut givers, mut any) = (Vec::new(), false);
+        let mut givers = Vec::new();
+        let mut any = false;
         for part in order.into_iter().map(|part| part as usize) {
             if hungry.is_empty() {
                 break;
             }
-            let (ids, needs) = (self.table.part(part), &self.needs);
+            let ids = self.table.part(part);
+            let needs = &self.needs;
             let by_urge = |a: &u16, b: &u16| needs.urge(*a).total_cmp(&needs.urge(*b));
             givers.clear();
             givers.extend(ids.iter().filter(|&&id| needs.of(id) < 0));

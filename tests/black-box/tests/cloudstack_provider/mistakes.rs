@@ -84,6 +84,18 @@ async fn the_policies_refuse_what_cannot_work_and_what_the_writer_may_not_reach(
         let patched = user.patch(CLUSTER, INFRA, json!({"spec": {"failureDomains": domains}})).await;
         assert_eq!(patched.is_err_and(|error| format!("{error:#}").contains("may not read")), is_refused);
     }
+    // The right to read one Secret does not cover a second one in the same write.
+    let one_secret = "{apiGroups: [''], resources: [secrets], resourceNames: [own], verbs: [get]}";
+    let reader = world.ns.as_user(Rights::new().here(kinds).here(one_secret)).await?;
+    let using = |secret: &str| {
+        let mut domain = domain(secret, json!({"name": "x"}));
+        domain["acsEndpoint"]["name"] = json!(secret);
+        domain
+    };
+    let both = World::object(CLUSTER, "both", json!({"failureDomains": [using("own"), using("other")]}));
+    assert!(refusal(reader.apply_object(both).await).contains("one new Secret at a time"));
+    reader.apply_object(World::object(CLUSTER, "own", json!({"failureDomains": [using("own")]}))).await?;
+
     let mut spec = template("small")["template"]["spec"].take();
     user.apply_object(World::object(MACHINE, "new", spec.clone())).await?;
     spec["instanceID"] = json!(seed::VM_IDS[0]);

@@ -36,6 +36,16 @@ async fn a_server_that_never_answers_holds_up_only_its_own_objects() -> Result<(
 }
 
 #[tokio::test]
+async fn a_proxys_404_means_neither_a_missing_object_nor_a_missing_kind() -> Result<()> {
+    let (ns, _backend, tap, _operator) = start_tapped().await?;
+    tap.interfere(|call| call.path().ends_with("/secrets/key").then(|| Reply::new(404, "no such route")));
+    ns.apply_object(puppet("a", json!({"secret": "key"}))).await?;
+    let message = not_ready(&ns, "a", "ReconcileError").await?;
+    assert!(message.starts_with("Reading Secret key"), "{message}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_request_to_wait_is_heeded_and_status_stays() -> Result<()> {
     let (ns, backend, tap, _operator) = start_tapped().await?;
     ns.apply_object(secret("key")).await?;

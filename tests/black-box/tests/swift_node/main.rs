@@ -76,7 +76,7 @@ async fn both_apis_store_and_read_objects_also_with_tls_encryption_and_keystone(
 }
 
 #[tokio::test]
-#[ignore = "it takes eleven minutes; run it with `cargo xtask chaos swift-data`"]
+#[ignore = "it takes a quarter of an hour; run it with `cargo xtask chaos swift-data`"]
 async fn no_object_is_lost_to_growth_a_lost_pod_a_drain_or_a_deletion() -> Result<()> {
     const OBJECTS: usize = 200;
     let Some(store) = Store::prepare("real Swift's data").await? else { return Ok(()) };

@@ -92,7 +92,8 @@ async fn play_proxy(world: &World) -> Result<()> {
         return Ok(());
     }
     // The user looks again when the store's access file changes.
-    let listed = json!({"change": fastrand::u64(..).to_string()});
-    let access = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "proxy-access"}, "stringData": listed});
+    let annotations = json!({"reconcile-core/played-change": fastrand::u64(..).to_string()});
+    let metadata = json!({"name": "proxy-access", "annotations": annotations});
+    let access = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
     world.ns.apply_object(access).await.map(drop)
 }

@@ -22,7 +22,8 @@ impl<'a> Membership<'a> {
         cluster: &'a CloudStackCluster,
         domains: &'a [FailureDomain],
     ) -> Result<Self, Outcome> {
-        let (vm_id, domain_name) = (machine.spec.instance_id.clone(), &machine.spec.failure_domain_name);
+        let vm_id = machine.spec.instance_id.clone();
+        let domain_name = &machine.spec.failure_domain_name;
         let Some(entry_id) = cluster.entry_id() else {
             return Err(Outcome::waiting("WaitingForEntry", "The cluster has no entry in CKS yet"));
         };
@@ -43,7 +44,8 @@ impl<'a> Membership<'a> {
 
     /// What it means that the machine's identity does not see the entry.
     pub fn why_unseen(&self, domains: &[FailureDomain]) -> Outcome {
-        let (id, name) = (self.entry_id, &self.domain.name);
+        let id = self.entry_id;
+        let name = &self.domain.name;
         if domains.iter().all(|domain| domain.spec.shares_identity_with(self.domain)) {
             return Outcome::waiting(
                 "WaitingForEntry",

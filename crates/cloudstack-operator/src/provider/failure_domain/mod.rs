@@ -3,14 +3,15 @@
 mod cleanup;
 mod drain;
 mod network;
+mod placement;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use reconcile_core::{Controller, Outcome, Pass, Readiness, async_trait};
+use reconcile_core::{Controller, NotInstalled, Outcome, Pass, Readiness, async_trait};
 
 use self::cleanup::Next;
 use self::network::Choice;
@@ -23,8 +24,6 @@ use crate::api::{
     CloudStackMachine, FailureDomainSpec,
 };
 use crate::capi::{self, CLUSTER_LABEL, Cluster};
-use crate::cloudstack::network::Network;
-use crate::cloudstack::{Named, Reference};
 
 type DomainPass = Pass<CloudStackFailureDomain>;
 
@@ -47,16 +46,9 @@ impl Driver for Domains {
         pass.add_finalizer().await?;
         let spec = pass.object().spec.clone();
         let client = self.access.credentials().connect(pass, &spec).await?;
-        let zone = client.zone(Reference::id_or_name(&spec.zone.id, &spec.zone.name, "zone")).await?;
-        let wanted = Reference::id_or_name(&spec.zone.network.id, &spec.zone.network.name, "zone.network");
-        let found = client.network(wanted, &zone.id).await?;
-        let must_exist = !wanted.id.is_empty() || spec.zone.network.kind.eq_ignore_ascii_case("shared");
-        if found.is_none() && must_exist {
-            bail!(wanted.missing("network"));
-        }
-
-        let is_isolated = found.as_ref().is_none_or(|network| network.kind == "Isolated");
-        record_ids(&mut pass.object_mut().spec, zone, found);
+        let found = placement::look(&client, &spec.zone).await?;
+        let is_isolated = found.is_isolated();
+        found.record_in(&mut pass.object_mut().spec.zone);
         let outcome = match is_isolated {
             true => isolated_network(pass, cluster).await?,
             false => resolved(&pass.object().spec),
@@ -84,30 +76,15 @@ impl Driver for Domains {
     async fn abandon(&self, pass: &mut DomainPass) -> Result<Outcome> {
         let cluster = capi::cluster_name(pass.object()).unwrap_or_default();
         // Their CRDs may be gone too, and they with them.
-        for network in
-            pass.list::<CloudStackIsolatedNetwork>(CLUSTER_LABEL, &cluster).await.or_else(none_if_unserved)?
-        {
+        let networks = pass.list::<CloudStackIsolatedNetwork>(CLUSTER_LABEL, &cluster).await;
+        for network in networks.or_else(none_if_not_installed)? {
             pass.remove_owner(&network).await?;
         }
-        for group in
-            pass.list::<CloudStackAffinityGroup>(CLUSTER_LABEL, &cluster).await.or_else(none_if_unserved)?
-        {
+        let groups = pass.list::<CloudStackAffinityGroup>(CLUSTER_LABEL, &cluster).await;
+        for group in groups.or_else(none_if_not_installed)? {
             pass.remove_owner(&group).await?;
         }
         Ok(Outcome::ready("Abandoned", "What was made in CloudStack stays"))
-    }
-}
-
-fn record_ids(spec: &mut FailureDomainSpec, zone: Named, network: Option<Network>) {
-    spec.zone.id = zone.id;
-    spec.zone.name = zone.name;
-    let Some(found) = network else { return };
-    let network = &mut spec.zone.network;
-    network.id = found.named.id;
-    network.kind = found.kind;
-    network.routing_mode = found.ip4routing;
-    if network.name.is_empty() {
-        network.name = found.named.name;
     }
 }
 
@@ -219,9 +196,6 @@ async fn delete_children(pass: &mut DomainPass, cluster: &Cluster) -> Result<Out
     })
 }
 
-fn none_if_unserved<T>(error: anyhow::Error) -> Result<Vec<T>> {
-    match error.downcast_ref() {
-        Some(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-        _ => Err(error),
-    }
+fn none_if_not_installed<T>(error: anyhow::Error) -> Result<Vec<T>> {
+    if error.is::<NotInstalled>() { Ok(Vec::new()) } else { Err(error) }
 }

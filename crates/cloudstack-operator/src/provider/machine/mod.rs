@@ -151,7 +151,9 @@ impl Machines {
                 {
                     status::record_provisioned(pass.object_mut(), vm);
                 }
-                Ok(Outcome::ready("Running", format!("The VM {} is running", vm.id)))
+                let running = Outcome::ready("Running", format!("The VM {} is running", vm.id));
+                // A MachineHealthCheck may replace a machine that is not ready.
+                Ok(if status::was_provisioned(pass.object()) { running.even_in_dry_run() } else { running })
             }
         }
     }

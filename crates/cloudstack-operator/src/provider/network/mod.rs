@@ -131,6 +131,9 @@ async fn set_up(
     }
 
     let setup = Setup { wanted, observed: &observed, supplies: &supplies, claims: &claims };
+    if may_replace_rules(pass).await? {
+        status::record_rules(pass.object_mut(), wanted, &observed);
+    }
     status::record(pass.object_mut(), wanted, &observed);
     if let Some(action) = setup.next()? {
         return Ok(jobs.take(pass, &action).await?.outcome);
@@ -141,6 +144,16 @@ async fn set_up(
     Ok(setup
         .loophole()
         .unwrap_or_else(|| Outcome::ready("Provisioned", "The network and its rules are set up")))
+}
+
+/// CAPC's status is the only proof that it made its rule. That must stay until the claim to the rule is stored.
+async fn may_replace_rules(pass: &mut NetworkPass) -> Result<bool> {
+    let Some(rule) = status::capcs_rule(pass.object()) else { return Ok(true) };
+    if !pass.approve_one(format!("take over load balancer rule {rule}")) {
+        return Ok(false);
+    }
+    pass.checkpoint().await?;
+    Ok(true)
 }
 
 /// For an endpoint that was corrected after its first address had been taken.
@@ -195,10 +208,8 @@ async fn observe(pass: &mut NetworkPass, jobs: &Jobs, wanted: &Wanted) -> Result
     let observed = Observed::look(&jobs.client, wanted, &claims).await?;
     claims.update(&observed.keys());
     ownership::claim_tagged_address(&observed, &mut claims);
-    if let Some(status) =
-        pass.object().status.as_ref().filter(|status| status.load_balancer_rule_ids.is_empty())
-    {
-        ownership::inherit_rule(&status.load_balancer_rule_id, &observed, &mut claims);
+    if let Some(rule) = status::capcs_rule(pass.object()) {
+        ownership::inherit_rule(rule, &observed, &mut claims);
     }
     State::edit(pass.object_mut(), |state| state.claims = claims.clone())?;
     Ok((observed, claims))

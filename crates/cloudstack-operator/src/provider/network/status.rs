@@ -20,15 +20,27 @@ pub fn record(object: &mut CloudStackIsolatedNetwork, wanted: &Wanted, observed:
     }
 
     let status = object.status.get_or_insert_default();
+    status.public_ip_id = observed.address.as_ref().map(|address| address.id.clone()).unwrap_or_default();
+    status.routing_mode = network.ip4routing.clone();
+}
+
+/// The rule that CAPC made, while the status is still CAPC's. Only this provider writes the list of rules.
+pub fn capcs_rule(object: &CloudStackIsolatedNetwork) -> Option<&str> {
+    let status = object.status.as_ref().filter(|status| status.load_balancer_rule_ids.is_empty())?;
+    Some(status.load_balancer_rule_id.as_str()).filter(|id| !id.is_empty())
+}
+
+pub fn record_rules(object: &mut CloudStackIsolatedNetwork, wanted: &Wanted, observed: &Observed) {
+    let Some(network) = &observed.network else { return };
+    let ports = wanted.balancer_on(network).map_or(&[][..], |balancer| &balancer.ports);
     let rule_on = |port: i32| observed.balancer_rules.iter().find(|rule| rule.publicport == Some(port));
     // Machines must never join the rule of another cluster.
     let rules = ports.iter().filter_map(|(port, _)| rule_on(*port));
     let rules =
         rules.filter(|rule| rule.description == wanted.rule_mark || !rule.description.starts_with(RULE_MARK));
+    let status = object.status.get_or_insert_default();
     status.load_balancer_rule_ids = rules.map(|rule| rule.id.clone()).collect();
     status.load_balancer_rule_id = status.load_balancer_rule_ids.first().cloned().unwrap_or_default();
-    status.public_ip_id = observed.address.as_ref().map(|address| address.id.clone()).unwrap_or_default();
-    status.routing_mode = network.ip4routing.clone();
 }
 
 pub fn record_provisioned(object: &mut CloudStackIsolatedNetwork) {

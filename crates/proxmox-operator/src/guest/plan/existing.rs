@@ -337,7 +337,7 @@ fn outcome(wanted: &Wanted, guest: &Guest, binding: &Binding) -> Outcome {
     if guest.power.ha_state() == Some("error") {
         let id = resource_id(guest.at.kind, vmid);
         let message = format!(
-            "HA has given up on {noun} {vmid}; mend the cause that its tasks show, and run `ha-manager set {id} --state disabled`"
+            "HA has given up on {noun} {vmid}; fix the cause that its tasks show, and run `ha-manager set {id} --state disabled`"
         );
         return Outcome::stalled("HaError", message).recheck_after(LATER);
     }

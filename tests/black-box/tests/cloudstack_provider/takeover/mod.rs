@@ -3,7 +3,7 @@
 mod capc;
 
 use anyhow::Result;
-use harness::Cluster;
+use harness::{Cluster, condition};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
@@ -22,6 +22,17 @@ async fn capcs_cluster_on_a_users_network_is_taken_over_untouched_and_cleaned_up
     capc::open_egress(&world, &network)?;
     world.before = world.cloud.inventory();
     Capc::provision(&world, &network).await?.add_control_plane().await?;
+
+    // Cluster API copies a machine's Ready, and a MachineHealthCheck may act on that.
+    let preview = provider().arg("--mode=DryRun").start(&world.ns).await?;
+    let machine = world.ns.wait_condition(MACHINE, "control", "DryRun", "True", "DryRun").await?;
+    assert!(condition(&machine, "DryRun").is_some_and(|it| it["message"] != "Would change nothing"));
+    assert!(condition(&machine, "Ready").is_some_and(|it| it["status"] == "True"), "{machine}");
+    // The preview must leave the proof that CAPC made the rule, or the deletion below would spare it.
+    let network = world.ns.wait_condition(NETWORK, NETWORK_OBJECT, "Ready", "False", "DryRun").await?;
+    assert!(message(&network).contains("take over load balancer rule"), "{network}");
+    drop(preview);
+    assert!(writes(&world).is_empty());
 
     let _operator = provider().start(&world.ns).await?;
     world.ns.wait_ready(NETWORK, NETWORK_OBJECT).await?;
