@@ -19,6 +19,8 @@ namespaced:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [cloudstackclusters/finalizers, cloudstackfailuredomains/finalizers]
     verbs: [update]
+  # Nothing can be made again in a namespace that is being deleted.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   # A Machine is deleted to drain a failure domain, and to replace a VM that never started.
   - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, watch, delete]}
   - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [get, list, watch]}

@@ -71,6 +71,11 @@ impl CloudStackIsolatedNetwork {
 
     /// The rules that control-plane machines join.
     pub fn rule_ids(&self) -> &[String] {
-        self.status.as_ref().map_or(&[], |status| &status.load_balancer_rule_ids)
+        let Some(status) = &self.status else { return &[] };
+        // CAPC records a single rule.
+        if status.load_balancer_rule_ids.is_empty() && !status.load_balancer_rule_id.is_empty() {
+            return std::slice::from_ref(&status.load_balancer_rule_id);
+        }
+        &status.load_balancer_rule_ids
     }
 }

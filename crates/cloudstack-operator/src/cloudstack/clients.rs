@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use reconcile_core::Reach;
 use reconcile_core::http::{self, Trust};
+use reqwest::Url;
 use secrecy::ExposeSecret;
 
 use super::{Client, Endpoint, Error, Tenant};
@@ -31,11 +32,7 @@ impl Clients {
         if let Some((_, client)) = self.current().get(&key) {
             return Ok(client.clone());
         }
-        if Reach::of(&endpoint.url).await == Reach::Node {
-            return Err(Error::Setup(
-                "api-url is link-local or a cloud's metadata service, which is never called".into(),
-            ));
-        }
+        ensure_allowed(&endpoint.url).await?;
         let client = Client::new(self.http(&endpoint.trust)?, endpoint.url, endpoint.keys, key.clone());
         let client = Arc::new(client.acting_for(&tenant).await?);
         self.current().insert(key, (Instant::now(), client.clone()));
@@ -59,7 +56,29 @@ impl Clients {
     }
 }
 
+async fn ensure_allowed(url: &Url) -> Result<(), Error> {
+    if Reach::of(url).await == Reach::Node {
+        return Err(Error::Setup(
+            "api-url is link-local or a cloud's metadata service, which is never called".into(),
+        ));
+    }
+    Ok(())
+}
+
 fn key(Endpoint { url, keys, trust }: &Endpoint, tenant: &Tenant) -> Key {
     let parts = (url.as_str(), keys.api.expose_secret(), keys.secret.expose_secret(), trust, tenant);
     reconcile_core::digest(format!("{parts:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_an_address_of_the_node_is_refused() {
+        for (host, is_allowed) in [("192.0.2.1", true), ("169.254.0.1", false), ("[fe80::1]", false)] {
+            let url = format!("http://{host}/client/api").parse().unwrap();
+            assert_eq!(ensure_allowed(&url).await.is_ok(), is_allowed, "{host}");
+        }
+    }
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
-use kube::{Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use reconcile_core::{Object, Outcome, Pass, digest};
 use serde_json::json;
 
@@ -72,10 +73,21 @@ pub fn not_ready(name: &str) -> Outcome {
     Outcome::waiting("WaitingForFailureDomain", format!("Failure domain {name} is not ready"))
 }
 
+pub async fn is_namespace_deleted<K: Object>(pass: &mut Pass<K>) -> Result<bool> {
+    let name = pass.object().namespace().unwrap_or_default();
+    let namespace = Api::<Namespace>::all(pass.client()).get_metadata(&name).await;
+    Ok(capi::is_deleting(&namespace.context("Reading the namespace")?))
+}
+
 /// The end of a clean-up that destroys nothing, since the cluster still lists what the object stands for.
 ///
-/// A namespace's deletion or a prune may reach the cluster a moment later, and its clean-up needs the object.
-pub fn still_listed(object: &impl ResourceExt, now: Timestamp) -> Outcome {
+/// A prune may reach the cluster a moment later, and its clean-up needs the object. The deletion of a namespace may take
+/// any time to reach it, and nothing can be made again meanwhile.
+pub fn still_listed(object: &impl ResourceExt, is_namespace_deleted: bool, now: Timestamp) -> Outcome {
+    if is_namespace_deleted {
+        let message = "The namespace is being deleted, and that has yet to reach the CloudStackCluster";
+        return Outcome::waiting("WaitingForCluster", message);
+    }
     let deleted = object.meta().deletion_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
     let message = "The cluster still needs what this object stands for, and makes it again";
     if deleted + DELETION_GRACE < now {
@@ -100,7 +112,8 @@ mod tests {
         let object = json!({"metadata": {"deletionTimestamp": "2030-01-01T12:00:00Z"}, "spec": {}});
         let object: CloudStackFailureDomain = from_value(object).unwrap();
         for (now, goes) in [("2030-01-01T12:00:09Z", false), ("2030-01-01T12:00:11Z", true)] {
-            assert_eq!(still_listed(&object, now.parse().unwrap()).is_ready(), goes, "{now}");
+            assert_eq!(still_listed(&object, false, now.parse().unwrap()).is_ready(), goes, "{now}");
+            assert!(!still_listed(&object, true, now.parse().unwrap()).is_ready(), "{now}");
         }
     }
 }

@@ -18,9 +18,6 @@ async fn bad_credentials_are_named_and_never_shown() -> Result<()> {
     secret["stringData"]["secret-key"] = json!("hunter2");
     world.ns.apply_object(secret).await?;
     assert!(world.warning(CLUSTER, INFRA, "InvalidSecret").await?.contains("api-url"));
-    // Without a zone, this address leads nowhere.
-    world.edit_secret("api-url", "http://[fe80::1]/client/api").await?;
-    assert!(world.warning(CLUSTER, INFRA, "CloudStackUnreachable").await?.contains("never called"));
     world.edit_secret("api-url", world.cloud.url()).await?;
     world.warning(CLUSTER, INFRA, "Unauthorized").await?;
     assert!(world.finalizers(CLUSTER, INFRA).await?.is_empty());

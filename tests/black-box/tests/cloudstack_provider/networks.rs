@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use harness::{Program, eventually};
 use serde_json::json;
 
 use crate::world::*;
@@ -12,6 +13,22 @@ const TAGS: &str = "#CAPC_cluster_ #created_by_CAPC";
 fn network_lines(world: &World) -> Vec<String> {
     world.made().into_iter().filter(|line| !line.starts_with("vm ") && !line.starts_with("volume ")).collect()
 }
+
+const SPARE_CLUSTERS: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: $NS}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}
+    resourceRules: [{apiGroups: ['*'], apiVersions: ['*'], operations: [DELETE], resources: [cloudstackclusters]}]
+  validations: [{expression: 'false'}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: $NS}
+spec: {policyName: $NS, validationActions: [Deny]}
+";
 
 #[tokio::test]
 async fn an_isolated_network_gets_an_endpoint_whose_ports_and_ranges_follow_the_spec() -> Result<()> {
@@ -182,7 +199,15 @@ async fn deleting_the_namespace_removes_all_that_was_made() -> Result<()> {
     world.run_machine("control", json!({"affinity": "anti"})).await?;
     world.ns.patch("Machine", "control", json!({"metadata": {"finalizers": null}})).await?;
 
-    home.delete("Namespace", world.ns.name()).await?;
+    // Kubernetes deletes one kind after the other, and may be slow to reach the cluster.
+    let name = world.ns.name();
+    home.apply(&SPARE_CLUSTERS.replace("$NS", name)).await?;
+    let try_deleting = ["delete", CLUSTER, INFRA, "--dry-run=server", "--namespace", name];
+    eventually("the policy", async || Ok(home.cluster().run(Program::KUBECTL, &try_deleting).await.is_err()))
+        .await?;
+    home.delete("Namespace", name).await?;
+    world.not_ready(NETWORK, "demo-infra-shop", "WaitingForCluster").await?;
+    home.delete("ValidatingAdmissionPolicyBinding", name).await?;
     home.with_timeout(Duration::from_secs(180)).wait_gone("Namespace", world.ns.name()).await?;
     assert_eq!(world.cloud.inventory(), world.before);
     Ok(())

@@ -1,7 +1,7 @@
 //! Decides what a CloudStackCluster that is being deleted has to wait for.
 
 use kube::ResourceExt;
-use reconcile_core::Outcome;
+use reconcile_core::{Object, Outcome};
 
 use crate::api::{CloudStackCluster, CloudStackFailureDomain};
 use crate::capi;
@@ -33,11 +33,37 @@ pub fn waiting_for(domain: &CloudStackFailureDomain) -> Outcome {
     Outcome::waiting("Deleting", message)
 }
 
+/// A network or group can outlast a failure domain that was deleted by mistake. Its clean-up then finds the credentials
+/// through the cluster. The garbage collector deletes one that still has an owner.
+pub fn waiting_for_leftover<K: Object>(objects: &[K]) -> Option<Outcome> {
+    let is_going = |object: &&K| {
+        capi::is_deleting(*object)
+            || object.owner_references().iter().any(|it| it.kind == "CloudStackFailureDomain")
+    };
+    let name = objects.iter().find(is_going)?.name_any();
+    Some(Outcome::waiting("Deleting", format!("Waiting for {} {name} to be deleted", K::kind(&()))))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+    use crate::api::CloudStackIsolatedNetwork;
+
+    #[test]
+    fn a_network_without_its_failure_domain_is_waited_for_unless_it_was_orphaned() {
+        let owner = json!({"apiVersion": "v1", "kind": "CloudStackFailureDomain", "name": "a", "uid": "1"});
+        for (metadata, waits) in [
+            (json!({"deletionTimestamp": "2030-01-01T12:00:00Z"}), true),
+            (json!({"ownerReferences": [owner]}), true),
+            (json!({}), false),
+        ] {
+            let network: CloudStackIsolatedNetwork =
+                from_value(json!({"metadata": metadata, "spec": {}})).unwrap();
+            assert_eq!(waiting_for_leftover(&[network]).is_some(), waits, "{metadata}");
+        }
+    }
 
     #[test]
     fn an_orphan_deletion_takes_no_failure_domain_along() {

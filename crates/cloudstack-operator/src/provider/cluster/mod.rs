@@ -16,7 +16,10 @@ use super::capc::Capc;
 use super::cks_condition;
 use super::driver::{self, Driver};
 use crate::access::{Access, Credentials};
-use crate::api::{CloudStackCluster, CloudStackFailureDomain, CloudStackIsolatedNetwork, CloudStackMachine};
+use crate::api::{
+    CloudStackAffinityGroup, CloudStackCluster, CloudStackFailureDomain, CloudStackIsolatedNetwork,
+    CloudStackMachine,
+};
 use crate::capi::{self, CLUSTER_LABEL, Cluster, FailureDomain};
 use crate::{cks, holds, outcomes};
 
@@ -163,7 +166,12 @@ async fn delete_failure_domains(
     for domain in &own {
         pass.prune::<CloudStackFailureDomain>(&domain.name_any()).await?;
     }
-    Ok(own.first().map(|domain| cleanup::waiting_for(domain)))
+    if let Some(domain) = own.first() {
+        return Ok(Some(cleanup::waiting_for(domain)));
+    }
+    let networks: Vec<CloudStackIsolatedNetwork> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
+    let groups: Vec<CloudStackAffinityGroup> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
+    Ok(cleanup::waiting_for_leftover(&networks).or_else(|| cleanup::waiting_for_leftover(&groups)))
 }
 
 /// Left to the garbage collector, they would take the networks along.

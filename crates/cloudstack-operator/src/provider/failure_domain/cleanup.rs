@@ -19,6 +19,7 @@ pub struct Observed {
     /// `None` if it is gone or is being deleted.
     pub infrastructure: Option<CloudStackCluster>,
     pub cluster_is_being_deleted: bool,
+    pub is_namespace_deleted: bool,
     /// All of the cluster's.
     pub machines: Vec<CloudStackMachine>,
 }
@@ -32,7 +33,7 @@ pub fn next<'a>(object: &CloudStackFailureDomain, observed: &'a Observed, now: T
             || (infrastructure.listed(name).is_some() && !own.is_empty())
     };
     if observed.infrastructure.as_ref().is_some_and(is_needed) {
-        return Next::Report(domains::still_listed(object, now));
+        return Next::Report(domains::still_listed(object, observed.is_namespace_deleted, now));
     }
     let Some(first) = own.iter().min_by_key(|machine| machine.name_any()) else {
         return Next::DeleteChildren;
@@ -79,6 +80,7 @@ mod tests {
             let observed = Observed {
                 infrastructure: listed.as_ref().map(cluster),
                 cluster_is_being_deleted,
+                is_namespace_deleted: false,
                 machines: from_value(machines).unwrap(),
             };
             let shown = match next(&object, &observed, Timestamp::now()) {

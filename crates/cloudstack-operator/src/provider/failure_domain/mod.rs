@@ -17,6 +17,7 @@ use self::cleanup::Next;
 use self::network::Choice;
 pub use self::network::object_name;
 use super::capc::Capc;
+use super::domains;
 use super::driver::{self, Driver};
 use crate::access::Access;
 use crate::api::{
@@ -63,6 +64,7 @@ impl Driver for Domains {
         let observed = cleanup::Observed {
             infrastructure: cluster.cloudstack_cluster(pass).await?.filter(|it| !capi::is_deleting(it)),
             cluster_is_being_deleted: cluster.is_being_deleted,
+            is_namespace_deleted: domains::is_namespace_deleted(pass).await?,
             machines: pass.list(CLUSTER_LABEL, &cluster.name).await?,
         };
         match cleanup::next(pass.object(), &observed, Timestamp::now()) {

@@ -225,7 +225,8 @@ async fn keep_for_users(
     let objects: Vec<CloudStackFailureDomain> = pass.list(CLUSTER_LABEL, &cluster.name).await?;
     let live = infrastructure.filter(|it| !capi::is_deleting(*it));
     if let Some(live) = live.filter(|live| cleanup::is_listed(&spec, live, &objects)) {
-        let outcome = domains::still_listed(pass.object(), Timestamp::now());
+        let is_namespace_deleted = domains::is_namespace_deleted(pass).await?;
+        let outcome = domains::still_listed(pass.object(), is_namespace_deleted, Timestamp::now());
         if outcome.is_ready() {
             handover::leave(pass, live).await?;
         }
