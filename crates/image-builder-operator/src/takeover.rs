@@ -7,21 +7,19 @@
 use std::fmt::Display;
 
 use kube::ResourceExt;
-use reconcile_core::{Object, Outcome, ReportedStatus};
+use reconcile_core::{Object, Outcome, Pass, ReportedStatus};
 
 const RESUME: &str = "kubernetesupgraded.dimitrikoshkin.com/resume";
 
-/// The value of `status.heldSinceTakeover` that a pass begins with.
-pub fn initial_hold(
-    object: &impl ResourceExt,
-    existed_at_start: bool,
-    stored: Option<bool>,
-    reported: &ReportedStatus,
-) -> Option<bool> {
-    let is_first_pass = reported.condition("Ready").is_none();
-    let is_held = stored == Some(true) || (is_first_pass && existed_at_start);
-    let is_resumed = object.annotations().get(RESUME).is_some_and(|value| value == "true");
-    (is_held && !is_resumed).then_some(true)
+/// The runtime reports these without calling the reconciler.
+const UNSEEN: [&str; 2] = ["Disabled", "UnknownMode"];
+
+/// Whether a pass begins held. `stored` is `status.heldSinceTakeover`, which every pass sets.
+pub fn is_held<K: Object>(pass: &Pass<K>, stored: Option<bool>, reported: &ReportedStatus) -> bool {
+    let was_never_reconciled = reported.condition("Ready").is_none_or(|it| UNSEEN.contains(&&*it.reason));
+    let is_held = stored.unwrap_or(was_never_reconciled && pass.existed_at_start());
+    let is_resumed = pass.object().annotations().get(RESUME).is_some_and(|value| value == "true");
+    is_held && !is_resumed
 }
 
 /// `action` completes "would ...".

@@ -64,13 +64,16 @@ async fn apply(
     addresses: Option<ConfigMap>,
     daemon_set: DaemonSet,
 ) -> Result<DaemonSet> {
-    let assigned = match addresses {
-        Some(desired) => Some(pass.apply(desired).await?),
-        None => None,
+    let stored = match addresses {
+        Some(desired) => {
+            let assigned = pass.apply(desired).await?;
+            // In a dry run a missing ConfigMap comes back without a version. Status is then the only record.
+            assigned.resource_version().map(|_| assigned.data.unwrap_or_default())
+        }
+        None => Some(Default::default()),
     };
-    // A dry run gets back what is stored, or else a ConfigMap that has no version.
-    let stored = assigned.filter(|assigned| assigned.resource_version().is_some());
-    pass.object_mut().status.get_or_insert_default().addresses =
-        stored.and_then(|stored| stored.data).unwrap_or_default();
+    if let Some(stored) = stored {
+        pass.object_mut().status.get_or_insert_default().addresses = stored;
+    }
     pass.apply(daemon_set).await
 }

@@ -114,7 +114,7 @@ pub fn next_step<'a>(
     seen: &'a Seen,
     window: Option<&Window>,
 ) -> Result<Step<'a>, Outcome> {
-    let is_held = status.held_since_takeover.is_some();
+    let is_held = status.held_since_takeover == Some(true);
     if let Some(machine) = blocking_machine(spec, seen) {
         return Ok(if is_held { Step::Hold(marking(machine)) } else { Step::Mark(machine) });
     }

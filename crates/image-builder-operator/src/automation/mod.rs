@@ -34,18 +34,13 @@ impl<K: Automation> Reconciler for Automations<K> {
 
     async fn reconcile(&self, pass: &mut Pass<K>) -> Result<Outcome> {
         let spec = pass.object().spec().clone();
+        let stored = pass.object_mut().status_mut().clone();
+        let is_held = takeover::is_held(pass, stored.held_since_takeover, &stored.reported);
+        pass.object_mut().status_mut().held_since_takeover =
+            Some(is_held && decide::is_inherited(&spec, &stored));
         if spec.paused == Some(true) {
             return Ok(Outcome::waiting("Paused", "No upgrade starts while spec.paused is true"));
         }
-        let stored = pass.object_mut().status_mut().clone();
-        let hold = takeover::initial_hold(
-            pass.object(),
-            pass.existed_at_start(),
-            stored.held_since_takeover,
-            &stored.reported,
-        );
-        pass.object_mut().status_mut().held_since_takeover =
-            hold.filter(|_| decide::is_inherited(&spec, &stored));
         let window = spec.maintenance_window.as_ref().map(Window::parse).transpose()?;
 
         let Some(seen) = observe::all(pass, &spec, &stored).await? else {
@@ -56,7 +51,7 @@ impl<K: Automation> Reconciler for Automations<K> {
         match decide::next_step(&spec, status, &seen, window.as_ref())? {
             Step::Rest(outcome) => {
                 if seen.is_offer_current {
-                    status.held_since_takeover = None;
+                    status.held_since_takeover = Some(false);
                 }
                 Ok(outcome)
             }

@@ -45,12 +45,8 @@ impl Reconciler for MachineImages {
 
     async fn reconcile(&self, pass: &mut Pass<MachineImage>) -> Result<Outcome> {
         let stored = pass.object_mut().status_mut().clone();
-        pass.object_mut().status_mut().held_since_takeover = takeover::initial_hold(
-            pass.object(),
-            pass.existed_at_start(),
-            stored.held_since_takeover,
-            &stored.reported,
-        );
+        let is_held = takeover::is_held(pass, stored.held_since_takeover, &stored.reported);
+        pass.object_mut().status_mut().held_since_takeover = Some(is_held);
         if pass.object().spec.id.is_empty() {
             // First, so that no error below can leave an image ready without an id.
             pass.object_mut().status_mut().ready = Some(false);
@@ -61,12 +57,12 @@ impl Reconciler for MachineImages {
         let image = pass.object_mut();
         record::refresh(image, &recorded);
         report::readiness(image, job);
-        if image.status_mut().held_since_takeover.is_some() && decide::was_left_undone(image, job) {
+        if is_held && decide::was_left_undone(image, job) {
             let held = takeover::held(image, "give the image an id");
             pass.note(held.to_string());
             return Ok(held);
         }
-        image.status_mut().held_since_takeover = None;
+        image.status_mut().held_since_takeover = Some(false);
 
         match decide::next_step(image, &recorded, Timestamp::now())? {
             Step::Rest => Ok(report::at_rest(image, job)),

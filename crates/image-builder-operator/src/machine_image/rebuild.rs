@@ -39,5 +39,28 @@ pub fn refresh(image: &mut MachineImage) {
 }
 
 fn served(image: &MachineImage) -> Option<&String> {
-    image.annotations().get(SERVED).or_else(|| image.status.as_ref()?.served_request.as_ref())
+    let in_status = image.status.as_ref().and_then(|status| status.served_request.as_ref());
+    // Status is ahead of the annotation after a dry run, or a failed write.
+    let is_ahead = in_status.is_some() && in_status == image.annotations().get(REQUEST);
+    if is_ahead { in_status } else { image.annotations().get(SERVED).or(in_status) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_request_is_served_once_either_copy_says_so() {
+        for (annotated, in_status, is_pending) in [("1", "1", true), ("2", "1", false), ("1", "2", false)] {
+            let image = json!({
+                "metadata": {"annotations": {REQUEST: "2", SERVED: annotated}},
+                "spec": {"version": "v1.34.3", "jobTemplate": {}},
+                "status": {"servedRequest": in_status},
+            });
+            let image = serde_json::from_value(image).unwrap();
+            assert_eq!(pending(&image).is_some(), is_pending, "{annotated} {in_status}");
+        }
+    }
 }

@@ -61,7 +61,7 @@ pub fn choose_release(
     let was_idle =
         release.is_err() && source["status"]["versions"].is_array() && offer::was_readable_before(source);
     if was_idle || !is_inherited(syncer, source) {
-        syncer.status_mut().held_since_takeover = None;
+        syncer.status_mut().held_since_takeover = Some(false);
     }
     syncer.status_mut().latest_version = release.as_ref().ok().map(|release| release.version.clone());
     release
@@ -76,9 +76,9 @@ pub fn held_creation<'a>(
     let hold = &mut syncer.status_mut().held_since_takeover;
     let creation = changes.actions.iter().find(|action| matches!(action, Action::Create(_)));
     if creation.is_none() && offer::was_readable_before(source) {
-        *hold = None;
+        *hold = Some(false);
     }
-    creation.filter(|_| hold.is_some())
+    creation.filter(|_| *hold == Some(true))
 }
 
 /// Whether the Go operator knew this Syncer, or would have been idle on it.

@@ -31,19 +31,15 @@ impl Reconciler for Syncers {
 
     async fn reconcile(&self, pass: &mut Pass<MachineImageSyncer>) -> Result<Outcome> {
         let spec = pass.object().spec.clone();
+        let stored = pass.object_mut().status_mut().clone();
+        let is_held = takeover::is_held(pass, stored.held_since_takeover, &stored.reported);
+        pass.object_mut().status_mut().held_since_takeover = Some(is_held);
         if spec.paused == Some(true) {
             return Ok(Outcome::waiting(
                 "Paused",
                 "No image is created or deleted while spec.paused is true",
             ));
         }
-        let stored = pass.object_mut().status_mut().clone();
-        pass.object_mut().status_mut().held_since_takeover = takeover::initial_hold(
-            pass.object(),
-            pass.existed_at_start(),
-            stored.held_since_takeover,
-            &stored.reported,
-        );
         let range = Range::parse(&spec.version_range)?;
         let limit = history::limit(spec.history_limit)?;
         Schedule::parse(&spec.rebuild_schedule)?;

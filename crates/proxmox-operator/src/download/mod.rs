@@ -24,6 +24,7 @@ pub fn controller(proxmox: &Arc<Proxmox>) -> Controller {
     Controller::new(Downloads(proxmox.clone()))
         .finalizer("storagedownloadurl.proxmox.alperen.cloud/finalizer")
         .mirror_ready("Available")
+        .conditions(&[plan::FOUND])
         .transient_conditions(&["Deleting", "SpecHonoured"])
 }
 
@@ -146,7 +147,13 @@ async fn act(
     download: &Download,
     plan: Plan,
 ) -> Result<Outcome> {
-    plan.record.store(pass.object_mut())?;
+    // Status gets a copy of the record, so a dry run must not give up a file even there.
+    if plan.left_behind.is_none() || pass.approve_one("give up the file that the spec named before") {
+        plan.record.store(pass.object_mut())?;
+    }
+    if plan.outcome.is_ready() && Record::of(pass.object()).volume.is_none() {
+        pass.set_condition(plan::FOUND, true, "NotDownloaded", "The file stays when this object is deleted");
+    }
     match plan.step {
         Step::Wait => {}
         Step::Rest => pass.settle(tracker)?,

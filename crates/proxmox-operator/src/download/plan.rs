@@ -5,6 +5,8 @@ use reconcile_core::{Outcome, digest};
 use crate::api::{Download, StorageDownloadURL};
 use crate::task::Record;
 
+/// A condition that is present, whatever its status, while the file is someone else's.
+pub const FOUND: &str = "FileFound";
 /// The key in the record of the URL's digest.
 const URL: &str = "spec.url";
 
@@ -38,10 +40,10 @@ pub enum Step {
 pub fn record_of(object: &StorageDownloadURL) -> Record {
     let status = object.status.as_ref();
     let record = Record::of_or_copy(object, status.and_then(|status| status.record.as_deref()));
-    // kubemox's CRD prunes the copy. kubemox never reported this reason, which says that the file is someone else's.
-    let was_found = status
-        .and_then(|status| status.reported.condition("Ready"))
-        .is_some_and(|it| it.reason == "Available");
+    // kubemox's CRD prunes the copy, and keeps conditions. The reason lasts only as long as the object is ready.
+    let condition = |kind| status.and_then(|status| status.reported.condition(kind));
+    let was_found =
+        condition(FOUND).is_some() || condition("Ready").is_some_and(|it| it.reason == "Available");
     if !object.is_completed() || was_found || !record.fixed.is_empty() || record.volume.is_some() {
         return record;
     }
@@ -113,19 +115,21 @@ mod tests {
     }
 
     const OURS: &str = r#"{"uid":"1","node":"n","volume":"local:iso/a.iso"}"#;
-    const FOUND: &str = r#"{"uid":"1","fixed":{"spec.url":"0"}}"#;
+    const FOUND_RECORD: &str = r#"{"uid":"1","fixed":{"spec.url":"0"}}"#;
     const RENAMED: &str = r#"{"uid":"1","node":"n","volume":"local:iso/old.iso"}"#;
 
     #[test]
     fn losing_the_annotation_never_makes_a_file_ours() {
         let available = json!([{"type": "Ready", "status": "True", "reason": "Available"}]);
+        let unchecked = json!([{"type": FOUND, "status": "Unknown", "reason": "NotChecked"}]);
         for (annotation, status, claimed) in [
             (Some(OURS), json!({}), Some("a.iso")),
-            (Some(FOUND), json!({"status": "Completed"}), None),
+            (Some(FOUND_RECORD), json!({"status": "Completed"}), None),
             (None, json!({"status": "Completed"}), Some("a.iso")),
-            (None, json!({"status": "Completed", "record": FOUND}), None),
+            (None, json!({"status": "Completed", "record": FOUND_RECORD}), None),
             (None, json!({"status": "Completed", "record": RENAMED}), Some("old.iso")),
             (None, json!({"status": "Completed", "conditions": available}), None),
+            (None, json!({"status": "Completed", "conditions": unchecked}), None),
             (Some(&OURS.replace('1', "0")), json!({}), None),
         ] {
             let volume = record_of(&object(annotation, status.clone())).volume;

@@ -109,7 +109,13 @@ async fn each_node_gets_an_address_that_outlasts_its_pod_the_config_map_and_an_e
     let has_them = |it: &Value| it["data"] == addresses;
 
     ns.cluster().run(Program::KUBECTL, &["delete", "pods", "--all", "--namespace", ns.name()]).await?;
+    // A dry run leaves the record in status alone.
+    let mode = |mode| json!({"metadata": {"annotations": {"reconcile-core/mode": mode}}});
+    ns.patch(KIND, "a", mode("DryRun")).await?;
+    ns.wait_condition(KIND, "a", "DryRun", "True", "").await?;
     ns.delete("ConfigMap", "a-edgevpn-addresses").await?;
+    ns.wait_for(KIND, "a", "the preview", |it| message(it, "DryRun").contains("create ConfigMap")).await?;
+    ns.patch(KIND, "a", mode("Reconcile")).await?;
     ns.wait_for("ConfigMap", "a-edgevpn-addresses", "the same addresses", has_them).await?;
 
     ns.patch(KIND, "a", json!({"spec": {"env": [{"name": "ADDRESS", "value": "10.1.0.7/24"}]}})).await?;

@@ -143,6 +143,26 @@ async fn nothing_else_that_was_left_undone_starts_either() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_object_that_was_disabled_or_paused_at_the_takeover_is_held_all_the_same() -> Result<()> {
+    const LEFT_OVER: &str = "ClusterClassClusterUpgrader";
+    let ns = Cluster::shared().await?.namespace().await?;
+    put_cluster(&ns, cluster("v1.34.2")).await?;
+    let left_over = with(automation(), "kind", json!(LEFT_OVER));
+    let left_over = with(left_over, "status.latestSetVersion", json!("v1.34.2"));
+    apply_all(&ns, [built("v1.34.3"), plan("*"), with(left_over, "spec.paused", json!(true))]).await?;
+
+    let disabled = unstarted().arg("--mode=Disable").start(&ns).await?;
+    ns.wait_condition(LEFT_OVER, "a", "Ready", "Unknown", "Disabled").await?;
+    drop(disabled);
+    let operator = unstarted().start(&ns).await?;
+    wait_says(&ns, LEFT_OVER, "Paused", "").await?;
+    ns.patch(LEFT_OVER, "a", json!({"spec": {"paused": false}})).await?;
+    wait_says(&ns, LEFT_OVER, "HeldSinceTakeover", "upgrade Cluster a from v1.34.2 to v1.34.3").await?;
+    assert_eq!(effects(&operator)?, [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn without_access_to_pods_an_annotation_works_and_a_message_waits() -> Result<()> {
     let ns = Cluster::shared().await?.namespace().await?;
     let (annotated, plain) = (left_by_go(&ns, "annotated").await?, left_by_go(&ns, "plain").await?);
