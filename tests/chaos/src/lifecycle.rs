@@ -132,10 +132,19 @@ impl World {
 
     /// Waits until all is as it was before the subjects were made. This holds the clean run to account too.
     pub async fn reach_end(&self, start: &State) -> Result<State> {
-        let left = [&self.scenario.left[..], &[HISTORY]].concat();
+        self.reach_end_keeping(start, None).await
+    }
+
+    /// The same, but what is `protected` must still be there.
+    pub async fn reach_end_keeping(&self, start: &State, protected: Option<&'static str>) -> Result<State> {
+        let left = [&self.scenario.left[..], &[HISTORY], protected.as_slice()].concat();
         let check = async || {
             ensure!(self.live_subjects().await?.is_empty(), "a subject still exists");
             let state = self.state().await?;
+            if let Some(path) = protected {
+                let kept = state.without(&[HISTORY]).only(&[path]);
+                ensure!(kept.ensure_same(&State::default()).is_err(), "{path} was protected, and is gone");
+            }
             state.without(&left).ensure_same(&start.without(&left)).map(|()| state)
         };
         self.reach_rest("all to be as it was at the start", check).await

@@ -64,6 +64,8 @@ pub struct Step {
     pub is_deferred: bool,
     pub is_irreversible: bool,
     pub meets_tools: bool,
+    /// A part of the paths of what a deletion in this step must keep.
+    pub protected: Option<&'static str>,
 }
 
 impl Step {
@@ -76,6 +78,7 @@ impl Step {
             is_deferred: false,
             is_irreversible: false,
             meets_tools: false,
+            protected: None,
         }
     }
 }
@@ -179,6 +182,12 @@ impl Scenario {
     /// Says that reverting the last step and repeating it need not end where it did.
     pub fn irreversible(mut self) -> Self {
         self.last_step().is_irreversible = true;
+        self
+    }
+
+    /// Says that a deletion in the last step must keep the backend's items whose path contains this text.
+    pub fn protecting(mut self, path: &'static str) -> Self {
+        self.last_step().protected = Some(path);
         self
     }
 

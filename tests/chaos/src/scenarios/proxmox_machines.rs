@@ -81,6 +81,7 @@ pub fn all() -> Vec<Scenario> {
                 json!({"replicas": 1, "nodeName": "pve1", "template": {"name": "base"}}),
             ))
             .change("protect", json!({"deletionProtection": true, "tags": ["a"]}))
+            .protecting("102")
             .change("unprotect", json!({"deletionProtection": false}))
             .change("shrink", json!({"replicas": 0}))
             .change("grow", json!({"replicas": 1}))

@@ -97,7 +97,8 @@ pub async fn run(world: &World, clean: &Recording, write: &str, fault: Fault) ->
             world.operator.lock().await.restart().await?;
             // The creation of a subject may have been on its way at the crash.
             world.delete().await?;
-            world.reach_end(&clean.start).await?;
+            let step = world.scenario.steps.iter().find(|step| write.split('/').next() == Some(step.name));
+            world.reach_end_keeping(&clean.start, step.and_then(|step| step.protected)).await?;
         }
     }
     Ok(if world.tap.has_seen(write) { Verdict::Passed } else { Verdict::NotReached })
