@@ -254,6 +254,7 @@ impl Scenario {
     }
 
     /// For a backend item that a child removes. The child keeps its finalizer, so that item is never orphaned.
+    /// With [`Self::namesake_stalls`], the child of a subject that was deleted by force must keep the item.
     pub fn of_child(self, part_of_name: &'static str) -> Self {
         Self { of_child: Some(part_of_name), ..self }
     }

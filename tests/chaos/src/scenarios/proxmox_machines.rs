@@ -88,6 +88,8 @@ pub fn all() -> Vec<Scenario> {
             .reversible([json!({"replicas": 0})])
             .discarding(json!({"replicas": 0}))
             .restored_as("GuestNotOwned")
+            // The member of a set that went without cleaning up keeps its guest until someone decides.
+            .namesake_stalls("ChildTerminating")
             .of_child("102"),
         base("storagedownloadurl")
             .backend(with_template)

@@ -96,7 +96,9 @@ async fn recreate(
         items.filter(|(name, _)| name.contains(world.scenario.namesake_spares)).collect::<Vec<_>>()
     };
     let mut orphans = spared_items();
-    orphans.retain(|(name, _)| !world.scenario.of_child.is_some_and(|part| name.contains(part)));
+    if world.scenario.namesake_reason.is_none() {
+        orphans.retain(|(name, _)| !world.scenario.of_child.is_some_and(|part| name.contains(part)));
+    }
 
     around(Box::pin(async {
         // With its finalizer gone first, a subject is never seen being deleted, which would be reason to clean up.
