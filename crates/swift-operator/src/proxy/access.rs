@@ -171,11 +171,10 @@ fn tenant_logins(signing_key: &SigningKey, tenants: &[SwiftUser]) -> Logins {
         let Some((role, keys)) = user.status.as_ref().and_then(|it| Some((it.role?, &it.keys))) else {
             continue;
         };
-        let namespace = user.namespace().unwrap_or_default();
-        let count = counts.entry(namespace.clone()).or_default();
+        let count = counts.entry(user.namespace().unwrap_or_default()).or_default();
         for key in keys.iter().filter(|key| tenancy::is_key_id(&key.id)) {
             if *count < MOST_KEYS_PER_NAMESPACE && logins.len() < MOST_KEYS {
-                logins.extend([signing_key.login(&namespace, &user.name_any(), role, key)]);
+                logins.extend([signing_key.login(user, role, key)]);
                 *count += 1;
             }
         }
@@ -193,8 +192,8 @@ mod tests {
     fn tenant(namespace: &str, name: &str) -> SwiftUser {
         let key = json!({"id": "0123456789ab", "expires": "2030-01-01T00:00:00Z"});
         let status = json!({"role": "ReadWrite", "keys": [key]});
-        from_value(json!({"metadata": {"namespace": namespace, "name": name}, "spec": {}, "status": status}))
-            .unwrap()
+        let metadata = json!({"namespace": namespace, "name": name, "uid": "0".repeat(36)});
+        from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap()
     }
 
     fn in_secret(entries: &[(&str, &str)]) -> Users {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use aws_lc_rs::hmac;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Role, UserKey};
+use crate::api::{Role, SwiftUser, UserKey};
 
 pub const ACCESS_FILE: &str = "access.json";
 pub const KEY_ID_DIGITS: usize = 12;
@@ -56,10 +57,14 @@ impl Login {
 
 impl SigningKey {
     /// The access key ID and the login of a SwiftUser's key. No name in Kubernetes has the underscore.
-    pub fn login(&self, namespace: &str, user: &str, role: Role, key: &UserKey) -> (String, Login) {
-        let account = account(namespace);
-        let name = format!("{account}:{user}_{}", key.id);
-        let mut groups = vec![format!("{account}:{user}")];
+    ///
+    /// A user that is made again gets its key back, and a pod may still have that from the deleted one, with the revocation
+    /// yet to come. A group that holds the UID tells the two logins apart, and grants nothing.
+    pub fn login(&self, user: &SwiftUser, role: Role, key: &UserKey) -> (String, Login) {
+        let account = account(&user.namespace().unwrap_or_default());
+        let name = format!("{account}:{}_{}", user.name_any(), key.id);
+        let mut groups = vec![format!("{account}:{}", user.name_any())];
+        groups.extend(user.uid().map(|uid| format!(".{uid}")));
         match role {
             Role::Owner => groups.push(".admin".to_owned()),
             Role::ReadWrite => groups.push(format!("{account}:.read-write")),
@@ -107,14 +112,28 @@ pub fn is_tenant(login: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{from_value, json};
+
     use super::*;
+
+    fn login(signing: &str, namespace: &str, uid: &str, role: Role) -> (String, Login) {
+        let user = json!({"metadata": {"namespace": namespace, "name": "app", "uid": uid}, "spec": {}});
+        let id = UserKey { id: "0123456789ab".into(), ..UserKey::default() };
+        SigningKey(signing.into()).login(&from_value(user).unwrap(), role, &id)
+    }
+
+    #[test]
+    fn a_user_that_is_made_again_has_the_same_key_and_other_tokens() {
+        let [(name, deleted), (_, new)] = ["1", "2"].map(|uid| login("signing", "shop", uid, Role::Member));
+        let token = |login| SigningKey("signing".into()).token(&name, login, Timestamp::UNIX_EPOCH);
+        assert_eq!(deleted.key, new.key);
+        assert_ne!(token(&deleted), token(&new));
+    }
 
     /// Applications hold these keys, so the derivation must never change.
     #[test]
     fn a_key_follows_from_the_signing_key_and_the_users_place_alone() {
-        let id = UserKey { id: "0123456789ab".into(), ..UserKey::default() };
-        let derive =
-            |signing: &str, namespace, role| SigningKey(signing.into()).login(namespace, "app", role, &id);
+        let derive = |signing, namespace, role| login(signing, namespace, "1", role);
         let (name, login) = derive("signing", "shop", Role::Owner);
         assert_eq!(name, "ns.shop:app_0123456789ab");
         assert_eq!(login.key, "b6db086d7f75e9ff6f118c6d44123a89a38369cb");

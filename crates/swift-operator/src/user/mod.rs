@@ -44,8 +44,7 @@ impl Reconciler for Users {
         let keys = keys::wanted(known, &user.spec, &kept::random_text()?[..KEY_ID_DIGITS], now);
         record(pass, &keys);
         let newest = keys.last().cloned().unwrap_or_default();
-        let namespace = user.namespace().unwrap_or_default();
-        let (name, login) = store.signing_key.login(&namespace, &user.name_any(), user.spec.role, &newest);
+        let (name, login) = store.signing_key.login(&user, user.spec.role, &newest);
         if let Some(waiting) = self.await_proxies(pass, &store, &name, &login).await? {
             return Ok(waiting);
         }

@@ -7,10 +7,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use tempfile::TempDir;
 use tokio::process::Child;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 
 use super::*;
@@ -30,6 +32,7 @@ pub struct Loopback {
     servers: Vec<Child>,
     containers: Vec<Child>,
     kubelet: JoinSet<()>,
+    refreshing: Arc<Mutex<()>>,
     _pods: SwiftPods,
 }
 
@@ -61,6 +64,7 @@ impl Loopback {
             servers: Vec::new(),
             containers: Vec::new(),
             kubelet: JoinSet::new(),
+            refreshing: Arc::default(),
             _pods: pods,
         };
         this.start_servers(&memcached).await?;
@@ -84,9 +88,14 @@ impl Loopback {
         for container in pod["spec"]["containers"].as_array().into_iter().flatten() {
             self.containers.push(self.run_container(&pod, container)?);
         }
-        let (ns, etc) = (self.ns.clone(), self.etc());
-        self.kubelet.spawn(async move { _ = refresh(ns, pod, etc).await });
+        let (ns, etc, refreshing) = (self.ns.clone(), self.etc(), self.refreshing.clone());
+        self.kubelet.spawn(async move { _ = refresh(ns, pod, etc, &refreshing).await });
         harness::eventually("the proxy", async || Ok(self.is_up().await)).await.with_context(|| self.log())
+    }
+
+    /// The pod keeps the files that it has until this is dropped.
+    pub async fn hold_kubelet(&self) -> MutexGuard<'_, ()> {
+        self.refreshing.lock().await
     }
 
     pub async fn agent_url(&self) -> Result<String> {
@@ -215,10 +224,11 @@ pub async fn ready_pod(ns: &Namespace) -> Result<Value> {
     .await
 }
 
-async fn refresh(ns: Namespace, mut pod: Value, etc: PathBuf) -> Result<()> {
+async fn refresh(ns: Namespace, mut pod: Value, etc: PathBuf, refreshing: &Mutex<()>) -> Result<()> {
     let name = pod["metadata"]["name"].as_str().unwrap_or_default().to_owned();
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
+        let _turn = refreshing.lock().await;
         let current = ns.get("Pod", &name).await?;
         if current["metadata"]["annotations"] != pod["metadata"]["annotations"]
             && mount(&ns, &current, &etc).await.is_ok()

@@ -67,6 +67,7 @@ async fn a_team_gets_what_its_users_and_buckets_say_and_nothing_of_anothers() ->
     rotation(&swift, &shop).await?;
     deletions(&shop, &boss).await?;
     peoples_tools(&swift, &shop, &mut operator).await?;
+    let boss = Session::of_user(&swift, &shop.ns, "boss").await?;
 
     store.patch(PROXY.0, PROXY.1, json!({"spec": {"tenants": [{"namespace": shop.ns.name()}]}})).await?;
     banker.wait_status("", 401).await?;
@@ -218,9 +219,13 @@ async fn peoples_tools(swift: &Loopback, shop: &Team, operator: &mut RunningOper
     shop.ns.replace_object(shop.manifest(BUCKET, "photos", json!({"owner": "app", "quota": "1Gi"}))).await?;
     still_works("replace").await?;
 
+    // The pod still takes the deleted user's key, and is about to revoke it.
+    let slow_kubelet = swift.hold_kubelet().await;
     shop.ns.delete_orphaning(USER, "app").await?;
     shop.ns.wait_gone(USER, "app").await?;
     shop.apply(USER, "app", json!({})).await?;
+    why_not(&shop.ns, (USER, "app"), "WaitingForProxies").await?;
+    drop(slow_kubelet);
     still_works("orphan deletion").await?;
 
     let backup = admin.backup(&["Secret", USER, BUCKET], "").await?;
@@ -228,6 +233,5 @@ async fn peoples_tools(swift: &Loopback, shop: &Team, operator: &mut RunningOper
     admin.erase(&backup).await?;
     admin.restore(&backup).await?;
     operator.restart().await?;
-    still_works("restore").await?;
-    Session::of_user(swift, &shop.ns, "boss").await.map(drop)
+    still_works("restore").await
 }
