@@ -37,6 +37,9 @@ async fn converge(crds: &Path, samples: &Path) -> Result<()> {
     }
     let login = json!({"spec": {"endpoint": pve.url(), "username": USER, "password": PASSWORD}});
     ns.patch("ProxmoxConnection", "proxmoxconnection-sample", login).await?;
+    // The sample is due at each half hour, and a round of snapshots is no rest.
+    let on_leap_days = json!({"spec": {"snapshotSchedule": "*/30 * 29 2 *"}});
+    ns.patch(POLICY, "virtualmachinesnapshotpolicy-sample", on_leap_days).await?;
     let operator = Operator::new("proxmox-operator").without_crds().env("POD_NAMESPACE", ns.name());
     let operator = operator.arg("--resync-period=2s").start(ns).await?;
     issue(&world, "customcertificate-sample").await?;
