@@ -40,6 +40,14 @@ impl Revision {
     }
 }
 
+/// An object whose pass begins.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Turn {
+    pub key: Key,
+    /// When the pass became due, or was last asked for if that is later.
+    pub asked_for: Instant,
+}
+
 /// When an object's next pass is due, as its last one decided.
 pub(crate) struct NextPass {
     /// The time until the next pass, if nothing changes.
@@ -61,13 +69,19 @@ impl NextPass {
 
 #[derive(Default)]
 struct State {
-    waiting: HashMap<Key, (Instant, Priority)>,
+    waiting: HashMap<Key, WaitingPass>,
     /// The waiting objects of each priority, by when they are due.
     urgent: BTreeSet<(Instant, Key)>,
     routine: BTreeSet<(Instant, Key)>,
     active: HashMap<Key, ActivePass>,
     finished: HashMap<Key, FinishedPass>,
     passes: u32,
+}
+
+struct WaitingPass {
+    due: Instant,
+    priority: Priority,
+    last_request: Instant,
 }
 
 struct ActivePass {
@@ -125,10 +139,10 @@ impl Queue {
     }
 
     /// Waits for the next object that is due. It is the caller's until [`finish`](Self::finish).
-    pub async fn next(&self) -> Key {
+    pub async fn next(&self) -> Turn {
         loop {
             match self.take_due() {
-                Ok(key) => return key,
+                Ok(turn) => return turn,
                 Err(Some(due)) => drop(tokio::time::timeout_at(due.into(), self.changed.notified()).await),
                 Err(None) => self.changed.notified().await,
             }
@@ -163,7 +177,7 @@ impl Queue {
         let state = lock(&self.state);
         let now = Instant::now();
         let labels = self.labels();
-        let depth = state.waiting.values().filter(|(due, _)| *due <= now).count();
+        let depth = state.waiting.values().filter(|pass| pass.due <= now).count();
         let ages = state.active.values().map(|pass| pass.since.elapsed().as_secs_f64());
         METRICS.queue_depth.with_label_values(&labels).set(depth as i64);
         METRICS
@@ -175,7 +189,7 @@ impl Queue {
     }
 
     /// The next object, or else when the next one is due.
-    fn take_due(&self) -> Result<Key, Option<Instant>> {
+    fn take_due(&self) -> Result<Turn, Option<Instant>> {
         let mut state = lock(&self.state);
         let now = Instant::now();
         let mut heads = [state.urgent.first().cloned(), state.routine.first().cloned()];
@@ -184,13 +198,13 @@ impl Queue {
         }
         let earliest = heads.iter().flatten().map(|(due, _)| *due).min();
         let (due, key) = heads.into_iter().flatten().find(|(due, _)| *due <= now).ok_or(earliest)?;
-        state.unschedule(&key);
+        let asked_for = state.unschedule(&key).map_or(now, |pass| pass.last_request.max(due));
         state.finished.remove(&key);
         state.active.insert(key.clone(), ActivePass { since: now, woken: false, revisions: Vec::new() });
         state.passes = state.passes.wrapping_add(1);
         METRICS.queue_adds.with_label_values(&self.labels()).inc();
         METRICS.queue_seconds.with_label_values(&self.labels()).observe((now - due).as_secs_f64());
-        Ok(key)
+        Ok(Turn { key, asked_for })
     }
 
     fn schedule_for(&self, state: &mut State, key: &Key, revision: Revision) {
@@ -206,11 +220,11 @@ impl Queue {
         if let Some(pass) = state.finished.get(key) {
             due = due.max(pass.held_until);
         }
-        if let Some((other_due, other_priority)) = state.unschedule(key) {
-            due = due.min(other_due);
-            priority = priority.min(other_priority);
+        if let Some(other) = state.unschedule(key) {
+            due = due.min(other.due);
+            priority = priority.min(other.priority);
         }
-        state.waiting.insert(key.clone(), (due, priority));
+        state.waiting.insert(key.clone(), WaitingPass { due, priority, last_request: Instant::now() });
         state.line(priority).insert((due, key.clone()));
         self.changed.notify_one();
     }
@@ -225,10 +239,10 @@ impl State {
         self.finished.get(key).is_some_and(|pass| pass.seen.binary_search(&revision).is_ok())
     }
 
-    fn unschedule(&mut self, key: &Key) -> Option<(Instant, Priority)> {
-        let (due, priority) = self.waiting.remove(key)?;
-        self.line(priority).remove(&(due, key.clone()));
-        Some((due, priority))
+    fn unschedule(&mut self, key: &Key) -> Option<WaitingPass> {
+        let pass = self.waiting.remove(key)?;
+        self.line(pass.priority).remove(&(pass.due, key.clone()));
+        Some(pass)
     }
 
     fn line(&mut self, priority: Priority) -> &mut BTreeSet<(Instant, Key)> {
@@ -253,7 +267,7 @@ mod tests {
     fn busy() -> (Queue, Key) {
         let queue = Queue::new("test");
         queue.wake(&Key::from("a"));
-        let key = queue.take_due().unwrap();
+        let key = queue.take_due().unwrap().key;
         (queue, key)
     }
 
@@ -265,7 +279,7 @@ mod tests {
         assert_eq!(queue.take_due(), Err(None));
         queue.finish(&key, Some(resync()));
         queue.wake(&key);
-        assert_eq!(queue.take_due(), Ok(key.clone()));
+        assert_eq!(queue.take_due().unwrap().key, key);
         queue.finish(&key, None);
         assert_eq!(queue.take_due(), Err(None));
     }
@@ -297,7 +311,7 @@ mod tests {
         queue.finish(&key, Some(resync()));
         assert!(matches!(queue.take_due(), Err(Some(_))));
         queue.wake_if_idle(&key, Priority::Urgent);
-        assert_eq!(queue.take_due(), Ok(key));
+        assert_eq!(queue.take_due().unwrap().key, key);
         assert_eq!(queue.take_due(), Err(None));
     }
 
@@ -315,13 +329,30 @@ mod tests {
     }
 
     #[test]
+    fn a_pass_is_asked_for_at_its_latest_wake_and_not_before_it_is_due() {
+        let (queue, key) = busy();
+        let delay = Duration::from_millis(5);
+        let due = Instant::now() + delay;
+        queue.finish(&key, Some(NextPass::after(delay, Priority::Urgent)));
+        std::thread::sleep(delay);
+        assert!(queue.take_due().unwrap().asked_for >= due);
+
+        queue.finish(&key, Some(NextPass::after(Duration::ZERO, Priority::Urgent)));
+        std::thread::sleep(delay);
+        let before = Instant::now();
+        queue.wake(&key);
+        let after = Instant::now();
+        assert!((before..=after).contains(&queue.take_due().unwrap().asked_for));
+    }
+
+    #[test]
     fn edits_go_before_retries_without_starving_them() {
         let queue = Queue::new("test");
         for number in 0..10 {
             queue.wake_as(&format!("retry {number}").into(), Priority::Routine);
             queue.wake(&format!("edit {number}").into());
         }
-        let initials: String = (0..12).map(|_| queue.take_due().unwrap()[..1].to_owned()).collect();
+        let initials: String = (0..12).map(|_| queue.take_due().unwrap().key[..1].to_owned()).collect();
         assert_eq!(initials, "eeeeeeereeer");
     }
 }

@@ -1,5 +1,6 @@
 //! From the stored object to the reconciler's answer.
 
+use std::borrow::Cow;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -36,9 +37,9 @@ impl<R: Reconciler> AnyReconciler for R {
             return (state, Ok(Outcome::ignored()));
         }
 
-        let mut view = state.writer.stored().clone();
+        let mut view = Cow::Borrowed(state.writer.stored());
         if state.writer.pruned().is_some() {
-            view["status"] = state.writer.status();
+            view.to_mut()["status"] = state.writer.status();
         }
         let (object, unreadable) = decode::<R::Object>(&view);
         let annotated =

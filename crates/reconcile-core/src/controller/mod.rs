@@ -60,6 +60,7 @@ impl Controller {
                 former_finalizers: Vec::new(),
                 deadline: drive::DEADLINE,
                 waking_fields: Vec::new(),
+                shared_kinds: &[],
             },
         }
     }
@@ -155,6 +156,16 @@ impl Controller {
     /// annotations always count, and so does every change of a child.
     pub fn wake_on(mut self, kind: &'static str, fields: &'static [&'static str]) -> Self {
         self.pass_options.waking_fields.push((kind, fields));
+        self
+    }
+
+    /// Lets passes that wait in a backlog share their reads by name of these kinds, which many objects refer to.
+    ///
+    /// A pass still sees all that happened before it was asked for. A later change is missed only until the kind's watch
+    /// tells of it, and for 250 ms at most, so do not name a kind that the reconciler writes. These objects come without
+    /// `managedFields`. A clean-up shares nothing, and neither does a pass once it has [confirmed](crate::Pass::confirm).
+    pub fn share_reads(mut self, kinds: &'static [&'static str]) -> Self {
+        self.pass_options.shared_kinds = kinds;
         self
     }
 

@@ -20,7 +20,7 @@ use crate::kubernetes::writer::Writer;
 use crate::kubernetes::{Address, meta};
 use crate::metrics::METRICS;
 use crate::pass::PassState;
-use crate::queue::{Key, NextPass, Priority};
+use crate::queue::{NextPass, Priority, Turn};
 use crate::spans;
 use crate::triggers::Topic;
 
@@ -80,10 +80,10 @@ impl Running {
                 () = &mut polling => {}
                 Some(_) = tasks.join_next() => {}
                 _ = is_current.changed() => {}
-                key = context.queue().next(), if may_begin => {
+                turn = context.queue().next(), if may_begin => {
                     let backpressure = Arc::<Backpressure>::default();
                     under_way.push(Arc::downgrade(&backpressure));
-                    tasks.spawn(handle(context.clone(), key, backpressure));
+                    tasks.spawn(handle(context.clone(), turn, backpressure));
                 }
                 () = sleep(SILENCE_CHECK), if !has_room => {}
             }
@@ -92,7 +92,8 @@ impl Running {
     }
 }
 
-async fn handle(context: Arc<ControllerContext>, key: Key, backpressure: Arc<Backpressure>) {
+async fn handle(context: Arc<ControllerContext>, turn: Turn, backpressure: Arc<Backpressure>) {
+    let key = turn.key.clone();
     let queue = context.queue();
     let Some(object) = context.cache.get(&key) else {
         context.histories.forget(&key);
@@ -101,7 +102,7 @@ async fn handle(context: Arc<ControllerContext>, key: Key, backpressure: Arc<Bac
     };
     let first_version = meta(&object, "resourceVersion").to_owned();
     let pass =
-        run_pass(&context, &key, object, &backpressure).instrument(spans::pass_span(&context.name, &key));
+        run_pass(&context, turn, object, &backpressure).instrument(spans::pass_span(&context.name, &key));
     // Reconcilers' panics are caught closer by. This keeps any other from losing the object for good.
     let Ok((last_seen, next)) = AssertUnwindSafe(backpressure.collect(pass)).catch_unwind().await else {
         METRICS.panics.with_label_values(&[&context.name]).inc();
@@ -117,18 +118,19 @@ async fn handle(context: Arc<ControllerContext>, key: Key, backpressure: Arc<Bac
 /// Runs a pass and reports it. Returns the object as last seen, and what is to follow.
 async fn run_pass(
     context: &ControllerContext,
-    key: &Key,
+    turn: Turn,
     stored: Value,
     backpressure: &Backpressure,
 ) -> (Value, NextPass) {
     let started = Instant::now();
+    let key = &turn.key.clone();
     let passes = &context.passes;
     let mut history = context.histories.take(key, &stored);
     let address =
         Address::new(&passes.resource, stored["metadata"]["namespace"].as_str(), meta(&stored, "name"));
     let pruned = history.recall_pruned(&stored);
     let writer = Writer::new(passes.server.clone(), address, stored, pruned);
-    let mut state = PassState::new(passes.clone(), key.clone(), writer, std::mem::take(&mut history.repairs));
+    let mut state = PassState::new(passes.clone(), turn, writer, std::mem::take(&mut history.repairs));
     state.existed_at_start = context.cache.existed_at_start(key);
 
     let (mut state, answer) = context.reconciler.drive(state, &context.parents).await;
@@ -147,7 +149,7 @@ async fn run_pass(
     history.repairs = state.repairs;
     history.keep_pruned(&state.writer);
     context.histories.put(key, history);
-    (state.writer.stored().clone(), next)
+    (state.writer.into_stored(), next)
 }
 
 /// Never returns.

@@ -17,7 +17,7 @@ use crate::backoff::backoff;
 use crate::backpressure::Backpressure;
 use crate::kubernetes::discovery::NotInstalled;
 use crate::kubernetes::watch::{Change, Watch, Watched};
-use crate::kubernetes::{collection, discovery, is_deleting, meta};
+use crate::kubernetes::{Lean, collection, discovery, is_deleting, meta};
 use crate::outcome::describe;
 use crate::queue::Priority;
 use crate::triggers::{Metadata, WatchId};
@@ -25,11 +25,11 @@ use crate::triggers::{Metadata, WatchId};
 /// Small, since the text of a page is most of the memory that a start needs.
 const PAGE_SIZE: u32 = 50;
 
-impl Watched for Value {
+impl Watched for Lean {
     const IS_METADATA: bool = false;
 
     fn version(&self) -> &str {
-        meta(self, "resourceVersion")
+        meta(&self.0, "resourceVersion")
     }
 }
 
@@ -115,10 +115,10 @@ async fn list(context: &ControllerContext) -> Result<(Request, String)> {
     Ok((objects, version))
 }
 
-fn apply_change(context: &ControllerContext, change: Change<Value>) {
+fn apply_change(context: &ControllerContext, change: Change<Lean>) {
     let dispatcher = &context.passes.watches.dispatcher;
     match change {
-        Change::Stored(object) => {
+        Change::Stored(Lean(object)) => {
             if let Some(watch) = shared_id(context) {
                 dispatcher.stored(watch, &object);
             }
@@ -127,7 +127,7 @@ fn apply_change(context: &ControllerContext, change: Change<Value>) {
                 context.queue().wake_if_idle(&key, Priority::Urgent);
             }
         }
-        Change::Deleted(object) => {
+        Change::Deleted(Lean(object)) => {
             if let Some(watch) = shared_id(context) {
                 dispatcher.deleted(watch, Metadata::of(&object));
             }

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::Event as CoreEvent;
 use kube::api::ApiResource;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::json::{meta, now};
@@ -26,7 +27,7 @@ impl Event {
         // Events about cluster-scoped objects live in the default namespace.
         let namespace = about["metadata"]["namespace"].as_str().unwrap_or("default");
         let events = collection(&ApiResource::erase::<CoreEvent>(&()), Some(namespace));
-        if let Err(error) = server.create(&events, &self.render(server.manager, about)).await {
+        if let Err(error) = server.create::<IgnoredAny>(&events, &self.render(server.manager, about)).await {
             tracing::warn!("Could not record an event: {}", describe(&error.into()));
         }
     }

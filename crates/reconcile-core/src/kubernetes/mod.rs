@@ -7,6 +7,7 @@ pub(crate) mod discovery;
 pub(crate) mod events;
 pub(crate) mod freshness;
 mod json;
+mod lean;
 pub(crate) mod list;
 pub(crate) mod managed_fields;
 mod server;
@@ -14,4 +15,5 @@ pub(crate) mod watch;
 pub(crate) mod writer;
 
 pub(crate) use self::json::{is_deleting, is_plain, meta, now, version_number};
+pub(crate) use self::lean::Lean;
 pub(crate) use self::server::{Address, ApiServer, collection, refusal_code};

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use kube::api::{ApiResource, DynamicObject, GetParams, Patch, PatchParams};
 use kube::core::Request;
 use kube::{Client, Resource};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::freshness::Freshness;
+use super::lean::Lean;
 
 /// The API server, and the field manager that we write as.
 #[derive(Clone)]
@@ -38,6 +40,15 @@ impl ApiServer {
     /// `None` only when the server says that this very object does not exist. A 404 for a whole kind, or from
     /// a proxy, is an error.
     pub async fn get(&self, address: &Address) -> kube::Result<Option<Value>> {
+        self.get_as(address).await
+    }
+
+    /// Like [`get`](Self::get), without `managedFields`.
+    pub async fn get_lean(&self, address: &Address) -> kube::Result<Option<Value>> {
+        Ok(self.get_as(address).await?.map(|Lean(object)| object))
+    }
+
+    async fn get_as<T: DeserializeOwned>(&self, address: &Address) -> kube::Result<Option<T>> {
         match self.send(address.collection.get(&address.name, &GetParams::default())).await {
             Err(kube::Error::Api(status))
                 if status.is_not_found() && status.details.as_ref().is_some_and(|of| !of.name.is_empty()) =>
@@ -48,12 +59,12 @@ impl ApiServer {
         }
     }
 
-    pub async fn merge(
+    pub async fn merge<T: DeserializeOwned>(
         &self,
         address: &Address,
         subresource: Option<&str>,
         patch: &Value,
-    ) -> kube::Result<Value> {
+    ) -> kube::Result<T> {
         let params = PatchParams { field_manager: Some(self.manager.to_owned()), ..Default::default() };
         let Address { collection, name } = address;
         let patch = Patch::Merge(patch);
@@ -64,15 +75,15 @@ impl ApiServer {
         .await
     }
 
-    pub async fn create(&self, collection: &Request, object: &Value) -> kube::Result<Value> {
+    pub async fn create<T: DeserializeOwned>(&self, collection: &Request, object: &Value) -> kube::Result<T> {
         let params = kube::api::PostParams { field_manager: Some(self.manager.to_owned()), dry_run: false };
         self.send(collection.create(&params, object.to_string().into_bytes())).await
     }
 
-    pub async fn send(
+    pub async fn send<T: DeserializeOwned>(
         &self,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> kube::Result<Value> {
+    ) -> kube::Result<T> {
         self.client.request(request.map_err(kube::Error::BuildRequest)?).await
     }
 }

@@ -4,11 +4,14 @@
 //! namesake nor hide someone else's change. After a conflict it is replayed on the live object, if that is still
 //! the same object and nobody touched the same fields.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::diff::{collides, diff};
 use super::json::{is_deleting, meta};
+use super::lean::Lean;
 use super::server::{Address, ApiServer};
 
 const ATTEMPTS: usize = 4;
@@ -21,8 +24,8 @@ pub(crate) struct Superseded;
 pub(crate) struct Writer {
     server: ApiServer,
     address: Address,
-    /// The object as the server last showed it.
-    stored: Value,
+    /// The object as the server last showed it, without `managedFields`.
+    stored: Arc<Value>,
     /// What we wrote to status and an older CRD pruned. It counts as stored, or each pass would write it again.
     pruned: Option<Value>,
     /// The generation that this pass acts on.
@@ -33,11 +36,15 @@ pub(crate) struct Writer {
 impl Writer {
     pub fn new(server: ApiServer, address: Address, stored: Value, pruned: Option<Value>) -> Self {
         let generation = generation(&stored);
-        Self { server, address, stored, pruned, generation, superseded: false }
+        Self { server, address, stored: Arc::new(stored), pruned, generation, superseded: false }
     }
 
     pub fn stored(&self) -> &Value {
         &self.stored
+    }
+
+    pub fn into_stored(self) -> Value {
+        Arc::unwrap_or_clone(self.stored)
     }
 
     pub fn pruned(&self) -> Option<&Value> {
@@ -68,19 +75,19 @@ impl Writer {
 
     /// Reads the live object, to learn whether the pass is superseded.
     pub async fn refresh(&mut self) -> Result<()> {
-        let live = self.server.get(&self.address).await.context("Reading the object again")?;
+        let live = self.server.get_lean(&self.address).await.context("Reading the object again")?;
         let Some(live) = live.filter(|live| meta(live, "uid") == meta(&self.stored, "uid")) else {
             self.superseded = true;
             bail!(Superseded);
         };
         self.superseded |= meta(&live, "resourceVersion") != meta(&self.stored, "resourceVersion");
-        self.keep(live);
+        self.stored = Arc::new(live);
         Ok(())
     }
 
     /// Fails if the object has gone, or has begun to, since the cache saw it.
     pub async fn ensure_staying(&self) -> Result<()> {
-        let live = self.server.get(&self.address).await.context("Reading the object again")?;
+        let live = self.server.get_lean(&self.address).await.context("Reading the object again")?;
         let fields = ["uid", "deletionTimestamp"];
         if !live
             .is_some_and(|live| fields.iter().all(|field| meta(&live, field) == meta(&self.stored, field)))
@@ -151,12 +158,6 @@ impl Writer {
         .with_context(|| format!("Removing the finalizer {name}"))
     }
 
-    /// Drops `managedFields`, which is half of an object and would be copied several times in a pass.
-    fn keep(&mut self, object: Value) {
-        self.stored = object;
-        self.stored["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
-    }
-
     async fn write(
         &mut self,
         subresource: Option<&str>,
@@ -167,8 +168,8 @@ impl Writer {
             let Some(mut patch) = patch(&self.stored)? else { return Ok(()) };
             patch["metadata"]["resourceVersion"] = meta(&self.stored, "resourceVersion").into();
             let error = match self.server.merge(&self.address, subresource, &patch).await {
-                Ok(written) => {
-                    self.keep(written);
+                Ok(Lean(written)) => {
+                    self.stored = Arc::new(written);
                     return Ok(());
                 }
                 Err(error) => error,

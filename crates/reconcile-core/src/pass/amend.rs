@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DeleteParams, Preconditions};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::Pass;
@@ -97,7 +98,7 @@ impl PassState {
         let same_object = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
         let params = DeleteParams::background().preconditions(same_object);
         let request = Address::new(resource, namespace, name).collection.delete(name, &params);
-        match self.context.server.send(request).await {
+        match self.context.server.send::<IgnoredAny>(request).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             result => result.map(drop).with_context(|| format!("Deleting {title}")),
         }

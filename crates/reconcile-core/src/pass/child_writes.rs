@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use kube::api::{ApiResource, Patch, PatchParams};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::ownership::{self, APPLIED, Claim, OWNER};
@@ -246,7 +247,7 @@ impl PassState {
         let mut attempt = 1;
         while let Some(record) = managed_fields::taken_over(&live, server.manager, owner, APPLIED) {
             let patch = json!({"metadata": {"managedFields": record, "resourceVersion": meta(&live, "resourceVersion")}});
-            match server.merge(&child.address, None, &patch).await {
+            match server.merge::<IgnoredAny>(&child.address, None, &patch).await {
                 Err(kube::Error::Api(status)) if status.code == 409 && attempt < TAKEOVER_ATTEMPTS => {
                     attempt += 1
                 }

@@ -29,4 +29,5 @@ pub(crate) struct PassOptions {
     pub watches_by_namespace: bool,
     /// Kinds that are read, each with the only fields whose change wakes the reader.
     pub waking_fields: Vec<(&'static str, &'static [&'static str])>,
+    pub shared_kinds: &'static [&'static str],
 }

@@ -111,7 +111,7 @@ impl PassState {
     async fn fetch<T: Object>(&self, scope: Scope<'_>, params: ListParams) -> Result<Listing<T>> {
         let resource = ApiResource::erase::<T>(&());
         let freshness = &self.context.server.freshness;
-        if let Some(version) = freshness.sufficient_version(&resource).filter(|_| !self.needs_exact_lists) {
+        if let Some(version) = freshness.sufficient_version(&resource).filter(|_| !self.needs_exact_reads) {
             let quick = params.clone().at(&version.to_string()).matching(VersionMatch::NotOlderThan);
             match self.fetch_pages(scope, quick).await {
                 // The server has compacted that version, or has never reached it.

@@ -144,13 +144,14 @@ impl<K: Object> Pass<K> {
         self.state.ensure_current()
     }
 
-    /// Checks that the pass is working from the live object. Call it just before anything irreversible.
+    /// Checks that the pass is working from the live object. Call it just before anything irreversible. Later reads
+    /// are not [shared](crate::Controller::share_reads).
     ///
     /// # Errors
     ///
     /// As for [`checkpoint`](Self::checkpoint).
     pub async fn confirm(&mut self) -> Result<()> {
-        self.state.needs_exact_lists = true;
+        self.state.needs_exact_reads = true;
         self.state.writer.refresh().await?;
         self.state.ensure_current()
     }

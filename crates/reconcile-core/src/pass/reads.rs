@@ -1,5 +1,7 @@
 //! Live reads of other objects. Each one makes the reconciled object wake when what it read changes.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::api::{ApiResource, DynamicObject};
@@ -123,16 +125,44 @@ impl PassState {
         let topic = self.context.watches.id(target).object(namespace.unwrap_or_default(), name);
         self.follow(topic);
         self.context.watches.ensure_running(target).await;
-        let found = self.context.server.get(&Address::new(resource, namespace, name)).await;
+        let is_shared =
+            !self.needs_exact_reads && self.context.options.shared_kinds.contains(&&*resource.kind);
+        let found = match is_shared {
+            true => self.get_shared(topic, resource, namespace, name).await,
+            false => self.context.server.get(&Address::new(resource, namespace, name)).await,
+        };
         let found = match found.with_context(|| format!("Reading {} {name}", resource.kind)) {
             Ok(found) => found,
             Err(error) => return Err(self.explain(resource, error).await),
         };
-        let read = match &found {
+        let mut read = match &found {
             Some(object) => self.describe(object, view),
             None => Read { revision: None, usage: None, child: None },
         };
+        // Applying a child takes its `managedFields`.
+        read.child.take_if(|_| is_shared);
         self.reads.note_read(topic, read);
+        Ok(found)
+    }
+
+    async fn get_shared(
+        &self,
+        topic: Topic,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> kube::Result<Option<Value>> {
+        let shared = &self.context.watches.dispatcher.shared_reads;
+        let now = Instant::now();
+        // A topic is only a hash, and the object may be a Secret.
+        let is_the_one =
+            |it: &Value| meta(it, "name") == name && meta(it, "namespace") == namespace.unwrap_or_default();
+        if let Some(object) = shared.get(topic, self.asked_for, now).filter(is_the_one) {
+            return Ok(Some(object));
+        }
+        shared.expect(topic, now);
+        let found = self.context.server.get_lean(&Address::new(resource, namespace, name)).await?;
+        shared.put(topic, now, found.as_ref());
         Ok(found)
     }
 

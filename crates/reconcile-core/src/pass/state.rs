@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use kube::api::ObjectMeta;
@@ -16,7 +17,7 @@ use crate::kubernetes::events::Event;
 use crate::kubernetes::writer::{Superseded, Writer};
 use crate::kubernetes::{is_deleting, meta};
 use crate::outcome::Outcome;
-use crate::queue::Key;
+use crate::queue::{Key, Turn};
 use crate::triggers::Topic;
 
 /// An object that a list left out; see [`Pass::unreadable`](crate::Pass::unreadable).
@@ -31,6 +32,7 @@ pub struct Unreadable {
 pub(crate) struct PassState {
     pub context: Arc<PassContext>,
     pub key: Key,
+    pub asked_for: Instant,
     pub writer: Writer,
     /// Whether the object was being deleted when the pass began.
     pub deleting: bool,
@@ -44,7 +46,7 @@ pub(crate) struct PassState {
     pub reads: ReadLog,
     /// By kind and UID.
     pub unreadable: BTreeMap<(String, Option<String>), Unreadable>,
-    pub needs_exact_lists: bool,
+    pub needs_exact_reads: bool,
     /// Whether something changed before its trigger was set.
     pub has_missed_a_change: bool,
 
@@ -67,11 +69,12 @@ pub(crate) struct PassState {
 }
 
 impl PassState {
-    pub fn new(context: Arc<PassContext>, key: Key, writer: Writer, repairs: Repairs) -> Self {
+    pub fn new(context: Arc<PassContext>, turn: Turn, writer: Writer, repairs: Repairs) -> Self {
         let deleting = is_deleting(writer.stored());
         Self {
             context,
-            key,
+            key: turn.key,
+            asked_for: turn.asked_for,
             deleting,
             is_first: writer.stored()["status"]["observedGeneration"] == -1,
             writer,
@@ -80,7 +83,7 @@ impl PassState {
             inherits_dry_run: false,
             reads: ReadLog::default(),
             unreadable: BTreeMap::new(),
-            needs_exact_lists: deleting,
+            needs_exact_reads: deleting,
             has_missed_a_change: false,
             last_action: None,
             has_created_a_child: false,

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::readers::Readers;
+use super::shared_reads::SharedReads;
 use super::topic::{Topic, WatchId};
 use super::usage::{Domains, Usage, View, hash_tags};
 use crate::kubernetes::version_number;
@@ -34,6 +35,7 @@ impl Metadata {
 }
 
 pub(crate) struct Dispatcher {
+    pub shared_reads: SharedReads,
     controllers: Vec<Arc<Readers>>,
     domains: Domains,
     /// The objects that changed last, with their versions.
@@ -48,7 +50,12 @@ pub(super) struct Undecided {
 
 impl Dispatcher {
     pub fn new<'a>(controllers: Vec<Arc<Readers>>, groups: impl Iterator<Item = &'a str>) -> Self {
-        Self { controllers, domains: Domains::of_groups(groups), recent: Mutex::default() }
+        Self {
+            shared_reads: SharedReads::default(),
+            controllers,
+            domains: Domains::of_groups(groups),
+            recent: Mutex::default(),
+        }
     }
 
     pub fn usage(&self, object: &Value, view: View) -> Usage {
@@ -73,6 +80,7 @@ impl Dispatcher {
 
     /// Wakes all who read the kind, since changes may have been missed.
     pub fn missed_changes(&self, watch: WatchId) {
+        self.shared_reads.forget_kind(watch);
         // Versions go back when etcd is restored, and the old ones would then pass for recent.
         lock(&self.recent).retain(|(topic, _)| topic.watch != watch);
         for readers in &self.controllers {
@@ -95,6 +103,7 @@ impl Dispatcher {
     /// Wakes those whom the change certainly concerns, and returns those who need a look at the whole object.
     pub(super) fn changed(&self, watch: WatchId, metadata: &Metadata) -> Option<Undecided> {
         let object = watch.object(&metadata.namespace, &metadata.name);
+        self.shared_reads.forget(object);
         self.remember(object, &metadata.resource_version);
         let revision = Revision::new(&metadata.uid, &metadata.resource_version);
         let tags = hash_tags(&metadata.labels, &metadata.annotations);

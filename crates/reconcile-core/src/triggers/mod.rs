@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod readers;
+mod shared_reads;
 mod topic;
 mod usage;
 mod watches;

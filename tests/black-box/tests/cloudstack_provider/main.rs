@@ -1,5 +1,6 @@
 //! cloudstack-operator as the provider, against the simulator. The tests play Cluster API; `cluster_api` runs the real one.
 
+mod backlog;
 mod domains;
 mod machines;
 mod mistakes;
