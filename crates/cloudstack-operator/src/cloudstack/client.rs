@@ -10,8 +10,10 @@ use reqwest::{Method, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 
+use super::clock::CLOCK_TRUSTED_FOR;
 use super::reply::Reply;
 use super::{Error, signature};
+use crate::recent::Recent;
 
 /// How long after it was signed the server accepts a request. Its clock may be ahead of ours by nearly as much.
 pub const REQUEST_LIFETIME: Duration = Duration::from_secs(600);
@@ -44,6 +46,8 @@ pub struct Client {
     pub(super) account: OnceLock<Account>,
     /// A digest of the endpoint and the tenant. Clients that share it see the same things.
     pub scope: String,
+    /// How far ahead of our clock a request must expire for the server to accept it.
+    pub(super) least_lifetime: Recent<Duration>,
     refused: AtomicBool,
 }
 
@@ -59,6 +63,7 @@ impl Client {
             project_id: None,
             account: OnceLock::new(),
             scope,
+            least_lifetime: Recent::new(CLOCK_TRUSTED_FOR),
             refused: AtomicBool::new(false),
         }
     }
