@@ -23,6 +23,10 @@ use reconcile_core::Operator;
 use crate::access::Access;
 use crate::settings::Settings;
 
+/// glibc's allocator takes a fifth of the provider's processor time. This one is quicker, and needs a little more memory.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     Operator::<Settings>::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         // Beside CAPC, ours must never replace its CRDs.
