@@ -43,8 +43,8 @@ impl Cache {
     }
 
     /// Whether the cache holds exactly this version of the object.
-    pub fn holds(&self, key: &Key, object: &Value) -> bool {
-        lock(&self.entries).get(key).is_some_and(|entry| *entry.version == *meta(object, "resourceVersion"))
+    pub fn holds(&self, key: &Key, version: &str) -> bool {
+        lock(&self.entries).get(key).is_some_and(|entry| *entry.version == *version)
     }
 
     /// Stores what a watch saw, and says whether it was news. The echo of our own write is not.
@@ -60,7 +60,7 @@ impl Cache {
 
     /// Stores what a list saw, even if it seems older: versions go back when etcd is restored.
     pub fn replace(&self, key: &Key, object: Value) -> bool {
-        let news = !self.holds(key, &object);
+        let news = !self.holds(key, meta(&object, "resourceVersion"));
         let mut entries = lock(&self.entries);
         let entry = self.entry(object, entries.get(key));
         entries.insert(key.clone(), entry);
@@ -80,18 +80,18 @@ impl Cache {
     ///
     /// `first_version` is the one that the pass began with. If the cache still holds that, the pass knows better even
     /// if its version is lower. If the cache holds a lower one, the pass saw a history that a restore has undone.
-    pub fn write_through(&self, key: &Key, first_version: &str, object: &Value) {
+    pub fn write_through(&self, key: &Key, first_version: &str, object: Value) {
         let mut entries = lock(&self.entries);
-        let Some(entry) = entries.get_mut(key).filter(|entry| *entry.uid == *meta(object, "uid")) else {
+        let Some(entry) = entries.get_mut(key).filter(|entry| *entry.uid == *meta(&object, "uid")) else {
             return;
         };
         let is_outdated = if *entry.version == *first_version {
-            first_version != meta(object, "resourceVersion")
+            first_version != meta(&object, "resourceVersion")
         } else {
-            version_number(first_version) < version_number(&entry.version) && entry.precedes(object)
+            version_number(first_version) < version_number(&entry.version) && entry.precedes(&object)
         };
         if is_outdated {
-            *entry = self.entry(object.clone(), Some(entry));
+            *entry = self.entry(object, Some(entry));
         }
     }
 
@@ -112,7 +112,7 @@ impl Cache {
             }
         }
         let text = |field| meta(&object, field).into();
-        let json = lock(&self.packer).pack(object.to_string().as_bytes());
+        let json = lock(&self.packer).pack(&serde_json::to_vec(&object).unwrap_or_default());
         let existed_at_start = match previous.filter(|previous| *previous.uid == *meta(&object, "uid")) {
             Some(previous) => previous.existed_at_start,
             None => !self.has_been_listed.load(Ordering::Relaxed),
@@ -146,7 +146,7 @@ mod tests {
         let cache = Cache::default();
         let key = Key::from("a");
         assert!(cache.observe(&key, object("1", 8)));
-        cache.write_through(&key, "8", &object("1", 10));
+        cache.write_through(&key, "8", object("1", 10));
         assert!(!cache.observe(&key, object("1", 9)));
         assert!(!cache.observe(&key, object("1", 10)));
         assert_eq!(cache.get(&key), Some(object("1", 10)));
@@ -159,9 +159,9 @@ mod tests {
         let cache = Cache::default();
         let key = Key::from("a");
         cache.observe(&key, object("1", 100));
-        cache.write_through(&key, "100", &object("1", 50));
+        cache.write_through(&key, "100", object("1", 50));
         assert_eq!(cache.get(&key), Some(object("1", 50)));
-        cache.write_through(&key, "100", &object("1", 101));
+        cache.write_through(&key, "100", object("1", 101));
         assert_eq!(cache.get(&key), Some(object("1", 50)));
     }
 
@@ -181,10 +181,10 @@ mod tests {
     fn a_late_write_cannot_bring_an_object_back() {
         let cache = Cache::default();
         let key = Key::from("a");
-        cache.write_through(&key, "3", &object("1", 5));
+        cache.write_through(&key, "3", object("1", 5));
         assert_eq!(cache.get(&key), None);
         cache.observe(&key, object("2", 4));
-        cache.write_through(&key, "3", &object("1", 5));
+        cache.write_through(&key, "3", object("1", 5));
         assert_eq!(cache.get(&key), Some(object("2", 4)));
         assert_eq!(cache.retain(&HashSet::new()), [key]);
     }

@@ -39,7 +39,7 @@ impl<R: Reconciler> AnyReconciler for R {
 
         let mut view = Cow::Borrowed(state.writer.stored());
         if state.writer.pruned().is_some() {
-            view.to_mut()["status"] = state.writer.status();
+            view.to_mut()["status"] = state.writer.status().into_owned();
         }
         let (object, unreadable) = decode::<R::Object>(&view);
         let annotated =

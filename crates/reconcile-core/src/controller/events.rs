@@ -23,7 +23,7 @@ pub(super) async fn publish(
     let repeats_status = history.outcome.is_none()
         && context.options.layout.is_some()
         && outcome.is_none_or(|outcome| outcome.state != State::Ignored)
-        && state.writer.status() == *status_before;
+        && *state.writer.status() == *status_before;
     let is_in_status = |event: &Event| repeats_status && (event.warning || event.reason == "DryRun");
     // A pass that was given up has written no status, so the next one has to judge those events anew.
     let said = events.iter().filter(|event| outcome.is_some() || !is_in_status(event));

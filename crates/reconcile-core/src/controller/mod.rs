@@ -162,7 +162,7 @@ impl Controller {
     /// Lets passes that wait in a backlog share their reads by name of these kinds, which many objects refer to.
     ///
     /// A pass still sees all that happened before it was asked for. A later change is missed only until the kind's watch
-    /// tells of it, and for 250 ms at most, so do not name a kind that the reconciler writes. These objects come without
+    /// tells of it, and for a second at most, so do not name a kind that the reconciler writes. These objects come without
     /// `managedFields`. A clean-up shares nothing, and neither does a pass once it has [confirmed](crate::Pass::confirm).
     pub fn share_reads(mut self, kinds: &'static [&'static str]) -> Self {
         self.pass_options.shared_kinds = kinds;

@@ -33,7 +33,7 @@ pub(super) async fn conclude(
     history: &mut History,
     backpressure: &Backpressure,
 ) -> NextPass {
-    let status_before = state.writer.status();
+    let status_before = state.writer.status().into_owned();
     let may_postpone = !history.has_failed_for(LONGEST_POSTPONEMENT);
     let postponement = |outcome: &Outcome| {
         backpressure.requested_wait().filter(|_| may_postpone && outcome.state == State::Failed)

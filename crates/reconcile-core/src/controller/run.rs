@@ -108,9 +108,10 @@ async fn handle(context: Arc<ControllerContext>, turn: Turn, backpressure: Arc<B
         METRICS.panics.with_label_values(&[&context.name]).inc();
         return queue.finish(&key, Some(NextPass::after(Duration::from_secs(60), Priority::Routine)));
     };
-    context.cache.write_through(&key, &first_version, &last_seen);
+    let last_version = meta(&last_seen, "resourceVersion").to_owned();
+    context.cache.write_through(&key, &first_version, last_seen);
     queue.finish(&key, Some(next));
-    if !context.cache.holds(&key, &last_seen) {
+    if !context.cache.holds(&key, &last_version) {
         queue.wake(&key);
     }
 }

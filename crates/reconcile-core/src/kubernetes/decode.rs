@@ -44,7 +44,9 @@ pub(crate) fn decode<K: DeserializeOwned>(stored: &Value) -> (Option<K>, Vec<Unr
 
 /// The whole object, or the first field that does not fit.
 pub(crate) fn strictly<K: DeserializeOwned>(stored: &Value) -> anyhow::Result<K> {
-    serde_path_to_error::deserialize(stored)
+    // Tracking the path costs an allocation for each key.
+    K::deserialize(stored)
+        .or_else(|_| serde_path_to_error::deserialize(stored))
         .map_err(|error| anyhow::anyhow!("{}: {}", error.path(), without_value(&error.inner().to_string())))
 }
 

@@ -11,7 +11,9 @@ pub(crate) fn diff(before: &Value, after: &Value) -> Option<Value> {
     if !(before.is_object() && (after.is_object() || after.is_null())) {
         return Some(after.clone());
     }
-    let keys = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+    let old_keys = before.as_object().into_iter().flat_map(Map::keys);
+    let new_keys = after.as_object().into_iter().flat_map(Map::keys).filter(|key| before.get(key).is_none());
+    let keys = old_keys.chain(new_keys);
     let patch: Map<_, _> =
         keys.filter_map(|key| Some((key.clone(), field_diff(&before[key], &after[key])?))).collect();
     (!patch.is_empty()).then_some(Value::Object(patch))

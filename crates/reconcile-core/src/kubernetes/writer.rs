@@ -4,12 +4,13 @@
 //! namesake nor hide someone else's change. After a conflict it is replayed on the live object, if that is still
 //! the same object and nobody touched the same fields.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::diff::{collides, diff};
+use super::diff::{append, collides, diff};
 use super::json::{is_deleting, meta};
 use super::lean::Lean;
 use super::server::{Address, ApiServer};
@@ -52,10 +53,10 @@ impl Writer {
     }
 
     /// The status as we wrote it.
-    pub fn status(&self) -> Value {
-        let mut status = self.stored["status"].clone();
+    pub fn status(&self) -> Cow<'_, Value> {
+        let mut status = Cow::Borrowed(&self.stored["status"]);
         if let Some(pruned) = &self.pruned {
-            json_patch::merge(&mut status, pruned);
+            json_patch::merge(status.to_mut(), pruned);
         }
         status
     }
@@ -97,8 +98,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes a merge patch of metadata and spec.
-    pub async fn write_object(&mut self, patch: &Value) -> Result<()> {
+    /// Writes a merge patch of metadata and spec, and adds these finalizers with it.
+    pub async fn write_object(&mut self, patch: &Value, new_finalizers: &[&str]) -> Result<()> {
         let base = self.stored.clone();
         let seen = self.generation;
         let edits_spec = !patch["spec"].is_null();
@@ -106,7 +107,11 @@ impl Writer {
             if collides(patch, &base, live) || (edits_spec && generation(live) != seen) {
                 bail!(Superseded);
             }
-            Ok(Some(patch.clone()))
+            let mut patch = Some(patch.clone());
+            if !new_finalizers.is_empty() {
+                append(&mut patch, patch_adding(new_finalizers, live)?);
+            }
+            Ok(patch)
         })
         .await
         .context("Updating the object")?;
@@ -119,7 +124,7 @@ impl Writer {
     /// Writes a merge patch of status, unless it would change nothing.
     pub async fn write_status(&mut self, patch: &Value) -> Result<()> {
         let before = self.status();
-        let mut intended = before.clone();
+        let mut intended = Value::clone(&before);
         json_patch::merge(&mut intended, patch);
         let Some(changes) = diff(&before, &intended) else { return Ok(()) };
         let patch = json!({"status": changes});
@@ -137,16 +142,9 @@ impl Writer {
     }
 
     pub async fn add_finalizers(&mut self, names: &[&str]) -> Result<()> {
-        self.write(None, |live| {
-            if is_deleting(live) {
-                bail!(Superseded);
-            }
-            let is_missing = |name: &&str| finalizers(live).all(|other| other != *name);
-            let missing: Vec<_> = names.iter().copied().filter(is_missing).collect();
-            Ok((!missing.is_empty()).then(|| finalizer_patch(finalizers(live).chain(missing))))
-        })
-        .await
-        .with_context(|| format!("Adding the finalizer {}", names.join(", ")))
+        self.write(None, |live| patch_adding(names, live))
+            .await
+            .with_context(|| format!("Adding the finalizer {}", names.join(", ")))
     }
 
     pub async fn remove_finalizer(&mut self, name: &str) -> Result<()> {
@@ -191,6 +189,15 @@ fn generation(object: &Value) -> i64 {
 
 fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
     object["metadata"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+fn patch_adding(names: &[&str], live: &Value) -> Result<Option<Value>> {
+    if is_deleting(live) {
+        bail!(Superseded);
+    }
+    let is_missing = |name: &&str| finalizers(live).all(|other| other != *name);
+    let missing: Vec<_> = names.iter().copied().filter(is_missing).collect();
+    Ok((!missing.is_empty()).then(|| finalizer_patch(finalizers(live).chain(missing))))
 }
 
 fn finalizer_patch<'a>(names: impl Iterator<Item = &'a str>) -> Value {

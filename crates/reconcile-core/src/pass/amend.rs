@@ -33,7 +33,7 @@ impl<K: Object> Pass<K> {
         let address = Address::new(&resource, live.namespace().as_deref(), &name);
         patch["metadata"]["uid"] = json!(live.uid());
         let written = self.state.context.server.merge(&address, None, &patch).await;
-        typed(&resource, written.with_context(|| format!("Writing {} {name}", resource.kind))?)
+        typed(&resource, &written.with_context(|| format!("Writing {} {name}", resource.kind))?)
     }
 
     /// Makes this object one more owner of `live`, but not its controller. The garbage collector then deletes `live`

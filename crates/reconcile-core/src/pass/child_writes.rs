@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 use kube::api::{ApiResource, Patch, PatchParams};
 use serde::de::IgnoredAny;
@@ -87,6 +89,7 @@ impl PassState {
     /// The live child, if it is ours to change.
     async fn existing(&mut self, child: &Child<'_>) -> Result<Option<(Value, Claim)>> {
         let live = self.read(child.resource, child.namespace.as_deref(), &child.address.name).await?;
+        let live = live.map(Arc::unwrap_or_clone);
         let Some(live) = live else { return Ok(None) };
         let claim = ownership::claim(self.writer.stored(), &live, &child.resource.kind)?;
         Ok(Some((live, claim)))

@@ -33,14 +33,14 @@ impl<K: Object> Pass<K> {
     pub async fn apply<T: Object<Scope: 'static>>(&mut self, desired: T) -> Result<T> {
         let resource = ApiResource::erase::<T>(&());
         let child = self.state.child(&resource, is_namespaced::<T>(), serde_json::to_value(desired)?)?;
-        typed(&resource, self.state.apply(child).await?)
+        typed(&resource, &self.state.apply(child).await?)
     }
 
     /// Like [`apply`](Self::apply), but never changes a child that exists. For kinds such as Job.
     pub async fn create<T: Object<Scope: 'static>>(&mut self, desired: T) -> Result<T> {
         let resource = ApiResource::erase::<T>(&());
         let child = self.state.child(&resource, is_namespaced::<T>(), serde_json::to_value(desired)?)?;
-        typed(&resource, self.state.create(child).await?)
+        typed(&resource, &self.state.create(child).await?)
     }
 
     /// Like [`create`](Self::create), but only ever returns the child that this call made. For a child whose word is
@@ -52,7 +52,7 @@ impl<K: Object> Pass<K> {
     pub async fn create_new<T: Object<Scope: 'static>>(&mut self, desired: T) -> Result<T> {
         let resource = ApiResource::erase::<T>(&());
         let child = self.state.child(&resource, is_namespaced::<T>(), serde_json::to_value(desired)?)?;
-        typed(&resource, self.state.create_new(child).await?)
+        typed(&resource, &self.state.create_new(child).await?)
     }
 
     /// Deletes the child of this name, if there is one. A namesake that this object does not control stays.

@@ -162,18 +162,29 @@ impl<K: Object> Pass<K> {
     ///
     /// As for [`checkpoint`](Self::checkpoint), or the controller has no finalizer.
     pub async fn add_finalizer(&mut self) -> Result<()> {
+        self.add_finalizer_lazily()?;
+        self.state.save_finalizers().await?;
+        self.state.ensure_current()
+    }
+
+    /// Like [`add_finalizer`](Self::add_finalizer), but saves a write. They are stored with the next checkpoint, or at
+    /// the end of the pass. That is early enough only where the first effect is a [`Step::once`](crate::operation::Step::once).
+    ///
+    /// # Errors
+    ///
+    /// The controller has no finalizer, or this process no longer leads.
+    pub fn add_finalizer_lazily(&mut self) -> Result<()> {
         let context = self.state.context.clone();
         ensure!(!context.options.finalizers.is_empty(), "The controller has no finalizer");
-        let mut missing = Vec::new();
         for &name in &context.options.finalizers {
-            if !self.state.writer.has_finalizer(name)
-                && self.state.begin(format!("add the finalizer {name}"))?
-            {
-                missing.push(name);
+            let action = format!("add the finalizer {name}");
+            let is_planned =
+                self.state.pending_finalizers.contains(&name) || self.state.planned.contains(&action);
+            if !self.state.writer.has_finalizer(name) && !is_planned && self.state.begin(action)? {
+                self.state.pending_finalizers.push(name);
             }
         }
-        self.state.writer.add_finalizers(&missing).await?;
-        self.state.ensure_current()
+        Ok(())
     }
 
     /// Removes one of several finalizers, once the part of the clean-up that it guards is done. A clean-up that

@@ -1,5 +1,6 @@
 //! Live reads of other objects. Each one makes the reconciled object wake when what it read changes.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -43,7 +44,7 @@ impl<K: Object> Pass<K> {
     ) -> Result<Option<T>> {
         let resource = ApiResource::erase::<T>(&());
         let found = self.state.read(&resource, Some(namespace), name).await?;
-        found.map(|value| typed(&resource, value)).transpose()
+        found.map(|value| typed(&resource, &value)).transpose()
     }
 
     /// Like [`get`](Self::get), for a cluster-scoped kind.
@@ -53,7 +54,7 @@ impl<K: Object> Pass<K> {
     ) -> Result<Option<T>> {
         let resource = ApiResource::erase::<T>(&());
         let found = self.state.read(&resource, None, name).await?;
-        found.map(|value| typed(&resource, value)).transpose()
+        found.map(|value| typed(&resource, &value)).transpose()
     }
 
     /// Like [`get`](Self::get), for another project's kind, in the version that the server prefers. `None` also
@@ -78,7 +79,7 @@ impl<K: Object> Pass<K> {
             }
             found => found?,
         };
-        found.map(|value| typed(&resource, value)).transpose()
+        found.map(|value| typed(&resource, &value)).transpose()
     }
 
     /// Like [`get`](Self::get), for a kind of either scope that a user names. `None` also if it is not served.
@@ -95,7 +96,7 @@ impl<K: Object> Pass<K> {
         let resource = served.resource;
         let namespace = self.state.home(served.namespaced)?;
         let found = self.state.read(&resource, namespace.as_deref(), name).await?;
-        found.map(|value| typed(&resource, value)).transpose()
+        found.map(|value| typed(&resource, &value)).transpose()
     }
 }
 
@@ -105,7 +106,7 @@ impl PassState {
         resource: &ApiResource,
         namespace: Option<&str>,
         name: &str,
-    ) -> Result<Option<Value>> {
+    ) -> Result<Option<Arc<Value>>> {
         let context = self.context.clone();
         let target = Target { resource, namespace: self.watched_namespace(&context, namespace) };
         self.read_watching(&target, namespace, name, self.view_of(resource)).await
@@ -117,7 +118,7 @@ impl PassState {
         namespace: Option<&str>,
         name: &str,
         view: View,
-    ) -> Result<Option<Value>> {
+    ) -> Result<Option<Arc<Value>>> {
         if !is_plain(name) || !namespace.is_none_or(is_plain) {
             return Ok(None);
         }
@@ -127,9 +128,10 @@ impl PassState {
         self.context.watches.ensure_running(target).await;
         let is_shared =
             !self.needs_exact_reads && self.context.options.shared_kinds.contains(&&*resource.kind);
+        let address = Address::new(resource, namespace, name);
         let found = match is_shared {
-            true => self.get_shared(topic, resource, namespace, name).await,
-            false => self.context.server.get(&Address::new(resource, namespace, name)).await,
+            true => self.get_shared(topic, &address).await,
+            false => self.context.server.get(&address).await.map(|found| found.map(Arc::new)),
         };
         let found = match found.with_context(|| format!("Reading {} {name}", resource.kind)) {
             Ok(found) => found,
@@ -145,24 +147,17 @@ impl PassState {
         Ok(found)
     }
 
-    async fn get_shared(
-        &self,
-        topic: Topic,
-        resource: &ApiResource,
-        namespace: Option<&str>,
-        name: &str,
-    ) -> kube::Result<Option<Value>> {
+    async fn get_shared(&self, topic: Topic, address: &Address) -> kube::Result<Option<Arc<Value>>> {
         let shared = &self.context.watches.dispatcher.shared_reads;
         let now = Instant::now();
-        // A topic is only a hash, and the object may be a Secret.
-        let is_the_one =
-            |it: &Value| meta(it, "name") == name && meta(it, "namespace") == namespace.unwrap_or_default();
-        if let Some(object) = shared.get(topic, self.asked_for, now).filter(is_the_one) {
+        if let Some(object) = shared.get(topic, self.asked_for, now) {
             return Ok(Some(object));
         }
-        shared.expect(topic, now);
-        let found = self.context.server.get_lean(&Address::new(resource, namespace, name)).await?;
-        shared.put(topic, now, found.as_ref());
+        let is_in_demand = shared.expect(topic, now);
+        let found = self.context.server.get_lean(address).await?.map(Arc::new);
+        if is_in_demand {
+            shared.put(topic, now, found.as_ref());
+        }
         Ok(found)
     }
 
@@ -231,7 +226,7 @@ impl PassState {
     }
 }
 
-pub(super) fn typed<T: DeserializeOwned>(resource: &ApiResource, value: Value) -> Result<T> {
-    decode::strictly(&value)
-        .with_context(|| format!("{} {} cannot be read", resource.kind, meta(&value, "name")))
+pub(super) fn typed<T: DeserializeOwned>(resource: &ApiResource, value: &Value) -> Result<T> {
+    decode::strictly(value)
+        .with_context(|| format!("{} {} cannot be read", resource.kind, meta(value, "name")))
 }

@@ -25,7 +25,7 @@ impl<K: Object> Pass<K> {
     pub async fn get_at<T: Object>(&mut self, namespace: Option<&str>, name: &str) -> Result<Option<T>> {
         let resource = ApiResource::erase::<T>(&());
         let found = self.state.read(&resource, namespace, name).await?;
-        found.map(|value| typed(&resource, value)).transpose()
+        found.map(|value| typed(&resource, &value)).transpose()
     }
 
     /// Like [`list`](Self::list), in the scope that [`is_namespaced`](Self::is_namespaced) has shown.

@@ -85,7 +85,7 @@ impl<K: Object> Pass<K> {
             let target = Target { resource: &resource, namespace: Some(namespace) };
             let view = self.state.view_of(&resource);
             let found = self.state.read_watching(&target, Some(namespace), reference.name, view).await?;
-            found.map(|secret| typed(&resource, secret)).transpose()?
+            found.map(|secret| typed(&resource, &secret)).transpose()?
         } else {
             self.get_in::<Secret>(namespace, reference.name).await?
         };

@@ -66,6 +66,8 @@ pub(crate) struct PassState {
     /// Merge patches that are still to be written.
     pub object_changes: Option<Value>,
     pub status_changes: Option<Value>,
+    /// They go with the next write of metadata and spec.
+    pub pending_finalizers: Vec<&'static str>,
 }
 
 impl PassState {
@@ -96,6 +98,7 @@ impl PassState {
             events: Vec::new(),
             object_changes: None,
             status_changes: None,
+            pending_finalizers: Vec::new(),
         }
     }
 
@@ -121,15 +124,24 @@ impl PassState {
         true
     }
 
-    /// Writes the changes to metadata and spec.
+    /// Writes the changes to metadata and spec, and the pending finalizers.
     pub async fn save_object(&mut self) -> Result<()> {
-        let Some(changes) = &self.object_changes else { return Ok(()) };
+        let Some(changes) = &self.object_changes else { return self.save_finalizers().await };
         if !self.dry_run {
-            self.writer.write_object(changes).await?;
+            self.writer.write_object(changes, &self.pending_finalizers).await?;
+            self.pending_finalizers.clear();
         } else if let Some(spec) = changes["spec"].as_object() {
             self.planned.extend(spec.keys().map(|field| format!("set spec.{field}")));
         }
         self.object_changes = None;
+        Ok(())
+    }
+
+    pub(super) async fn save_finalizers(&mut self) -> Result<()> {
+        if !self.pending_finalizers.is_empty() {
+            self.writer.add_finalizers(&self.pending_finalizers).await?;
+            self.pending_finalizers.clear();
+        }
         Ok(())
     }
 

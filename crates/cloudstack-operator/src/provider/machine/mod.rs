@@ -93,7 +93,8 @@ impl Driver for Machines {
             if let Some(waiting) = plan::too_early(&machine, &infrastructure) {
                 return Ok(waiting);
             }
-            pass.add_finalizer().await?;
+            // It is stored with the intent to deploy.
+            pass.add_finalizer_lazily()?;
         }
 
         let domain = domains::read(pass, cluster, &domain).await?;
@@ -134,6 +135,7 @@ impl Machines {
         let observed = observe::look(pass, &jobs.client, &self.inventory, related).await?;
         status::record(pass.object_mut(), &observed.found, &related.domain)?;
         if let Found::Own(vm) = &observed.found {
+            pass.add_finalizer().await?;
             pass.subscribe(&vm.id);
             self.inventory.watch(&jobs.client, vm);
             deploy::restore_affinity_reference(pass, related).await?;
