@@ -20,7 +20,7 @@ pub struct Access {
     same_namespace_secrets: bool,
 }
 
-/// The Secrets that one pass has read. Each pass reads them anew, so an edit applies at once.
+/// The Secrets that one pass has read. Each pass reads them anew, so an edit applies within a second.
 pub struct Credentials<'a> {
     access: &'a Access,
     /// By namespace and name.

@@ -17,7 +17,7 @@
 //! - **[Operations](operation)** in an outside system are followed across passes and restarts.
 //! - **Secrets** of another namespace are [read](Pass::secret) only if they allow it.
 //! - **Triggers** need no declaring: an object wakes when anything that its last pass used changes. Only the
-//!   reconciled kinds are cached, so every read is live.
+//!   reconciled kinds are cached, so a read is live unless its controller [shares](Controller::share_reads) it.
 //! - **Scheduling** is bounded, with per-object backoff. A panic, a hung server or an object that cannot be
 //!   decoded harms only what depends on it.
 //!

@@ -83,7 +83,9 @@ impl Running {
                 turn = context.queue().next(), if may_begin => {
                     let backpressure = Arc::<Backpressure>::default();
                     under_way.push(Arc::downgrade(&backpressure));
-                    tasks.spawn(handle(context.clone(), turn, backpressure));
+                    // An edit that comes after this gets a turn of its own.
+                    let object = context.cache.get(&turn.key);
+                    tasks.spawn(handle(context.clone(), turn, object, backpressure));
                 }
                 () = sleep(SILENCE_CHECK), if !has_room => {}
             }
@@ -92,13 +94,22 @@ impl Running {
     }
 }
 
-async fn handle(context: Arc<ControllerContext>, turn: Turn, backpressure: Arc<Backpressure>) {
+async fn handle(
+    context: Arc<ControllerContext>,
+    turn: Turn,
+    object: Option<Value>,
+    backpressure: Arc<Backpressure>,
+) {
     let key = turn.key.clone();
     let queue = context.queue();
-    let Some(object) = context.cache.get(&key) else {
+    let Some(object) = object else {
         context.histories.forget(&key);
         context.passes.readers.retain(&key, |_| false);
-        return queue.finish(&key, None);
+        queue.finish(&key, None);
+        if context.cache.get(&key).is_some() {
+            queue.wake(&key);
+        }
+        return;
     };
     let first_version = meta(&object, "resourceVersion").to_owned();
     let pass =

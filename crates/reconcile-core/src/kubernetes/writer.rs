@@ -32,12 +32,22 @@ pub(crate) struct Writer {
     /// The generation that this pass acts on.
     generation: i64,
     superseded: bool,
+    /// Whether a write that meets a newer version is given up, and not replayed. The first one that is stored ends this.
+    pub is_strict: bool,
 }
 
 impl Writer {
     pub fn new(server: ApiServer, address: Address, stored: Value, pruned: Option<Value>) -> Self {
         let generation = generation(&stored);
-        Self { server, address, stored: Arc::new(stored), pruned, generation, superseded: false }
+        Self {
+            server,
+            address,
+            stored: Arc::new(stored),
+            pruned,
+            generation,
+            superseded: false,
+            is_strict: false,
+        }
     }
 
     pub fn stored(&self) -> &Value {
@@ -168,6 +178,7 @@ impl Writer {
             let error = match self.server.merge(&self.address, subresource, &patch).await {
                 Ok(Lean(written)) => {
                     self.stored = Arc::new(written);
+                    self.is_strict = false;
                     return Ok(());
                 }
                 Err(error) => error,
@@ -178,6 +189,9 @@ impl Writer {
                 return Err(error.into());
             }
             self.refresh().await?;
+            if self.is_strict && self.superseded {
+                bail!(Superseded);
+            }
             attempt += 1;
         }
     }

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::journal::Moment;
 use super::{Backend, Followed, Journal, Progress, Started, Step};
+use crate::kubernetes::writer::Superseded;
 use crate::{Object, Outcome, Pass};
 
 /// How long a system may take from accepting a request to showing its effect.
@@ -115,15 +116,20 @@ impl<K: Object> Pass<K> {
     }
 
     async fn store_intent<B: Backend<K>>(&mut self, backend: &mut B, until: SystemTime) -> Result<()> {
-        self.confirm().await?;
         self.edit_journal(backend, |journal| journal.unanswered = Some(until))?;
-        let stored = self.checkpoint().await;
-        if stored.is_err() {
-            // It may be stored all the same, and would hold up the next pass for a step that was never sent.
-            self.confirm_start(backend)?;
-            self.checkpoint().await?;
+        match self.checkpoint_if_current().await {
+            Ok(true) => Ok(()),
+            Ok(false) => {
+                self.confirm_start(backend)?;
+                Err(Superseded.into())
+            }
+            Err(error) => {
+                // It may be stored all the same, and would hold up the next pass for a step that was never sent.
+                self.confirm_start(backend)?;
+                self.checkpoint().await?;
+                Err(error)
+            }
         }
-        stored
     }
 
     fn edit_journal<B: Backend<K>, T>(

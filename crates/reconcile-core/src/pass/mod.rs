@@ -30,6 +30,7 @@ pub use self::state::Unreadable;
 use crate::conditions::Condition;
 use crate::kubernetes::diff::{append, diff};
 use crate::kubernetes::events::Event;
+use crate::kubernetes::writer::Superseded;
 use crate::mode::{self, Mode};
 use crate::object::Object;
 use crate::triggers::Topic;
@@ -156,6 +157,23 @@ impl<K: Object> Pass<K> {
         self.state.ensure_current()
     }
 
+    /// Like [`confirm`](Self::confirm) and then [`checkpoint`](Self::checkpoint), with the write standing in for the read.
+    /// `false` means that the pass is superseded, and nothing was written.
+    pub(crate) async fn checkpoint_if_current(&mut self) -> Result<bool> {
+        if self.state.writer.is_superseded() {
+            return Ok(false);
+        }
+        self.state.needs_exact_reads = true;
+        self.state.writer.is_strict = true;
+        let stored = self.checkpoint().await;
+        let was_written = !std::mem::take(&mut self.state.writer.is_strict);
+        match stored {
+            Err(error) if !was_written && error.is::<Superseded>() => Ok(false),
+            Ok(()) if !was_written => self.confirm().await.map(|()| true),
+            stored => stored.map(|()| true),
+        }
+    }
+
     /// Stores the controller's finalizers that are missing.
     ///
     /// # Errors
@@ -168,7 +186,8 @@ impl<K: Object> Pass<K> {
     }
 
     /// Like [`add_finalizer`](Self::add_finalizer), but saves a write. They are stored with the next checkpoint, or at
-    /// the end of the pass. That is early enough only where the first effect is a [`Step::once`](crate::operation::Step::once).
+    /// the end of the pass. That is early enough only if the first effect that the clean-up undoes is a
+    /// [`Step::once`](crate::operation::Step::once).
     ///
     /// # Errors
     ///

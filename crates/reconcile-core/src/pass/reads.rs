@@ -1,4 +1,4 @@
-//! Live reads of other objects. Each one makes the reconciled object wake when what it read changes.
+//! Reads of other objects. Each one makes the reconciled object wake when what it read changes.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -138,11 +138,11 @@ impl PassState {
     }
 
     pub(super) async fn save_finalizers(&mut self) -> Result<()> {
-        if !self.pending_finalizers.is_empty() {
-            self.writer.add_finalizers(&self.pending_finalizers).await?;
-            self.pending_finalizers.clear();
+        let names = std::mem::take(&mut self.pending_finalizers);
+        if names.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.writer.add_finalizers(&names).await
     }
 
     /// Writes the changes to status.

@@ -16,7 +16,7 @@ mod validate;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use k8s_openapi::jiff::Timestamp;
 use reconcile_core::{Controller, Outcome, Pass, async_trait};
 
@@ -88,7 +88,7 @@ impl Driver for Machines {
         let domain = placement::choose(&object, machine.failure_domain(), &infrastructure);
         if !may_have_vm {
             if infrastructure.is_ready() && infrastructure.listed(&domain).is_none() {
-                return replace_misplaced(pass, cluster, &machine, &domain).await;
+                return replace_misplaced(pass, &machine, &domain).await;
             }
             if let Some(waiting) = plan::too_early(&machine, &infrastructure) {
                 return Ok(waiting);
@@ -145,7 +145,10 @@ impl Machines {
             Next::Report(outcome) => Ok(outcome),
             Next::Deploy => deploy::run(pass, &mut jobs, &self.catalog, related).await,
             Next::Take(action) => Ok(jobs.take(pass, &action).await?.outcome),
-            Next::Replace(outcome) => related.machine.delete(pass).await.map(|()| outcome),
+            Next::Replace(outcome) => {
+                confirm_unpaused(pass).await?;
+                related.machine.delete(pass).await.map(|()| outcome)
+            }
             Next::Settle(vm) => {
                 pass.settle(&mut jobs)?;
                 // Cluster API acts on this, so a dry run leaves it out.
@@ -178,16 +181,22 @@ impl Machines {
 }
 
 /// For a machine that has no VM, and whose failure domain the cluster does not list.
-async fn replace_misplaced(
-    pass: &mut MachinePass,
-    cluster: &Cluster,
-    machine: &Machine,
-    domain: &str,
-) -> Result<Outcome> {
+async fn replace_misplaced(pass: &mut MachinePass, machine: &Machine, domain: &str) -> Result<Outcome> {
+    let cluster = confirm_unpaused(pass).await?;
     let owner = machine.controller(pass).await?;
     if placement::would_differ(machine, owner.as_ref(), &cluster.content, domain) {
         machine.delete(pass).await?;
     }
     // Changes of the Cluster's status wake nothing here.
     Ok(domains::not_found(domain).recheck_after(Duration::from_secs(15)))
+}
+
+/// The live Cluster. A Machine is never deleted on the word of a shared read.
+async fn confirm_unpaused(pass: &mut MachinePass) -> Result<Cluster> {
+    pass.confirm().await?;
+    let cluster = capi::cluster_of(pass).await?;
+    if let Some(paused) = cluster.paused {
+        bail!(paused.recheck_after(Duration::ZERO));
+    }
+    Ok(cluster)
 }

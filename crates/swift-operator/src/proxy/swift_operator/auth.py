@@ -105,7 +105,7 @@ class Auth(tempauth.TempAuth):  # type: ignore[misc]
         if namespace_of(account) is None:
             return refusal
 
-        # The groups of a SwiftUser are `<account>:<its name>` and `<account>:.<its role>`.
+        # The groups that give rights are `<account>:<its name>` and `<account>:.<its role>`.
         prefix = account.removeprefix(self.reseller_prefix) + ":"
         groups = req.remote_user.split(",")
         own = {it.removeprefix(prefix) for it in groups if it.startswith(prefix)}
