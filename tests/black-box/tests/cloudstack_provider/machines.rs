@@ -1,14 +1,10 @@
 //! A machine's VM, from its deploy to its destruction.
 
 use std::io::Read;
-use std::pin::pin;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use cloudstack_sim::{Outage, Role, VmState, seed};
-use futures::TryStreamExt;
 use harness::{condition, eventually};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
-use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::world::*;
@@ -115,26 +111,6 @@ async fn machines_that_are_made_together_share_their_lookups() -> Result<()> {
     for (command, before) in shared.into_iter().zip(before) {
         assert!(world.count(command) - before < names.len(), "{command}");
     }
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_finalizer_is_stored_by_the_write_that_announces_the_deploy() -> Result<()> {
-    let (world, _operator) = World::provisioned(on_shared_network()).await?;
-    let created = world.add_machine("web", json!({})).await?;
-    world.ns.wait_ready(MACHINE, "web").await?;
-
-    let kind = GroupVersionKind::gvk("infrastructure.cluster.x-k8s.io", "v1beta3", MACHINE);
-    let machines = Api::<DynamicObject>::namespaced_with(
-        world.ns.cluster().client(),
-        world.ns.name(),
-        &ApiResource::from_gvk(&kind),
-    );
-    let version = created["metadata"]["resourceVersion"].as_str().unwrap();
-    let mut changes = pin!(machines.watch(&WatchParams::default(), version).await?);
-    let Some(WatchEvent::Modified(first)) = changes.try_next().await? else { bail!("no change") };
-    assert_eq!(first.finalizers(), ["cloudstackmachine.infrastructure.cluster.x-k8s.io"]);
-    assert!(first.annotations()["cloudstack-operator/state"].contains("unansweredUntil"));
     Ok(())
 }
 

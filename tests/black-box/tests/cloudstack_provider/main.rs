@@ -2,6 +2,7 @@
 
 mod backlog;
 mod domains;
+mod intent;
 mod machines;
 mod mistakes;
 mod networks;
