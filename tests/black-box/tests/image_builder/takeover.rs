@@ -91,7 +91,7 @@ async fn a_source_that_listed_nothing_starts_no_build_and_no_upgrade() -> Result
     let mut operator = unstarted().start(&ns).await?;
     wait_says(&ns, SYNCER, "HeldSinceTakeover", "create MachineImage a-v1-34-3").await?;
     operator.restart().await?;
-    operator.wait_passes("machineimagesyncer", 1).await?;
+    eventually("the syncer's pass", async || Ok(operator.passes("machineimagesyncer").await? > 0)).await?;
     wait_says(&ns, AUTOMATION, "ClusterUsingLatestVersion", "").await?;
     assert_eq!(effects(&operator)?, [""; 0]);
 
