@@ -1,8 +1,7 @@
 //! Creates, updates, takes back and deletes children.
 
-use std::time::Instant;
-
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use kube::api::{ApiResource, Patch, PatchParams};
