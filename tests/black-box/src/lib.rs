@@ -15,3 +15,8 @@ use anyhow::Result;
 pub async fn finish(mut command: Command) -> Result<String> {
     tokio::task::spawn_blocking(move || harness::run(&mut command)).await?
 }
+
+/// Whether the tests of cost are to run at their full size, which takes minutes.
+pub fn is_full_scale() -> bool {
+    std::env::var("FULL_SCALE").is_ok_and(|value| value == "true")
+}

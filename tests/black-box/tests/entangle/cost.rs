@@ -16,7 +16,7 @@ async fn requests_for_each(
     cluster: &Cluster,
     is_over: impl AsyncFn(&Namespace, &str) -> Result<()>,
 ) -> Result<f64> {
-    let objects = if std::env::var("FULL_SCALE").is_ok_and(|value| value == "true") { 100 } else { 10 };
+    let objects = if black_box::is_full_scale() { 100 } else { 10 };
     let ns = namespace(cluster).await?;
     let (url, authority) = cluster.api_server()?;
     let requests = Arc::<Mutex<Vec<(Instant, String)>>>::default();

@@ -26,17 +26,10 @@ fn review(bytes: usize) -> String {
     review.to_string().replace(r#""FILLER""#, &format!("[{}0]", r#"{"a":0},"#.repeat(bytes / 8)))
 }
 
-/// Linux keeps a process's peak of resident memory.
-fn peak_mebibytes(pid: u32) -> Option<usize> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let line = status.lines().find(|line| line.starts_with("VmHWM:"))?;
-    Some(line.split_whitespace().nth(1)?.parse::<usize>().ok()? / 1024)
-}
-
 #[tokio::test]
 async fn large_and_slow_reviews_are_refused_within_the_charts_memory() -> Result<()> {
     let (webhook, operator, port) = Webhook::start(&[]).await?;
-    let before = peak_mebibytes(operator.pid());
+    let before = operator.peak_mebibytes();
     let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build()?;
     let post = || client.post(url(&port));
 
@@ -71,7 +64,7 @@ async fn large_and_slow_reviews_are_refused_within_the_charts_memory() -> Result
     assert_eq!(refused("413").await?, Some(2.0));
     assert!(refused("503").await? > Some(0.0) && refused("408").await? > Some(0.0));
 
-    if let Some((before, after)) = before.zip(peak_mebibytes(operator.pid())) {
+    if let Some((before, after)) = before.zip(operator.peak_mebibytes()) {
         println!("The peak of memory went from {before} to {after} MiB");
         assert!(after - before < 100);
     }

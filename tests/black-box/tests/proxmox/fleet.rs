@@ -97,7 +97,7 @@ async fn what_changes_between_import_and_apply_stays() -> Result<()> {
 /// With `FULL_SCALE=true` there are 500 guests and all intervals have their defaults, which takes minutes.
 #[tokio::test]
 async fn guests_at_rest_cost_only_list_calls_and_a_stop_is_noticed() -> Result<()> {
-    let full_scale = std::env::var("FULL_SCALE").is_ok_and(|value| value == "true");
+    let full_scale = black_box::is_full_scale();
     let world = World::on(&Cluster::shared().await?, Options::default()).await?;
     world.connect(json!({})).await?;
     let (pve, each) = (&world.pve, if full_scale { 250 } else { 8 });

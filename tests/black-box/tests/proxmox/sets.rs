@@ -107,7 +107,7 @@ async fn one_member_is_protected_alone() -> Result<()> {
 /// With `FULL_SCALE=true` the set has 1,000 members.
 #[tokio::test]
 async fn a_change_of_one_member_costs_a_handful_of_requests() -> Result<()> {
-    let replicas = if std::env::var("FULL_SCALE").is_ok_and(|value| value == "true") { 1000 } else { 40 };
+    let replicas = if black_box::is_full_scale() { 1000 } else { 40 };
     let machines = World::with_vms(Version::V9_1).await?;
     let sets = machines.of(SET);
     let operator = machines.start_operator().await?;

@@ -1,8 +1,10 @@
 //! VirtualMachineSnapshots and their policies.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use harness::{RunningOperator, eventually};
-use proxmox_sim::{TaskKind, Version};
+use harness::{Cluster, RunningOperator, eventually};
+use proxmox_sim::{Options, TaskKind, Version};
 use serde_json::json;
 
 use crate::world::{ADOPT, BOTH_RELEASES, KIND, POLICY, SNAPSHOT, VM, World, assert_says};
@@ -163,5 +165,41 @@ async fn a_policy_goes_on_after_a_restore_and_a_container_is_a_guest_like_any_ot
     assert_eq!(snapshots.ready("unnamed", "Created").await?["status"]["snapshotName"], unnamed);
     eventually("the older ones to go", async || Ok(names(&machines, shell).len() == 1)).await?;
     assert_eq!((names(&machines, shell).pop(), json!(names(&machines, web))), (newest, json!([unnamed])));
+    Ok(())
+}
+
+/// With `FULL_SCALE=true` the policy has 5,000 snapshots.
+#[tokio::test]
+async fn a_policys_snapshots_take_a_few_kibibytes_each() -> Result<()> {
+    let count = if black_box::is_full_scale() { 5000 } else { 500 };
+    let options = Options { vm_template: true, ..Options::default() };
+    let machines = World::on(&Cluster::private_with_crds().await?, options).await?.of(VM);
+    let (snapshots, policies) = (machines.of(SNAPSHOT), machines.of(POLICY));
+    machines.connect(json!({})).await?;
+    let mut operator = machines.start_operator().await?;
+    machines.run("web", json!({})).await?;
+    policies.create("nightly", json!({"snapshotSchedule": "0 0 29 2 *"})).await?;
+    let policy = policies.ready("nightly", "Scheduled").await?;
+    let before = operator.peak_mebibytes();
+    operator.terminate().await?;
+
+    for number in 0..count {
+        let mut snapshot = snapshots.manifest(&format!("old{number:04}"), json!({}));
+        snapshot["metadata"]["labels"]["proxmox.alperen.cloud/snapshot-policy"] =
+            policy["metadata"]["uid"].clone();
+        snapshot["status"] = json!({"status": "Created"});
+        snapshots.ns.apply_object(snapshot).await?;
+    }
+    operator.restart().await?;
+    let patient = machines.ns.with_timeout(Duration::from_secs(90 + count as u64 / 10));
+    patient.wait_ready(SNAPSHOT, &snapshots.id(&format!("old{:04}", count - 1))).await?;
+    policies.edit("nightly", json!({"keep": count - 1})).await?;
+    snapshots.gone("old0000").await?;
+
+    if let Some((before, after)) = before.zip(operator.peak_mebibytes()) {
+        println!("With {count} snapshots, the peak of memory went from {before} to {after} MiB");
+        // The fixed part is for code that only the second process has run.
+        assert!(after <= before + 6 + count * 8 / 1024);
+    }
     Ok(())
 }

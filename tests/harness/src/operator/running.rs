@@ -137,6 +137,13 @@ impl RunningOperator {
         self.process.id()
     }
 
+    /// The most memory that its process has had resident. Only Linux keeps that figure.
+    pub fn peak_mebibytes(&self) -> Option<usize> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
+        let line = status.lines().find(|line| line.starts_with("VmHWM:"))?;
+        Some(line.split_whitespace().nth(1)?.parse::<usize>().ok()? / 1024)
+    }
+
     /// Whether the process has not ended.
     pub fn is_alive(&self) -> bool {
         self.process.exit_status().is_none()
