@@ -40,6 +40,7 @@ pub struct Scenario {
     pub namesake_inherits: bool,
     pub namesake_spares: &'static str,
     pub of_child: Option<&'static str>,
+    pub strands_child: bool,
     pub restored_reason: Option<&'static str>,
     pub discards: Vec<Value>,
     pub crowd: Option<Crowd>,
@@ -254,9 +255,13 @@ impl Scenario {
     }
 
     /// For a backend item that a child removes. The child keeps its finalizer, so that item is never orphaned.
-    /// With [`Self::namesake_stalls`], the child of a subject that was deleted by force must keep the item.
     pub fn of_child(self, part_of_name: &'static str) -> Self {
         Self { of_child: Some(part_of_name), ..self }
+    }
+
+    /// The child of a subject that was deleted by force must keep the item that [`Self::of_child`] names.
+    pub fn stranding_its_child(self) -> Self {
+        Self { strands_child: true, ..self }
     }
 
     /// The reason of `Ready` of a restored object, or of one that it depends on, that cannot prove what is its own.

@@ -90,6 +90,7 @@ pub fn all() -> Vec<Scenario> {
             .restored_as("GuestNotOwned")
             // The member of a set that went without cleaning up keeps its guest until someone decides.
             .namesake_stalls("ChildTerminating")
+            .stranding_its_child()
             .of_child("102"),
         base("storagedownloadurl")
             .backend(with_template)

@@ -96,7 +96,7 @@ async fn recreate(
         items.filter(|(name, _)| name.contains(world.scenario.namesake_spares)).collect::<Vec<_>>()
     };
     let mut orphans = spared_items();
-    if world.scenario.namesake_reason.is_none() {
+    if !world.scenario.strands_child {
         orphans.retain(|(name, _)| !world.scenario.of_child.is_some_and(|part| name.contains(part)));
     }
 
