@@ -51,7 +51,7 @@ pub use cluster::Cluster;
 pub use namespace::{Namespace, Rights};
 pub use nix::sys::signal::Signal;
 pub use node::Node;
-pub use operator::{Operator, RunningOperator, print_crds, sum_metric};
+pub use operator::{Operator, RunningOperator, Usage, print_crds, sum_metric};
 pub use port::Port;
 pub use programs::{Program, cached, memcached_root, run, s3_clients};
 pub use sandbox::log_tail;

@@ -5,7 +5,6 @@
 mod audit;
 mod edits;
 mod machines;
-mod process;
 mod replay;
 mod report;
 mod run;

@@ -12,7 +12,6 @@ use tokio::time::sleep;
 
 use crate::audit::Audit;
 use crate::edits::slow_edit_ms;
-use crate::process::usage;
 use crate::replay::replay;
 use crate::report::Sample;
 use crate::workload::{Subject, Workload, add_unrelated};
@@ -64,7 +63,7 @@ impl Run<'_> {
         let mut operator = self.operator(temporary.path())?.spawn(&ns).await?;
         sleep(IDLE).await;
         operator.ensure_alive()?;
-        let mut sample = Sample { idle_mib: usage(operator.pid())?.resident_mib, ..Sample::default() };
+        let mut sample = Sample { idle_mib: operator.usage()?.resident_mib, ..Sample::default() };
 
         // With the objects there first, the speed of their creation is no part of any figure.
         operator.kill();
@@ -73,7 +72,7 @@ impl Run<'_> {
         operator.respawn()?;
         sample.seconds = self.converge(&ns, &workload, &operator).await?.as_secs_f64();
         finish(&audit).await?;
-        let used = usage(operator.pid())?;
+        let used = operator.usage()?;
         (sample.peak_mib, sample.cpu_seconds) = (used.peak_mib, used.cpu_seconds);
         let writes = audit.writes()?;
         sample.writes = writes.len() + workload.backend_writes();

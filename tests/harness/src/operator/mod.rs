@@ -4,6 +4,7 @@ mod access;
 mod identity;
 mod metrics;
 mod running;
+mod usage;
 
 use std::{path::Path, process::Command};
 
@@ -11,6 +12,7 @@ use anyhow::{Context, Result};
 
 pub use self::metrics::sum as sum_metric;
 pub use self::running::RunningOperator;
+pub use self::usage::Usage;
 use crate::{namespace::Namespace, programs::run, workspace};
 
 /// How to run an operator. By default it installs its CRDs and watches only the test's namespace.

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::Signal;
 
-use super::{Operator, Origin, identity::Identity, metrics};
+use super::{Operator, Origin, Usage, identity::Identity, metrics, usage};
 use crate::{
     audit::{self, Write},
     cluster::Cluster,
@@ -137,11 +137,14 @@ impl RunningOperator {
         self.process.id()
     }
 
-    /// The most memory that its process has had resident. Only Linux keeps that figure.
+    /// What its process has used so far. Only Linux keeps these figures.
+    pub fn usage(&self) -> Result<Usage> {
+        usage::of(self.pid())
+    }
+
+    /// The peak of [`Self::usage`] in whole mebibytes, for a test that also runs where there is none.
     pub fn peak_mebibytes(&self) -> Option<usize> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
-        let line = status.lines().find(|line| line.starts_with("VmHWM:"))?;
-        Some(line.split_whitespace().nth(1)?.parse::<usize>().ok()? / 1024)
+        self.usage().ok().map(|used| used.peak_mib as usize)
     }
 
     /// Whether the process has not ended.

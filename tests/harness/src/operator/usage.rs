@@ -7,16 +7,19 @@ use anyhow::{Context, Result};
 /// `/proc` counts in these on every processor that we build for.
 const TICKS_PER_SECOND: f64 = 100.0;
 
+/// What a process has used so far.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Usage {
+    /// The memory that is resident now.
     pub resident_mib: f64,
+    /// The most that has been resident.
     pub peak_mib: f64,
     /// In user and kernel mode, over all threads.
     pub cpu_seconds: f64,
 }
 
-pub fn usage(pid: u32) -> Result<Usage> {
-    let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).context("the benchmark needs Linux");
+pub(super) fn of(pid: u32) -> Result<Usage> {
+    let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).context("measuring needs Linux");
     parse(&read("status")?, &read("stat")?).context("the operator has ended")
 }
 
